@@ -1,0 +1,1 @@
+"""The public objects, which join text to the engine."""

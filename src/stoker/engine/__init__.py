@@ -1,0 +1,1 @@
+"""Sequences, KV pages and sampling. Knows tokens, never text."""

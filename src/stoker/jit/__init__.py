@@ -1,0 +1,1 @@
+"""The vector language, its targets, the code cache and the thread pool."""

@@ -1,0 +1,1 @@
+"""The arithmetic of a model, written in the vector language."""

@@ -1,0 +1,1 @@
+"""Model families and the blocks that they are made of."""
