@@ -1,0 +1,130 @@
+"""GGUF's little-endian values, read in order and never past the end of the file."""
+
+import struct
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from stoker.errors import ModelFileError
+
+_BOOL, _STRING, _ARRAY = 7, 8, 9
+_NUMBERS = {
+    kind: struct.Struct(f"<{code}")
+    for kind, code in zip((0, 1, 2, 3, 4, 5, 6, _BOOL, 10, 11, 12), "BbHhIifBQqd", strict=True)
+}
+_UINT32, _UINT64 = _NUMBERS[4], _NUMBERS[10]
+_MAX_NESTING = 8
+_READ_AHEAD = 1 << 20
+# No header is this large, so a length beyond it is damage and not a cut.
+_MAX_PLAUSIBLE_BYTES = 1 << 30
+
+
+class Cursor:
+    def __init__(self, file: BinaryIO, path: Path, size: int) -> None:
+        self._file = file
+        self._path = path
+        self._size = size
+        self._window = b""  # the part of the file that starts at _window_start
+        self._window_start = file.tell()
+        self._at = 0  # within the window
+
+    @property
+    def position(self) -> int:
+        return self._window_start + self._at
+
+    def damaged(self, problem: str) -> ModelFileError:
+        return ModelFileError(f"{self._path} is damaged: {problem}. Download it again.")
+
+    def require(self, nbytes: int) -> None:
+        """Refuse a count or a length that the rest of the file cannot hold."""
+        if nbytes > _MAX_PLAUSIBLE_BYTES:
+            raise self.damaged(f"before byte {self.position:,}, its header asks for {nbytes:,} bytes more")
+        missing = self.position + nbytes - self._size
+        if missing > 0:
+            raise ModelFileError(
+                f"{self._path} is cut short inside its header, after {self._size:,} bytes: at least "
+                f"{missing:,} more of the header, and all that follows, are missing. Download it again."
+            )
+
+    def take(self, nbytes: int) -> bytes:
+        if self._at + nbytes > len(self._window):
+            self._refill(nbytes)
+        self._at += nbytes
+        return self._window[self._at - nbytes : self._at]
+
+    def uint32(self) -> int:
+        return int.from_bytes(self.take(_UINT32.size), "little")
+
+    def uint64(self) -> int:
+        return int.from_bytes(self.take(_UINT64.size), "little")
+
+    def string(self) -> str:
+        encoded = self.take(self.uint64())
+        try:
+            return encoded.decode()
+        except UnicodeDecodeError:
+            raise self.damaged(f"the text before byte {self.position:,} is not UTF-8") from None
+
+    def value(self) -> Any:
+        """A type, then a value of that type."""
+        kind = self.uint32()
+        if kind == _STRING:
+            return self.string()
+        if kind == _ARRAY:
+            return self._array(depth=1)
+        layout = self._layout(kind)
+        (number,) = layout.unpack(self.take(layout.size))
+        return bool(number) if kind == _BOOL else number
+
+    def _array(self, depth: int) -> Any:
+        if depth > _MAX_NESTING:
+            raise self.damaged(f"its arrays are nested more than {_MAX_NESTING} deep")
+        kind, count = self.uint32(), self.uint64()
+        if kind == _STRING:
+            return self._strings(count)
+        if kind == _ARRAY:
+            self.require(count * (_UINT32.size + _UINT64.size))
+            return [self._array(depth + 1) for _ in range(count)]
+        layout = self._layout(kind)
+        numbers = np.frombuffer(self.take(count * layout.size), layout.format)
+        return numbers != 0 if kind == _BOOL else numbers
+
+    def _strings(self, count: int) -> list[str]:
+        self.require(count * _UINT64.size)
+        strings: list[str] = []
+        while len(strings) < count:
+            self._take_strings_in_window(strings, count - len(strings))
+            if len(strings) < count:
+                strings.append(self.string())  # refills the window, or says what is wrong
+        return strings
+
+    def _take_strings_in_window(self, strings: list[str], count: int) -> None:
+        # Vocabularies make this loop nearly all of the time that a header takes.
+        window, at, end = self._window, self._at, len(self._window)
+        length_at, append = _UINT64.unpack_from, strings.append
+        try:
+            for _ in range(count):
+                start = at + 8
+                stop = start + length_at(window, at)[0]
+                if stop > end:
+                    break
+                append(window[start:stop].decode())
+                at = stop
+        except (struct.error, UnicodeDecodeError):
+            pass
+        self._at = at
+
+    def _layout(self, kind: int) -> struct.Struct:
+        if kind not in _NUMBERS:
+            raise self.damaged(f"the value before byte {self.position:,} has the unknown type {kind}")
+        return _NUMBERS[kind]
+
+    def _refill(self, nbytes: int) -> None:
+        self.require(nbytes)
+        start = self.position
+        self._file.seek(start)
+        self._window = self._file.read(min(max(nbytes, _READ_AHEAD), self._size - start))
+        self._window_start, self._at = start, 0
+        if len(self._window) < nbytes:
+            raise ModelFileError(f"{self._path} shrank while it was being read.")
