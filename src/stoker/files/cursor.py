@@ -2,7 +2,7 @@
 
 import struct
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,13 +20,19 @@ _READ_AHEAD = 1 << 20
 _MAX_PLAUSIBLE_BYTES = 1 << 30
 
 
+class Seekable(Protocol):
+    def seek(self, position: int, /) -> object: ...
+
+    def read(self, nbytes: int, /) -> bytes: ...
+
+
 class Cursor:
-    def __init__(self, file: BinaryIO, path: Path, size: int) -> None:
+    def __init__(self, file: Seekable, path: Path, size: int) -> None:
         self._file = file
         self._path = path
         self._size = size
         self._window = b""  # the part of the file that starts at _window_start
-        self._window_start = file.tell()
+        self._window_start = 0
         self._at = 0  # within the window
 
     @property

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker.errors import ModelFileError, UnsupportedError
-from stoker.files.cursor import Cursor
+from stoker.files.cursor import Cursor, Seekable
 from stoker.files.diagnosis import SNIFF_BYTES, cut_short, open_binary, unreadable, wrong_format
 from stoker.files.metadata import Metadata
 from stoker.files.tensors import TYPES_BY_ID, FileStamp, TensorInfo
@@ -46,23 +46,36 @@ class Header:
 def read_header(path: Path) -> Header:
     try:
         with open_binary(path) as file:
-            stamp = FileStamp.of(os.fstat(file.fileno()))
-            start = file.read(SNIFF_BYTES)
-            if not start or not _MAGIC.startswith(start[: len(_MAGIC)]):
-                raise wrong_format(path, start, "GGUF")
-            file.seek(0)
-            return _parse(Cursor(file, path, stamp.size), path, stamp)
+            return _parse(file, path, FileStamp.of(os.fstat(file.fileno())))
     except OSError as error:
         raise unreadable(path, error) from error
 
 
-def _parse(cursor: Cursor, path: Path, stamp: FileStamp) -> Header:
+def parse_metadata(file: Seekable, path: Path, size: int) -> Metadata:
+    """The metadata of a file of `size` bytes, of which no more than the start need be at hand."""
+    return _parse_start(_begin(file, path, size), path)[2]
+
+
+def _begin(file: Seekable, path: Path, size: int) -> Cursor:
+    start = file.read(SNIFF_BYTES)
+    if not start or not _MAGIC.startswith(start[: len(_MAGIC)]):
+        raise wrong_format(path, start, "GGUF")
+    return Cursor(file, path, size)
+
+
+def _parse_start(cursor: Cursor, path: Path) -> tuple[int, int, Metadata]:
+    """The version, the number of tensors and the metadata."""
     cursor.take(len(_MAGIC))
     version = cursor.uint32()
     _check_version(version, path)
     tensor_count, key_count = cursor.uint64(), cursor.uint64()
     cursor.require(key_count * _SMALLEST_KEY_BYTES + tensor_count * _SMALLEST_TENSOR_BYTES)
-    metadata = Metadata(_read_values(cursor, key_count), origin=path.name)
+    return version, tensor_count, Metadata(_read_values(cursor, key_count), origin=path.name)
+
+
+def _parse(file: Seekable, path: Path, stamp: FileStamp) -> Header:
+    cursor = _begin(file, path, stamp.size)
+    version, tensor_count, metadata = _parse_start(cursor, path)
     alignment = metadata.integer("general.alignment", _DEFAULT_ALIGNMENT, low=1)
 
     listed: dict[str, TensorInfo] = {}

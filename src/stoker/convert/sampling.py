@@ -1,0 +1,24 @@
+"""The sampling defaults that a model's makers state in generation_config.json."""
+
+from stoker.files.metadata import Metadata
+
+# Their name, GGUF's name, and the largest value that makes sense.
+_NUMBERS = (
+    ("temperature", "temp", 1e6),
+    ("top_p", "top_p", 1.0),
+    ("min_p", "min_p", 1.0),
+    ("repetition_penalty", "penalty_repeat", 1e6),
+)
+
+
+def sampling_metadata(generation: Metadata) -> dict[str, float]:
+    values = {
+        ours: generation.number(theirs, low=0, high=high)
+        for theirs, ours, high in _NUMBERS
+        if theirs in generation
+    }
+    if "top_k" in generation:
+        values["top_k"] = max(0, generation.integer("top_k", low=-1))  # vLLM writes -1 for no limit
+    if not generation.flag("do_sample", True):
+        values["temp"] = 0.0
+    return {f"general.sampling.{key}": value for key, value in values.items()}

@@ -1,0 +1,145 @@
+"""Writing a converted model, a few rows at a time."""
+
+import errno
+import math
+import os
+import shutil
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.convert.family import Placement
+from stoker.errors import ModelFileError, StokerWarning, UnsupportedError
+from stoker.files.reader import TensorReader
+from stoker.files.tensors import TYPES_BY_NAME, TensorInfo, TensorType
+from stoker.progress import Progress
+
+_CHUNK_VALUES = 1 << 18  # NumPy's temporaries then stay in the processor's cache
+_F16, _F32 = TYPES_BY_NAME["F16"], TYPES_BY_NAME["F32"]
+_FILE_TYPES = {"F32": 0, "F16": 1, "Q8_0": 7, "BF16": 32}
+# The least magnitude that rounds to infinity: as a half, as Q8_0's half scale, and as a bfloat16.
+_OVERFLOW = {"F16": 65520.0, "Q8_0": 65520.0 * 127, "BF16": math.ldexp(511, 119)}
+_SCALAR_TYPES = {
+    bool: gguf.GGUFValueType.BOOL,
+    int: gguf.GGUFValueType.UINT32,
+    float: gguf.GGUFValueType.FLOAT32,
+    str: gguf.GGUFValueType.STRING,
+}
+
+
+def write_gguf(
+    destination: Path,
+    values: Mapping[str, Any],
+    computed: Mapping[str, NDArray[np.float32]],
+    placed: Sequence[tuple[Placement, TensorInfo]],
+    type_name: str,
+    progress: Progress,
+) -> None:
+    """Matrices are stored as `type_name` where their width allows it, and vectors as F32."""
+    kinds = _stored_types([place for place, _ in placed], TYPES_BY_NAME[type_name])
+    listing = {name: (array.shape, _F32) for name, array in computed.items()}
+    listing |= {place.name: (place.shape, kinds[place.name]) for place, _ in placed}
+    total = sum(kind.nbytes(math.prod(shape)) for shape, kind in listing.values())
+    _check_room(destination, total)
+    stamped = {**values, "general.file_type": _FILE_TYPES[type_name], "general.quantization_version": 2}
+    _write_header(destination, stamped, listing)
+
+    task, done = f"Converting {values['general.name']} to {type_name}", 0
+    with destination.open("ab") as file, TensorReader(mmap=False) as reader:
+        tensors: list[Iterator[NDArray[Any]]] = [iter([array]) for array in computed.values()]
+        tensors += [_encoded(reader, place, tensor, kinds[place.name]) for place, tensor in placed]
+        for chunks in tensors:
+            file.write(_padding(file.tell()))
+            for chunk in chunks:
+                done += file.write(chunk.data)
+                progress(task, done, total)
+        file.write(_padding(file.tell()))
+
+
+def _stored_types(placements: Sequence[Placement], wanted: TensorType) -> dict[str, TensorType]:
+    kinds = {place.name: wanted if len(place.shape) > 1 else _F32 for place in placements}
+    if awkward := [place for place in placements if place.shape[-1] % kinds[place.name].block_values]:
+        kinds |= {place.name: _F16 for place in awkward}
+        others = f" and {len(awkward) - 1} more" if len(awkward) > 1 else ""
+        warnings.warn(
+            f"{wanted.name} needs widths that are multiples of {wanted.block_values}. "
+            f"Stored as F16 instead: {awkward[0].name} (width {awkward[0].shape[-1]}){others}.",
+            StokerWarning,
+            stacklevel=1,
+        )
+    return kinds
+
+
+def _check_room(destination: Path, nbytes: int) -> None:
+    free = shutil.disk_usage(destination.parent).free
+    if nbytes > free:
+        reason = f"{os.strerror(errno.ENOSPC)} ({nbytes / 1e6:,.0f} MB needed, {free / 1e6:,.0f} MB free)"
+        raise OSError(errno.ENOSPC, reason)
+
+
+def _write_header(
+    destination: Path, values: Mapping[str, Any], listing: Mapping[str, tuple[tuple[int, ...], TensorType]]
+) -> None:
+    writer = gguf.GGUFWriter(destination, values["general.architecture"])
+    for key, value in values.items():
+        if isinstance(value, list | np.ndarray):
+            writer.add_array(key, value if isinstance(value, list) else value.tolist())
+        elif key != "general.architecture":
+            writer.add_key_value(key, value, _SCALAR_TYPES[type(value)])
+    for name, (shape, kind) in listing.items():
+        stored = gguf.GGMLQuantizationType(kind.id)
+        writer.add_tensor_info(name, shape, np.dtype(np.float32), kind.nbytes(math.prod(shape)), stored)
+    try:
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+    except UnicodeEncodeError as error:
+        raise ModelFileError(
+            f"The tokenizer holds text that is not Unicode: {error.object[:40]!a}."
+        ) from None
+    finally:
+        writer.close()
+
+
+def _padding(position: int) -> bytes:
+    return bytes(-position % gguf.GGUF_DEFAULT_ALIGNMENT)
+
+
+def _encoded(
+    reader: TensorReader, place: Placement, tensor: TensorInfo, kind: TensorType
+) -> Iterator[NDArray[Any]]:
+    columns = math.prod(tensor.shape[1:])
+    group = (place.rotary_head or 1) * columns  # values that must stay in one chunk
+    step = tensor.type.nbytes(max(1, _CHUNK_VALUES // group) * group)
+    for start in range(0, tensor.nbytes, step):
+        with reader.bytes(tensor, start, min(start + step, tensor.nbytes)) as data:
+            rows = _widened(data, tensor.type).reshape(-1, columns)
+        _check_range(rows, tensor, kind)
+        if place.rotary_head:
+            rows = rows.reshape(-1, 2, place.rotary_head // 2, columns).swapaxes(1, 2).reshape(-1, columns)
+        with np.errstate(all="ignore"):  # a block of denormals has a scale of zero, whatever its codes
+            encoded = gguf.quantize(rows, gguf.GGMLQuantizationType(kind.id))
+        yield np.ascontiguousarray(encoded)
+
+
+def _widened(data: NDArray[np.uint8], kind: TensorType) -> NDArray[np.float32]:
+    """A copy, as float32."""
+    if kind.name == "BF16":
+        return (data.view("<u2").astype(np.uint32) << 16).view(np.float32)
+    return data.view("<f2" if kind is _F16 else "<f4").astype(np.float32)
+
+
+def _check_range(rows: NDArray[np.float32], tensor: TensorInfo, kind: TensorType) -> None:
+    largest = float(np.abs(rows).max())
+    if not math.isfinite(largest):
+        raise ModelFileError(f"{tensor.path} is damaged: {tensor.name} holds NaN or infinity.")
+    if largest >= _OVERFLOW.get(kind.name, math.inf):
+        wider = "F32" if kind.name == "BF16" else "BF16"
+        raise UnsupportedError(
+            f"{tensor.name} holds the value {largest:g}, which overflows {kind.name}. Ask for :{wider}."
+        )

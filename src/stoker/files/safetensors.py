@@ -1,0 +1,99 @@
+"""The tensors of a safetensors model, in one file or in shards.
+
+u64 length, that many bytes of JSON {name: {dtype, shape, data_offsets}}, then the data
+"""
+
+import json
+import math
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from stoker.errors import ModelFileError, UnsupportedError
+from stoker.files import diagnosis
+from stoker.files.settings import expected_structure, read_settings
+from stoker.files.tensors import TYPES_BY_NAME, FileStamp, TensorInfo
+
+INDEX = "model.safetensors.index.json"
+_SINGLE = "model.safetensors"
+_FLOAT_TYPES = ("F32", "F16", "BF16")
+_LENGTH_BYTES = 8
+_MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+
+
+def has_weights(names: Collection[str]) -> bool:
+    return INDEX in names or bool(_unindexed(names))
+
+
+def weight_files(folder: Path, names: Collection[str]) -> list[str]:
+    """Which of a folder's `names` hold the model. Of the files, only the index need be there."""
+    if _SINGLE in names:
+        return [_SINGLE]
+    if INDEX not in names:
+        return _unindexed(names)
+    with expected_structure(folder / INDEX):
+        shards: list[str] = sorted(set(read_settings(folder / INDEX)["weight_map"].values()))
+        if missing := [shard for shard in shards if shard not in names]:
+            raise ModelFileError(f"{folder / INDEX} lists shards that are missing: {', '.join(missing)}.")
+    return shards
+
+
+def open_safetensors(paths: Collection[Path]) -> dict[str, TensorInfo]:
+    tensors: dict[str, TensorInfo] = {}
+    for path in paths:
+        for tensor in _read_header(path):
+            if (other := tensors.setdefault(tensor.name, tensor)) is not tensor:
+                raise ModelFileError(
+                    f"Both {other.path} and {path.name} hold {tensor.name!r}. Keep one model in a folder."
+                )
+    return tensors
+
+
+def _unindexed(names: Collection[str]) -> list[str]:
+    return sorted(
+        name for name in names if name.endswith(".safetensors") and "/" not in name and name[0] != "."
+    )
+
+
+def _read_header(path: Path) -> list[TensorInfo]:
+    try:
+        with diagnosis.open_binary(path) as file:
+            stamp = FileStamp.of(os.fstat(file.fileno()))
+            start = file.read(diagnosis.SNIFF_BYTES)
+            if not diagnosis.looks_like_safetensors(start):
+                raise diagnosis.wrong_format(path, start, "safetensors")
+            length = int.from_bytes(start[:_LENGTH_BYTES], "little")
+            if length > min(_MAX_HEADER_BYTES, stamp.size - _LENGTH_BYTES):
+                raise ModelFileError(f"{path} is cut short or damaged inside its header. Download it again.")
+            file.seek(_LENGTH_BYTES)
+            header = file.read(length)
+    except OSError as error:
+        raise diagnosis.unreadable(path, error) from error
+    with expected_structure(f"The header of {path}"):
+        tensors = [
+            _tensor(name, entry, path, _LENGTH_BYTES + length, stamp)
+            for name, entry in json.loads(header).items()
+            if name != "__metadata__"
+        ]
+    end = _LENGTH_BYTES + length
+    for tensor in sorted(tensors, key=lambda tensor: (tensor.offset, tensor.nbytes)):
+        if tensor.offset != end:
+            raise ModelFileError(f"{path} is damaged: {tensor.name!r} does not start where it should.")
+        end += tensor.nbytes
+    if end > stamp.size:
+        raise diagnosis.cut_short(path, stamp.size, end)
+    return tensors
+
+
+def _tensor(name: str, entry: dict[str, Any], path: Path, data_start: int, stamp: FileStamp) -> TensorInfo:
+    if entry["dtype"] not in _FLOAT_TYPES:
+        raise UnsupportedError(
+            f"{path}: {name!r} is stored as {entry['dtype']!r}. Stoker converts BF16, F16 and F32 weights."
+        )
+    kind, shape = TYPES_BY_NAME[entry["dtype"]], tuple(entry["shape"])
+    start, stop = entry["data_offsets"]
+    whole = all(type(number) is int and 0 <= number < 2**63 for number in (*shape, start, stop))
+    if not whole or stop - start != kind.nbytes(math.prod(shape)):
+        raise ModelFileError(f"{path} is damaged: the shape of {name!r} does not fit its bytes.")
+    return TensorInfo(name, kind, shape, path, data_start + start, stop - start, stamp)
