@@ -1,0 +1,65 @@
+"""Checks what a caller gives a chat template, and copies it as plain data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stoker.errors import InputError
+from stoker.text import authorship
+from stoker.text.budget import ITEM_SIZE, MAX_DEPTH
+from stoker.text.tokenizer import check_text
+
+# Templates build markers such as '<|' + role + '|>'. Any other role stays text: "end" is no way in.
+_ROLES = {"assistant", "developer", "function", "ipython", "observation", "system", "tool", "user"}
+_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_MAX_INPUT_DEPTH = MAX_DEPTH - 16  # A template needs room to wrap what it is given.
+
+
+class Conversation:
+    """A template can call methods on what it sees, so it sees only JSON's types."""
+
+    def __init__(self, messages: object, tools: object, variables: Mapping[str, object]) -> None:
+        self.size = 0
+        self.messages = [_as_transformers_passes(message) for message in self._mappings(messages, "messages")]
+        if not self.messages:
+            raise InputError("There are no messages.")
+        self.tools = None if tools is None else self._mappings(tools, "tools")
+        self.variables = {name: self._copy(value, name, 0) for name, value in variables.items()}
+
+    def _mappings(self, values: object, name: str) -> list[dict[str, Any]]:
+        if not isinstance(values, list | tuple) or not all(isinstance(value, Mapping) for value in values):
+            raise InputError(f"{name} should be a list of dicts.")
+        return list(self._copy(values, name, 0))
+
+    def _copy(self, value: object, name: str, depth: int) -> Any:
+        self.size += ITEM_SIZE
+        if depth > _MAX_INPUT_DEPTH:
+            raise InputError(f"{name} is nested more than {_MAX_INPUT_DEPTH} deep.")
+        if isinstance(value, str):
+            check_text(value, f"A string in {name}")
+            self.size += len(value)
+            return authorship.plain(value)
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, int | float):
+            return int(value) if isinstance(value, int) else float(value)
+        if isinstance(value, Mapping):
+            return {self._copy(k, name, depth + 1): self._copy(v, name, depth + 1) for k, v in value.items()}
+        if isinstance(value, list | tuple):
+            items = [self._copy(item, name, depth + 1) for item in value]
+            return items if isinstance(value, list) else tuple(items)
+        raise InputError(
+            f"{name} holds a {type(value).__name__}, but a chat template takes only JSON's types."
+        )
+
+
+def _as_transformers_passes(message: dict[str, Any]) -> dict[str, Any]:
+    """Null fields are left out, and reasoning goes under both of the names that templates read."""
+    role = message.get("role")
+    if not isinstance(role, str):
+        raise InputError("Every message needs a 'role', as a string.")
+    message = {key: value for key, value in message.items() if value is not None}
+    if role in _ROLES:
+        message["role"] = authorship.written(role)
+    if reasoning := [message[key] for key in _REASONING_KEYS if key in message]:
+        message = {"thinking": reasoning[0], **message, "reasoning_content": reasoning[0]}
+    return message

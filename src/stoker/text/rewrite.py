@@ -1,0 +1,62 @@
+"""Rewrites a template's syntax tree so that the steps that Jinja's sandbox leaves alone call a hook.
+
+Hooks are filters, under names that template syntax cannot spell.
+"""
+
+from jinja2 import nodes
+from jinja2.exceptions import TemplateSyntaxError
+from jinja2.visitor import NodeTransformer
+
+from stoker.text import authorship
+from stoker.text.budget import MAX_INTEGER_BITS
+
+ADMIT, CONCAT, LITERAL, OUTPUT, SLICE, SPREAD, TICK = (
+    f"<{name}>" for name in ("admit", "concat", "literal", "output", "slice", "spread", "tick")
+)
+_REFUSED: dict[type[nodes.Node], str] = {
+    nodes.Block: "block",
+    nodes.Extends: "extends",
+    nodes.FromImport: "from",
+    nodes.Import: "import",
+    nodes.Include: "include",
+    nodes.ScopedEvalContextModifier: "autoescape",
+}
+
+
+class Rewriter(NodeTransformer):
+    def __init__(self) -> None:
+        self.literals: list[str] = []
+
+    def visit(self, node: nodes.Node, *args: object, **kwargs: object) -> nodes.Node:
+        if type(node) in _REFUSED:
+            raise TemplateSyntaxError(f"the tag {_REFUSED[type(node)]!r} is not available", node.lineno)
+        self.generic_visit(node)
+        match node:
+            case nodes.Const(value=str(text)) | nodes.TemplateData(data=text):
+                self.literals.append(authorship.written(text))
+                return _hook(LITERAL, nodes.Const(len(self.literals) - 1, lineno=node.lineno))
+            case nodes.Const(value=int(number)) if number.bit_length() > MAX_INTEGER_BITS:
+                raise TemplateSyntaxError(f"a number has more than {MAX_INTEGER_BITS} bits", node.lineno)
+            case nodes.List() | nodes.Dict() | nodes.Tuple(ctx="load"):
+                return _hook(ADMIT, node)
+            case nodes.Concat():
+                return _hook(CONCAT, *node.nodes)
+            case nodes.Getitem(arg=nodes.Slice() as cut):
+                bounds = (bound or nodes.Const(None) for bound in (cut.start, cut.stop, cut.step))
+                return _hook(SLICE, node.node, *bounds)
+            case nodes.Output():
+                node.nodes = [_hook(OUTPUT, child) for child in node.nodes]
+            case nodes.Operand():
+                node.expr = _hook(TICK, node.expr)
+            case nodes.Pair():
+                node.key = _hook(TICK, node.key)
+            case nodes.For():
+                node.body.insert(0, nodes.ExprStmt(_hook(TICK, nodes.Const(None)), lineno=node.lineno))
+                node.test = node.test and _hook(TICK, node.test)
+            case nodes.Call() | nodes.Filter() | nodes.Test() if node.dyn_args:
+                node.dyn_args = _hook(SPREAD, node.dyn_args)
+        return node
+
+
+def _hook(name: str, value: nodes.Node, *arguments: nodes.Node) -> nodes.Filter:
+    return nodes.Filter(value, name, list(arguments), [], None, None, lineno=value.lineno or 1)

@@ -1,0 +1,153 @@
+"""Text to tokens and back, as a GGUF file's metadata describes."""
+
+import operator
+import reprlib
+from collections.abc import Iterable, Iterator
+from typing import Protocol
+
+from stoker.errors import InputError, UnsupportedError
+from stoker.files.metadata import Metadata
+from stoker.text.bytelevel import ByteLevelBpe
+from stoker.text.markers import MarkerFinder
+from stoker.text.sentencepiece import SentencePiece
+from stoker.text.vocabulary import Kind, Vocabulary
+
+
+class _Algorithm(Protocol):
+    """Turns plain text into tokens. Markers are cut out before it sees the text."""
+
+    adds_bos: bool
+    adds_space: bool
+
+    def __init__(self, metadata: Metadata, vocabulary: Vocabulary) -> None: ...
+    def encode(self, text: str) -> list[int]: ...
+    def piece(self, token: int) -> bytes: ...
+
+
+_ALGORITHMS: dict[str, type[_Algorithm]] = {"gpt2": ByteLevelBpe, "llama": SentencePiece}
+
+
+class Tokenizer:
+    """Byte-level BPE or SentencePiece. Threads may share one."""
+
+    def __init__(self, metadata: Metadata) -> None:
+        name = metadata.text("tokenizer.ggml.model")
+        if name not in _ALGORITHMS:
+            raise UnsupportedError(
+                f"{metadata.origin}: the tokenizer {reprlib.repr(name)} is not supported. "
+                "Stoker has 'gpt2' (byte-level BPE) and 'llama' (SentencePiece)."
+            )
+        self._vocabulary = vocabulary = Vocabulary(metadata)
+        self._algorithm = _ALGORITHMS[name](metadata, vocabulary)
+        self._added = MarkerFinder(vocabulary.of_kind(Kind.USER_DEFINED))
+        self._markers = MarkerFinder(vocabulary.of_kind(Kind.USER_DEFINED, Kind.CONTROL, Kind.UNKNOWN))
+
+        self.size = len(vocabulary.tokens)
+        self.bos = vocabulary.bos
+        self.eos = vocabulary.eos
+        self.unknown = vocabulary.unknown
+        self.padding = vocabulary.padding
+        self.end_tokens = vocabulary.end_tokens
+        self.adds_space = self._algorithm.adds_space
+        self.adds_bos = self._read_adds(metadata, "bos", self.bos, self._algorithm.adds_bos)
+        self.adds_eos = self._read_adds(metadata, "eos", self.eos, False)
+
+    def encode(self, text: str, add_special: bool = False, parse_special: bool = False) -> list[int]:
+        """`add_special` adds the BOS and EOS that the model wants; `parse_special` reads control tokens."""
+        check_text(text, "The text")
+        tokens = self._encode_around(text, (self._markers if parse_special else self._added).find(text))
+        if add_special:
+            tokens = self.with_bos(tokens)
+            if self.adds_eos and self.eos is not None and tokens[self.adds_bos :][-1:] != [self.eos]:
+                tokens.append(self.eos)
+        return tokens
+
+    def encode_mixed(self, text: str, trusted: str) -> list[int]:
+        """Read a control token only where `trusted`, a copy of the text with parts blanked, spells it too."""
+        check_text(text, "The text")
+        tokens = []
+        position = 0
+        for start, end, token in self._markers.find(trusted):
+            if self._vocabulary.is_control(token) and text[start:end] == trusted[start:end]:
+                tokens += [*self.encode(text[position:start]), token]
+                position = end
+        return tokens + self.encode(text[position:])
+
+    def with_bos(self, tokens: list[int]) -> list[int]:
+        """The tokens behind exactly one BOS, if the model wants one."""
+        if not self.adds_bos or self.bos is None:
+            return tokens
+        start = next((index for index, token in enumerate(tokens) if token != self.bos), len(tokens))
+        return [self.bos, *tokens[start:]]
+
+    def decode(self, ids: Iterable[int], *, special: bool = False) -> str:
+        """Control tokens are written only if `special`. Bytes that are not UTF-8 become U+FFFD."""
+        if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+            raise InputError(f"Token ids should be a list of whole numbers, not {type(ids).__name__}.")
+        pieces = []
+        starts_text = True
+        for token in map(self._checked, ids):
+            piece = self.piece(token)
+            is_marker = self._is_marker(token)
+            if starts_text and self.adds_space and not is_marker:
+                piece = piece.removeprefix(b" ")
+            starts_text = is_marker
+            if special or not self._vocabulary.is_control(token):
+                pieces.append(piece)
+        return b"".join(pieces).decode(errors="replace")
+
+    def piece(self, id: int) -> bytes:
+        """The token's bytes, which may be part of a character. A control token gives its name."""
+        token = self._checked(id)
+        if self._is_marker(token):
+            return self._vocabulary.tokens[token].encode()
+        return self._algorithm.piece(token)
+
+    def is_control(self, id: int) -> bool:
+        return self._vocabulary.is_control(self._checked(id))
+
+    def _encode_around(self, text: str, markers: Iterator[tuple[int, int, int]]) -> list[int]:
+        tokens = []
+        position = 0
+        for start, end, token in markers:
+            if position < start:
+                tokens += self._algorithm.encode(text[position:start])
+            tokens.append(token)
+            position = end
+        if position < len(text):
+            tokens += self._algorithm.encode(text[position:])
+        return tokens
+
+    def _is_marker(self, token: int) -> bool:
+        return self._vocabulary.kinds[token] not in (Kind.NORMAL, Kind.BYTE)
+
+    def _checked(self, id: int) -> int:
+        try:
+            token = operator.index(id)
+        except TypeError:
+            token = -1
+        if isinstance(id, bool) or not 0 <= token < self.size:
+            raise InputError(
+                f"{reprlib.repr(id)} is not a token id: they are whole numbers from 0 to {self.size - 1}."
+            )
+        return token
+
+    def _read_adds(self, metadata: Metadata, name: str, token: int | None, usual: bool) -> bool:
+        key = f"tokenizer.ggml.add_{name}_token"
+        adds = metadata.flag(key, usual and token is not None)
+        if adds and token is None:
+            raise self._vocabulary.damaged(f"{key} is set, but tokenizer.ggml.{name}_token_id is missing")
+        return adds
+
+
+def check_text(text: object, what: str) -> None:
+    """Refuse anything but a string that UTF-8 can hold."""
+    if not isinstance(text, str):
+        raise InputError(f"{what} should be a string, not {type(text).__name__}.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{what} is not valid Unicode: it has the lone surrogate U+{ord(text[error.start]):04X} "
+            f"at character {error.start}."
+        ) from None

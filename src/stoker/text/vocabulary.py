@@ -1,0 +1,107 @@
+"""The tokens of a model, read from its metadata and checked against each other."""
+
+import re
+import reprlib
+from collections import Counter
+from enum import IntEnum
+
+import numpy as np
+
+from stoker.errors import ModelFileError
+from stoker.files.metadata import Metadata
+
+# Many files name one end token, although their model ends its turn with another of these.
+END_MARKERS = (
+    "</s>",
+    "<end_of_turn>",
+    "<eos>",
+    "<EOT>",
+    "<|end_of_text|>",
+    "<|end_of_turn|>",
+    "<|endoftext|>",
+    "<|end|>",
+    "<|eom_id|>",
+    "<|eot_id|>",
+    "<|eot|>",
+    "<|im_end|>",
+    "<|EOT|>",
+    "<｜end▁of▁sentence｜>",
+)
+_BRACKETED = re.compile(r"<.+>|\[.+\]")
+
+
+class Kind(IntEnum):
+    """The values of `tokenizer.ggml.token_type`."""
+
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
+
+class Vocabulary:
+    def __init__(self, metadata: Metadata) -> None:
+        self.origin = metadata.origin
+        self.tokens = metadata.texts("tokenizer.ggml.tokens")
+        if not self.tokens:
+            raise metadata.wrong("tokenizer.ggml.tokens", "a list of at least one token")
+        ids = dict(zip(self.tokens, range(len(self.tokens)), strict=True))
+        if len(ids) < len(self.tokens):
+            repeated, count = Counter(self.tokens).most_common(1)[0]
+            raise self.damaged(f"the token {reprlib.repr(repeated)} is listed {count} times")
+        self.kinds = self._read_kinds(metadata)
+
+        self.bos, self.eos, self.unknown, self.padding, end_of_turn, end_of_message = (
+            self._read_id(metadata, name) for name in ("bos", "eos", "unknown", "padding", "eot", "eom")
+        )
+        named_ends = {token for token in (self.eos, end_of_turn, end_of_message) if token is not None}
+        known_ends = {ids[marker] for marker in END_MARKERS if marker in ids}
+        # Old converters left markers typed as text, where a user's words could spell them.
+        for token in named_ends | {self.bos}:
+            if token is not None and self.kinds[token] != Kind.BYTE:
+                self._retype_as_control(token, _BRACKETED.fullmatch(self.tokens[token]) is not None)
+        for token in known_ends:
+            # A normal "</s>" is just HTML in some vocabularies.
+            added = self.kinds[token] == Kind.USER_DEFINED
+            self._retype_as_control(token, added or self.tokens[token].startswith("<|"))
+        self.end_tokens = frozenset(named_ends | {token for token in known_ends if self.is_control(token)})
+
+        for token in self.of_kind(Kind.UNKNOWN, Kind.CONTROL, Kind.UNUSED, Kind.BYTE).values():
+            del ids[self.tokens[token]]
+        # Merging sees only these, so no plain text can ever become a control token.
+        self.text_ids = ids
+
+    def of_kind(self, *kinds: Kind) -> dict[str, int]:
+        chosen = np.frombuffer(self.kinds.translate(bytes(kind in kinds for kind in range(256))), np.bool_)
+        return {self.tokens[token]: token for token in np.flatnonzero(chosen).tolist()}
+
+    def is_control(self, token: int) -> bool:
+        return self.kinds[token] in (Kind.CONTROL, Kind.UNKNOWN, Kind.UNUSED)
+
+    def damaged(self, cause: str) -> ModelFileError:
+        return ModelFileError(f"{self.origin}: the tokenizer is damaged: {cause}.")
+
+    def _retype_as_control(self, token: int, is_marker: bool) -> None:
+        if is_marker:
+            self.kinds[token] = Kind.CONTROL
+
+    def _read_kinds(self, metadata: Metadata) -> bytearray:
+        key, size = "tokenizer.ggml.token_type", len(self.tokens)
+        if key not in metadata:
+            return bytearray([Kind.NORMAL]) * size
+        kinds = metadata.numbers(key)
+        if kinds.shape != (size,):
+            raise self.damaged(f"it has {size} tokens, but {key} has {kinds.size} entries")
+        if kinds.dtype.kind not in "iu" or kinds.min() < 0 or kinds.max() > Kind.BYTE:
+            raise metadata.wrong(key, f"whole numbers from 0 to {Kind.BYTE}")
+        # Zero stands for "undefined", and is text.
+        return bytearray(np.maximum(kinds, 1).astype(np.uint8).tobytes())
+
+    def _read_id(self, metadata: Metadata, name: str) -> int | None:
+        key = f"tokenizer.ggml.{name}_token_id"
+        # Some converters write -1, signed or not, for a token that the model lacks.
+        if key not in metadata or (type(metadata[key]) is int and metadata[key] in (-1, 2**32 - 1)):
+            return None
+        return metadata.integer(key, high=len(self.tokens) - 1)
