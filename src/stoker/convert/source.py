@@ -1,13 +1,17 @@
-"""From whatever a user calls a model to its GGUF file."""
+"""From whatever a user calls a model to its GGUF file.
+
+Imports wait until they are needed: naming a file should not pay for the converter.
+"""
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from stoker.convert import folder, remote
 from stoker.convert.location import Remote, locate
-from stoker.files.gguf import open_gguf
-from stoker.files.metadata import Metadata
 from stoker.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from stoker.files.metadata import Metadata
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -19,13 +23,27 @@ def resolve(source: str | os.PathLike[str], progress: Progress = silent) -> Path
     """
     location = locate(source)
     if isinstance(location, Remote):
+        from stoker.convert import remote
+
         return remote.resolve(location, progress)
-    return folder.resolve(location, progress) if location.path.is_dir() else location.path
+    if location.path.is_dir():
+        from stoker.convert import folder
+
+        return folder.resolve(location, progress)
+    return location.path
 
 
-def read_metadata(source: str | os.PathLike[str], progress: Progress = silent) -> Metadata:
+def read_metadata(source: str | os.PathLike[str], progress: Progress = silent) -> "Metadata":
     """A model's metadata, vocabulary included, without fetching or converting its weights."""
     location = locate(source)
     if isinstance(location, Remote):
+        from stoker.convert import remote
+
         return remote.read_metadata(location, progress)
-    return folder.read_metadata(location) if location.path.is_dir() else open_gguf(location.path).metadata
+    if location.path.is_dir():
+        from stoker.convert import folder
+
+        return folder.read_metadata(location)
+    from stoker.files.gguf import open_gguf
+
+    return open_gguf(location.path).metadata
