@@ -1,0 +1,77 @@
+"""How many threads to use when the user does not say."""
+
+import contextlib
+import math
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+
+def default_threads() -> int:
+    """The physical cores that this process may use, within its container's CPU quota."""
+    if sys.platform == "linux":
+        return linux_threads(Path("/"), os.sched_getaffinity(0))
+    count = os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+        if sys.platform == "win32":
+            count = _windows_cores()
+        elif sys.platform == "darwin":
+            count = _macos_cores()
+    return max(count, 1)
+
+
+def linux_threads(root: Path, allowed: set[int]) -> int:
+    cpus = root / "sys/devices/system/cpu"
+    cores = {_read(cpus / f"cpu{cpu}/topology/thread_siblings_list") or str(cpu) for cpu in allowed}
+    return max(1, min([len(cores), *_quotas(root)]))
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    """Whole CPUs allowed by this process's control groups and by each of their parents."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        path = PurePosixPath(group.lstrip("/"))
+        for part in (path, *path.parents):
+            if controllers:  # version 1
+                folder = root / "sys/fs/cgroup/cpu" / part
+                limit = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
+            else:
+                limit = _read(root / "sys/fs/cgroup" / part / "cpu.max").split()
+            if len(limit) == 2 and all(number.isdigit() and int(number) for number in limit):
+                yield math.floor(int(limit[0]) / int(limit[1]))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _macos_cores() -> int:
+    """The performance cores, where there are two kinds."""
+    names = ["hw.perflevel0.physicalcpu", "hw.physicalcpu"]
+    counts = subprocess.run(["/usr/sbin/sysctl", "-in", *names], capture_output=True, timeout=5).stdout
+    return int(counts.strip().partition(b"\n")[0])
+
+
+if sys.platform == "win32":
+    import ctypes
+    import struct
+
+    def _windows_cores() -> int:
+        query = ctypes.WinDLL("kernel32").GetLogicalProcessorInformationEx
+        size = ctypes.c_ulong(0)
+        query(0, None, ctypes.byref(size))  # 0 asks for one record a core
+        records = ctypes.create_string_buffer(size.value)
+        if not query(0, records, ctypes.byref(size)):
+            raise ctypes.WinError()
+        count = position = 0
+        while position < size.value:
+            position += struct.unpack_from("<4xI", records, position)[0]
+            count += 1
+        return count

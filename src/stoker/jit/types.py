@@ -1,0 +1,71 @@
+"""The types of the vector language: numbers, vectors of them, and records in memory."""
+
+import struct
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Type:
+    """A number, or with `lanes` a vector. `F32[16]` is sixteen floats."""
+
+    kind: Literal["signed", "unsigned", "float"]
+    bits: int
+    lanes: int = 0
+
+    def __getitem__(self, lanes: int) -> "Type":
+        return Type(self.kind, self.bits, lanes)
+
+    def __str__(self) -> str:
+        name = {16: "half", 32: "float", 64: "double"}[self.bits] if self.is_float else f"i{self.bits}"
+        return f"<{self.lanes} x {name}>" if self.lanes else name
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def scalar(self) -> "Type":
+        return self[0]
+
+    @property
+    def size(self) -> int:
+        return self.bits // 8 * (self.lanes or 1)
+
+    @property
+    def suffix(self) -> str:
+        """How LLVM spells this type in the name of an intrinsic."""
+        return (f"v{self.lanes}" if self.lanes else "") + f"{'f' if self.is_float else 'i'}{self.bits}"
+
+    def literal(self, number: float) -> str:
+        """One lane's value, as LLVM reads it."""
+        if self.is_float:
+            if self.bits == 32:
+                (number,) = struct.unpack("f", struct.pack("f", number))
+            return "0x" + struct.pack(">d", number).hex()
+        if not isinstance(number, int):
+            raise TypeError(f"{number} is not a value of {self}")
+        half = 1 << self.bits - 1
+        return str((number + half) % (2 * half) - half)
+
+
+BOOL = Type("unsigned", 1)
+I8, I16, I32, I64 = (Type("signed", bits) for bits in (8, 16, 32, 64))
+U8, U16, U32 = (Type("unsigned", bits) for bits in (8, 16, 32))
+F16, F32, F64 = (Type("float", bits) for bits in (16, 32, 64))
+
+
+class Layout:
+    """A packed record of named fields, such as `Layout(d=U16, codes=U32[4])`."""
+
+    def __init__(self, **fields: Type) -> None:
+        self.fields = fields
+        self.offsets: dict[str, int] = {}
+        self.size = 0
+        for name, field in fields.items():
+            self.offsets[name] = self.size
+            self.size += field.size
+
+    def interleaved(self, count: int) -> "Layout":
+        """`count` records as one, in which each element of a field becomes `count` neighbours."""
+        return Layout(**{name: field[(field.lanes or 1) * count] for name, field in self.fields.items()})

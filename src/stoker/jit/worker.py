@@ -1,0 +1,167 @@
+"""The native loop that every thread of the pool runs.
+
+Units of work are numbered by tickets that only grow. A thread takes a range of the open phase's
+tickets, and whoever finishes the last of them opens the next phase. So a barrier waits for work and
+never for a thread: one that is asleep or has lost its core holds up nobody unless it holds tickets.
+"""
+
+from stoker.jit.builder import Builder, Variable
+from stoker.jit.kernel import kernel
+from stoker.jit.types import I32, I64, U8, Layout
+from stoker.jit.values import Pointer, Record, Value, maximum, minimum
+
+MAX_THREADS = 1024
+_SPINS = 20_000  # about half a millisecond: longer than Python takes between two steps
+
+# Fields that different threads write at the same time have a cache line (8 words) of their own.
+BOARD = Layout(
+    taken=I64[8],  # the first ticket that nobody has taken
+    finished=I64[8],  # how many tickets are done
+    open=I64,  # the ticket after the open phase's last
+    base=I64,  # its first ticket
+    phase=I64,  # the address of its first call
+    following=I64,  # of the call after its last
+    running=I64[4],
+    end=I64,  # the address after the plan's last call
+    threads=I64,
+    abort=I64,
+    scratch=I64,
+    scratch_bytes=I64,  # for each thread
+    acquire=I64,  # Python's own locks, which work on every system and need no GIL
+    release=I64[2],
+    asleep=I64[MAX_THREADS],
+    locks=I64[MAX_THREADS],
+)
+CALL = Layout(kernel=I64, arguments=I64, units=I64, times=I64, ends_phase=I64)
+
+
+@kernel
+def lead(k: Builder) -> None:
+    """The caller's part: opens the first phase, works, and returns when the plan is done."""
+    board = k.array("board", U8).record(BOARD)
+    callers_mode = _float_mode(k)
+    _set_float_mode(k, None)
+    _open_next_phase(k, board)
+    _work(k, board, k.constant(I64, 0))
+    _set_float_mode(k, callers_mode)
+
+
+@kernel
+def serve(k: Builder) -> None:
+    """A worker's whole life."""
+    board, seat = k.array("board", U8).record(BOARD), k.integer("seat")
+    _set_float_mode(k, None)
+    _work(k, board, seat)
+
+
+def _work(k: Builder, board: Record, seat: Value) -> None:
+    def offer() -> tuple[Value, Value, Value]:
+        stop, first = board["open"].atomic_load(), board["taken"].atomic_load()
+        return (first < stop) & (seat < board["threads"].atomic_load()), first, stop
+
+    def may_return() -> Value:
+        return seat.equals(0) & board["running"].atomic_load().equals(0)
+
+    spins = k.variable(I64)
+    with k.repeat() as leave_if:
+        leave_if(may_return())
+        available, first, stop = offer()
+        with k.when(available):
+            spins.value = k.constant(I64, 0)
+            # Large shares first and small ones last: long streams of memory, and an even finish.
+            count = maximum((stop - first) // (2 * board["threads"].atomic_load()), 1)
+            with k.when(board["taken"].compare_exchange(first, first + count)):
+                with k.when(board["abort"].atomic_load().equals(0)):
+                    _run_tickets(k, board, seat, first, count)
+                with k.when((board["finished"].atomic_add(count) + count).equals(stop)):
+                    _open_next_phase(k, board)
+        with k.when(~available):
+            _pause(k)
+            spins.value += 1
+            with k.when(spins.value > _SPINS):
+                spins.value = k.constant(I64, 0)
+                asleep = board["asleep"] + seat
+                asleep.exchange(1)
+                # Work that came before the flag was up woke nobody. If a waker has lowered the flag
+                # since, it releases the lock, and that release must be consumed.
+                wait = Variable(~(offer()[0] | may_return()))
+                with k.when(~wait.value):
+                    wait.value = asleep.exchange(0).equals(0)
+                with k.when(wait.value):
+                    k.call(board["acquire"][0], board["locks"][seat], k.constant(I32, 1))
+
+
+def _run_tickets(k: Builder, board: Record, seat: Value, first: Value, count: Value) -> None:
+    scratch = board["scratch"][0].pointer_to(U8) + seat * board["scratch_bytes"][0]
+    address, unit = Variable(board["phase"][0]), Variable(first - board["base"][0])
+    with k.repeat() as leave_if:
+        call = address.value.pointer_to(U8).record(CALL)
+        units = _units(call)
+        begin, end = maximum(unit.value, 0), minimum(unit.value + count, units)
+        with k.when(begin < end):
+            k.call(call["kernel"][0], call["arguments"][0], begin, end, scratch)
+        unit.value -= units
+        leave_if(unit.value + count <= 0)
+        address.value += CALL.size
+
+
+def _open_next_phase(k: Builder, board: Record) -> None:
+    # Once the phase is open, others may finish the plan: read the board before, not after.
+    threads = board["threads"][0]
+    address, tickets = Variable(board["following"][0]), k.variable(I64)
+    with k.repeat() as stop_looking_if:
+        stop_looking_if(address.value.equals(board["end"][0]) | (board["abort"].atomic_load() > 0))
+        board["phase"][0] = address.value
+        with k.repeat() as leave_if:
+            call = address.value.pointer_to(U8).record(CALL)
+            tickets.value += _units(call)
+            address.value += CALL.size
+            leave_if(call["ends_phase"][0] > 0)
+        stop_looking_if(tickets.value > 0)
+    with k.when(tickets.value > 0):
+        board["following"][0] = address.value
+        board["base"][0] = board["open"][0]
+        board["open"].atomic_add(tickets.value)
+    with k.when(tickets.value.equals(0)):
+        board["running"].exchange(0)
+    with k.loop(0, threads) as seat:
+        asleep = board["asleep"] + seat
+        with k.when(asleep.atomic_load() > 0), k.when(asleep.exchange(0) > 0):
+            k.call(board["release"][0], board["locks"][seat])
+
+
+def _units(call: Record) -> Value:
+    return call["units"][0].pointer_to(I64)[0] * call["times"][0]
+
+
+def _pause(k: Builder) -> None:
+    if k.target.machine.is_x86:
+        _system_call(k, "llvm.x86.sse2.pause")
+    elif k.target.machine.is_arm:  # `yield` takes no time on most cores; a barrier does
+        _system_call(k, "llvm.aarch64.isb", k.constant(I32, 15))
+
+
+def _float_mode(k: Builder) -> Value:
+    if k.target.machine.is_x86:
+        cell = Pointer(k.listing, I32, k.listing.cell("i32"))
+        _system_call(k, "llvm.x86.sse.stmxcsr", cell)
+        return cell[0]
+    if k.target.machine.is_arm:
+        k.listing.declare("llvm.aarch64.get.fpcr", "i64", [])
+        return Value(k.listing, I64, k.listing.assign("call i64 @llvm.aarch64.get.fpcr()"))
+    return k.constant(I64, 0)
+
+
+def _set_float_mode(k: Builder, mode: Value | None) -> None:
+    """None is IEEE's: round to nearest, keep denormals. Some libraries leave another on a thread."""
+    if k.target.machine.is_x86:
+        cell = Pointer(k.listing, I32, k.listing.cell("i32"))
+        cell[0] = 0x1F80 if mode is None else mode
+        _system_call(k, "llvm.x86.sse.ldmxcsr", cell)
+    elif k.target.machine.is_arm:
+        _system_call(k, "llvm.aarch64.set.fpcr", k.constant(I64, 0) if mode is None else mode)
+
+
+def _system_call(k: Builder, name: str, *operands: Value | Pointer) -> None:
+    k.listing.declare(name, "void", [str(operand).split()[0] for operand in operands])
+    k.listing.emit(f"call void @{name}({', '.join(map(str, operands))})")
