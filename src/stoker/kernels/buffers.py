@@ -1,0 +1,52 @@
+"""The arrays that kernels pass to each other, with the shapes that make them safe to pass."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.jit.kernel import Extent
+from stoker.jit.memory import allocate
+from stoker.kernels.activations import Encoding
+
+ROW_MULTIPLE = 32
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def require(condition: bool, what: str) -> None:
+    """Native code checks nothing, so its callers do, also under `python -O`."""
+    if not condition:
+        raise ValueError(f"a kernel needs {what}")
+
+
+def padded_vector(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    padded = np.zeros(round_up(len(values), ROW_MULTIPLE), np.float32)
+    padded[: len(values)] = values
+    return padded
+
+
+class Rows:
+    """Float32, a row a token. Rows are padded with zeros, so kernels work in whole vectors."""
+
+    def __init__(self, count: Extent, width: int) -> None:
+        self.count = count
+        self.width = width
+        self.stride = round_up(width, ROW_MULTIPLE)
+        self.memory = allocate((count.capacity, self.stride), np.float32)
+
+    @property
+    def values(self) -> NDArray[np.float32]:
+        return self.memory[: self.count.cell[0], : self.width]
+
+
+class Encoded:
+    """Rows encoded as a matmul's input."""
+
+    def __init__(self, count: Extent, width: int, encoding: Encoding) -> None:
+        require(round_up(width, ROW_MULTIPLE) % encoding.values == 0, "whole blocks")
+        self.count = count
+        self.width = width
+        self.encoding = encoding
+        self.blocks = -(-width // encoding.values)
+        self.memory = allocate((self.blocks * count.capacity * encoding.layout.size,), np.uint8)

@@ -1,0 +1,11 @@
+"""The weight formats that the kernels run, by their GGUF names."""
+
+from stoker.kernels.formats.base import Format
+from stoker.kernels.formats.floats import BrainFloat16, Float16, Float32
+from stoker.kernels.formats.k_quants import Q4K, Q5K, Q6K
+from stoker.kernels.formats.small_blocks import Q4, Q5, Q8
+
+FORMATS: dict[str, Format] = {
+    format.name: format
+    for format in (Float32(), Float16(), BrainFloat16(), Q4(), Q5(), Q8(), Q4K(), Q5K(), Q6K())
+}

@@ -1,0 +1,55 @@
+"""What a weight format gives the matmul, the repacker and the embedding lookup.
+
+A panel is `LANES` rows. Its block holds the rows' GGUF blocks interleaved, element by element of each
+field, so one vector load gives the same element of every row, and a panel is as large as its rows.
+"""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+from stoker.jit.builder import Builder
+from stoker.jit.targets.base import LANES
+from stoker.jit.types import Layout
+from stoker.jit.values import Pointer, Record, Value
+from stoker.kernels.activations import Encoding
+
+_PREFETCH_BYTES = int(os.environ.get("PF", 2048))
+
+
+class Format(ABC):
+    name: str
+    layout: Layout  # of a block in a GGUF file
+    encoding: Encoding  # of the input; its blocks are as long as the weights'
+    unpacked: Layout  # of a panel's block in a form that needs no decoding
+
+    @cached_property
+    def packed(self) -> Layout:
+        return self.layout.interleaved(LANES)
+
+    def rearrange(self, k: Builder, block: Record) -> None:  # noqa: B027
+        """Changes a panel's block in place, once at load, where GGUF's order is slow to decode."""
+
+    @abstractmethod
+    def unpack(self, k: Builder, packed: Record, unpacked: Record) -> None: ...
+
+    @abstractmethod
+    def accumulate(self, k: Builder, block: Record, inputs: Sequence[Record], totals: Pointer) -> None:
+        """Adds each input block's product with a packed or unpacked block to its `LANES` totals."""
+
+    @abstractmethod
+    def decode_row(self, k: Builder, unpacked: Record, lane: Value, out: Pointer) -> None:
+        """Writes one row's weights as floats."""
+
+
+def lanes_of(block: Record, field: str, element: Value | int = 0) -> Value:
+    """One element of a field, for all rows of a panel."""
+    return block[field].load(element * LANES, LANES)
+
+
+def fetch_ahead(block: Record, part: int, parts: int) -> None:
+    """Prefetches a share of a block's worth of the weights to come. In one burst they would stall."""
+    lines = range(0, block.layout.size, 64)
+    for line in lines[len(lines) * part // parts : len(lines) * (part + 1) // parts]:
+        (block.start + (_PREFETCH_BYTES + line)).prefetch()

@@ -1,0 +1,60 @@
+"""F32, F16 and BF16 weights, multiplied in float32. A block is 32 columns."""
+
+from collections.abc import Sequence
+
+from stoker.jit.builder import Builder
+from stoker.jit.targets.base import LANES
+from stoker.jit.types import F32, U16, U32, Layout
+from stoker.jit.values import Pointer, Record, Value, fma
+from stoker.kernels.activations import FLOATS
+from stoker.kernels.formats.base import Format, fetch_ahead, lanes_of
+
+_COLUMNS = FLOATS.values
+
+
+class Float32(Format):
+    name = "F32"
+    layout = Layout(values=F32[_COLUMNS])
+    encoding = FLOATS
+    unpacked = layout.interleaved(LANES)
+
+    def widen(self, k: Builder, stored: Value) -> Value:
+        return stored
+
+    def unpack(self, k: Builder, packed: Record, unpacked: Record) -> None:
+        for column in range(_COLUMNS):
+            unpacked["values"][column * LANES] = self._column(k, packed, column)
+
+    def accumulate(self, k: Builder, block: Record, inputs: Sequence[Record], totals: Pointer) -> None:
+        # Each block starts from zero, so that its chain of FMAs can overlap the next block's.
+        sums = [k.constant(F32[LANES], 0)] * len(inputs)
+        for column in range(_COLUMNS):
+            weights = self._column(k, block, column)
+            sums = [fma(weights, x["values"][column], total) for x, total in zip(inputs, sums, strict=True)]
+        for index, total in enumerate(sums):
+            totals[index * LANES] = totals.load(index * LANES, LANES) + total
+
+    def _column(self, k: Builder, block: Record, column: int) -> Value:
+        if block.layout is not self.packed:
+            return lanes_of(block, "values", column)
+        fetch_ahead(block, column, _COLUMNS)
+        return self.widen(k, lanes_of(block, "values", column))
+
+    def decode_row(self, k: Builder, unpacked: Record, lane: Value, out: Pointer) -> None:
+        with k.loop(0, _COLUMNS) as column:
+            out[column] = unpacked["values"][column * LANES + lane]
+
+
+class Float16(Float32):
+    name = "F16"
+    layout = Layout(values=U16[_COLUMNS])
+
+    def widen(self, k: Builder, stored: Value) -> Value:
+        return k.target.half_to_float(stored)
+
+
+class BrainFloat16(Float16):
+    name = "BF16"
+
+    def widen(self, k: Builder, stored: Value) -> Value:
+        return (stored.to(U32) << 16).view(F32)

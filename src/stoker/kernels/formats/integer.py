@@ -1,0 +1,159 @@
+"""The arithmetic that all quantized formats share.
+
+A weight is `d * scale * (code - zero) - dmin * min`. A block has one `d` and `dmin`; each run within it
+has a scale and a min, where the format has those. Sums over a block are exact integers.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial, reduce
+
+from stoker.jit.builder import Builder
+from stoker.jit.targets.base import LANES, Run
+from stoker.jit.types import F32, I8, I16, I32, U8, U32, Layout
+from stoker.jit.values import Pointer, Record, Value, fma
+from stoker.kernels.formats.base import Format, fetch_ahead, lanes_of
+
+
+class IntegerFormat(Format):
+    largest: int | None  # the largest code, or None if codes are signed bytes
+    zero = 0
+    run_values = 32
+    signed_scales = False
+
+    @abstractmethod
+    def codes(self, block: Record, step: int) -> Value:
+        """U32[LANES]: each row's codes for the four columns from `4 * step`, a byte each."""
+
+    def scales(self, block: Record, word: int) -> Value:
+        """U32[LANES]: each row's scales for the four runs from `4 * word`, if a block has several."""
+        raise NotImplementedError
+
+    def mins(self, block: Record, word: int) -> Value:
+        """Like `scales`, if the layout has a `dmin`."""
+        raise NotImplementedError
+
+    @property
+    def runs(self) -> int:
+        return self.encoding.values // self.run_values
+
+    @property
+    def has_mins(self) -> bool:
+        return "dmin" in self.layout.fields
+
+    @cached_property
+    def unpacked(self) -> Layout:  # type: ignore[override]
+        # `scales` and `offsets` hold pairs of int16: a scale twice, and two runs' mins or scales.
+        fields = Layout(
+            codes=U32[self.encoding.values // 4],
+            d=F32,
+            dmin=F32,
+            scales=I32[self.runs],
+            offsets=I32[self.runs],
+        )
+        return fields.interleaved(LANES)
+
+    def unpack(self, k: Builder, packed: Record, unpacked: Record) -> None:
+        for step in range(self.encoding.values // 4):
+            unpacked["codes"][step * LANES] = self._streamed_codes(packed, 0, step)
+        for field in ("d", "dmin") if self.has_mins else ("d",):
+            unpacked[field][0] = self._factor(k, packed, field)
+        if self.runs > 1:
+            for run in range(self.runs):
+                unpacked["scales"][run * LANES] = self._scale(k, packed, run)
+            for pair in range(self.runs // 2):
+                unpacked["offsets"][pair * LANES] = self._offsets(k, packed, pair)
+
+    def accumulate(self, k: Builder, block: Record, inputs: Sequence[Record], totals: Pointer) -> None:
+        sums = [k.variable(I32[LANES]) for _ in inputs]
+        for first_step, run in self._runs(k, block):
+            products = k.target.dot(run, [x["codes"].cast(U32) + first_step for x in inputs])
+            for total, product in zip(sums, products, strict=True):
+                total.value += product
+        d = self._factor(k, block, "d")
+        for index, (total, x) in enumerate(zip(sums, inputs, strict=True)):
+            if self.has_mins:
+                floor = self._offset_sum(k, block, x).to(F32)
+                value = fma(-floor, self._factor(k, block, "dmin"), total.value.to(F32) * d)
+                factor = x["d"][0]
+            else:
+                exact = total.value - self._offset_sum(k, block, x) * self.zero if self.zero else total.value
+                value, factor = exact.to(F32), d * x["d"][0]
+            totals[index * LANES] = fma(value, factor, totals.load(index * LANES, LANES))
+
+    def decode_row(self, k: Builder, unpacked: Record, lane: Value, out: Pointer) -> None:
+        with k.loop(0, self.encoding.values // 4) as step:
+            run = step // (self.run_values // 4)
+            codes = (unpacked["codes"] + step * LANES + lane).cast(I8).load(0, 4).to(I32)
+            factor = unpacked["d"][lane]
+            if self.runs > 1:
+                factor *= (unpacked["scales"][run * LANES + lane] >> 16).to(F32)
+            weights = (codes - self.zero).to(F32) * factor
+            if self.has_mins:
+                pair = (unpacked["offsets"] + run // 2 * LANES + lane).cast(I16)
+                weights -= unpacked["dmin"][lane] * pair[run % 2].to(F32)
+            out[step * 4] = weights
+
+    def _runs(self, k: Builder, block: Record) -> Iterator[tuple[Value | int, Run]]:
+        """Each run with its first step. Packed runs differ, so they are unrolled; unpacked ones loop."""
+        steps = self.run_values // 4
+        if block.layout is self.packed:
+            for run in range(self.runs):
+                scale = self._scale(k, block, run) if self.runs > 1 else None
+                codes = partial(self._streamed_codes, block, run * steps)
+                yield run * steps, Run(steps, codes, self.largest, scale)
+        elif self.runs == 1:
+            yield 0, Run(steps, partial(lanes_of, block, "codes"), self.largest)
+        else:
+            with k.loop(0, self.runs) as index:
+                start = block["codes"] + index * (steps * LANES)
+                scale = lanes_of(block, "scales", index)
+                yield (
+                    index * steps,
+                    Run(steps, lambda step: start.load(step * LANES, LANES), self.largest, scale),
+                )
+
+    def _streamed_codes(self, packed: Record, first: int, step: int) -> Value:
+        fetch_ahead(packed, first + step, self.encoding.values // 4)
+        return self.codes(packed, first + step)
+
+    def _factor(self, k: Builder, block: Record, field: str) -> Value:
+        stored = lanes_of(block, field)
+        return k.target.half_to_float(stored) if block.layout is self.packed else stored
+
+    def _scale(self, k: Builder, packed: Record, run: int) -> Value:
+        return self._as_shorts(k, self.scales(packed, run // 4), run % 4, run % 4)
+
+    def _offsets(self, k: Builder, block: Record, pair: int) -> Value:
+        if block.layout is not self.packed:
+            return lanes_of(block, "offsets", pair)
+        word = (self.mins if self.has_mins else self.scales)(block, pair // 2)
+        return self._as_shorts(k, word, pair % 2 * 2, pair % 2 * 2 + 1)
+
+    def _offset_sum(self, k: Builder, block: Record, x: Record) -> Value:
+        """The input's sum over each run, weighed by the run's min, or else by its scale."""
+        if self.runs == 1:
+            return x["sum"][0].splat(LANES)
+        sums = x[f"sums{self.run_values}"].cast(I32)
+        terms = (
+            k.target.dot_pairs(self._offsets(k, block, pair), sums[pair].splat(LANES))
+            for pair in range(self.runs // 2)
+        )
+        return reduce(Value.__add__, terms)
+
+    def _as_shorts(self, k: Builder, words: Value, first: int, second: int) -> Value:
+        """Two bytes of each lane, widened to a pair of int16."""
+        zero = 4 * LANES
+        order = []
+        for lane in range(0, 4 * LANES, 4):
+            for byte in (lane + first, lane + second):
+                order += [zero, byte] if self.signed_scales else [byte, zero]
+        shorts = words.view(U8).pick(order, k.constant(U8[4 * LANES], 0)).view(I16)
+        return (shorts >> 8 if self.signed_scales else shorts).view(I32)
+
+
+def bit_field(words: Value, first_bit: int, bits: int, to_bit: int = 0) -> Value:
+    """The same few bits of every byte, moved within that byte."""
+    shift = first_bit - to_bit
+    moved = words >> shift if shift > 0 else words << -shift if shift else words
+    return moved & ((1 << bits) - 1 << to_bit) * 0x01010101

@@ -1,0 +1,65 @@
+"""Q4_K, Q5_K and Q6_K: 256 weights a block, in runs with small integer scales."""
+
+from stoker.jit.types import U16, U32, Layout
+from stoker.jit.values import Record, Value
+from stoker.kernels.activations import INT8_BY_256
+from stoker.kernels.formats.base import lanes_of
+from stoker.kernels.formats.integer import IntegerFormat, bit_field
+
+
+class Q4K(IntegerFormat):
+    name = "Q4_K"
+    # Each 32 bytes of nibbles hold two runs: the even one low, the odd one high.
+    layout = Layout(d=U16, dmin=U16, sixes=U32[3], nibbles=U32[32])
+    encoding = INT8_BY_256
+    largest = 15
+
+    def codes(self, block: Record, step: int) -> Value:
+        run, place = divmod(step, 8)
+        return bit_field(lanes_of(block, "nibbles", run // 2 * 8 + place), run % 2 * 4, 4)
+
+    def scales(self, block: Record, word: int) -> Value:
+        return _six_bit_values(block, 0, word)
+
+    def mins(self, block: Record, word: int) -> Value:
+        return _six_bit_values(block, 1, word)
+
+
+class Q5K(Q4K):
+    name = "Q5_K"
+    # Bit r of byte j of `fifths` belongs to column j of run r.
+    layout = Layout(d=U16, dmin=U16, sixes=U32[3], fifths=U32[8], nibbles=U32[32])
+    largest = 31
+
+    def codes(self, block: Record, step: int) -> Value:
+        run, place = divmod(step, 8)
+        return super().codes(block, step) | bit_field(lanes_of(block, "fifths", place), run, 1, to_bit=4)
+
+
+class Q6K(IntegerFormat):
+    name = "Q6_K"
+    # Each half of a block has four quarters of 32 columns. Its 64 bytes of nibbles hold quarters 0 and
+    # 1 low, 2 and 3 high; its 32 bytes of `tops` hold two bits of each quarter.
+    layout = Layout(nibbles=U32[32], tops=U32[16], scales=U32[4], d=U16)
+    encoding = INT8_BY_256
+    largest, zero = 63, 32
+    run_values = 16
+    signed_scales = True
+
+    def codes(self, block: Record, step: int) -> Value:
+        half, quarter, place = step // 32, step // 8 % 4, step % 8
+        low = bit_field(lanes_of(block, "nibbles", half * 16 + quarter % 2 * 8 + place), quarter // 2 * 4, 4)
+        return low | bit_field(lanes_of(block, "tops", half * 8 + place), quarter * 2, 2, to_bit=4)
+
+    def scales(self, block: Record, word: int) -> Value:
+        return lanes_of(block, "scales", word)
+
+
+def _six_bit_values(block: Record, which: int, word: int) -> Value:
+    """Words 0 and 1 of `sixes` hold the first four scales and mins, under the top two bits of the last
+    four. Word 2 holds the rest of those: the scales' nibbles low, the mins' high.
+    """
+    own = lanes_of(block, "sixes", which)
+    if word == 0:
+        return bit_field(own, 0, 6)
+    return bit_field(lanes_of(block, "sixes", 2), which * 4, 4) | bit_field(own, 6, 2, to_bit=4)

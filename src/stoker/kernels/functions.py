@@ -1,0 +1,50 @@
+"""Elementary functions from IEEE arithmetic alone, so that every target gives the same bits."""
+
+import math
+
+from stoker.jit.types import F32, I32
+from stoker.jit.values import Value, fma, intrinsic, minimum, where
+
+_ROUNDER = 1.5 * (1 << 23)  # beside it, a float's last place is worth 1
+_ROUNDER_BITS = 0x4B400000
+_LOG2_E = 1.4426950408889634
+_LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469057e-4  # the first has few bits: its multiples are exact
+EXP_FLOOR = -80.0
+
+
+def nearest_integer(x: Value) -> tuple[Value, Value]:
+    """As F32 and as I32, ties to even, for magnitudes under 2 ** 22."""
+    shifted = x + _ROUNDER
+    return shifted - _ROUNDER, shifted.view(I32) - _ROUNDER_BITS
+
+
+def exp(x: Value) -> Value:
+    """Within two units of the last place up to 88. Zero under `EXP_FLOOR`; NaN stays NaN."""
+    x = minimum(x.paired_with(88.0)[1], x)
+    whole, exponent = nearest_integer(x * _LOG2_E)
+    rest = fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x))
+    series = fma(rest, 1 / math.factorial(7), 1 / math.factorial(6))
+    for power in range(5, -1, -1):
+        series = fma(series, rest, 1 / math.factorial(power))
+    result = series * (exponent + 127 << 23).view(F32)
+    return where(~(x < EXP_FLOOR), result, 0)
+
+
+def silu(x: Value) -> Value:
+    return x / (1 + exp(-x))
+
+
+def sqrt(x: Value) -> Value:
+    return intrinsic(f"llvm.sqrt.{x.type.suffix}", x.type, x)
+
+
+def cos_sin(turns: Value) -> tuple[Value, Value]:
+    """Of an angle in whole turns, in F64. No FMA: a CPU without it would need a library's."""
+    rounder = 1.5 * (1 << 52)
+    angle = (turns - (turns + rounder - rounder)) * math.tau
+    square = angle * angle
+    cosine = sine = square * 0 + 1
+    for n in range(26, 0, -2):
+        cosine = 1 - cosine * square * (1 / (n * (n - 1)))
+        sine = 1 - sine * square * (1 / (n * (n + 1)))
+    return cosine, sine * angle

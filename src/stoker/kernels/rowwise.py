@@ -1,0 +1,111 @@
+"""What happens to a token's row between two matmuls. Each kernel ends by encoding it for the next."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.jit.builder import Builder
+from stoker.jit.kernel import Argument, Call, kernel
+from stoker.jit.targets.base import LANES, Target
+from stoker.jit.types import F32, I64, U8
+from stoker.jit.values import Pointer, Value, fma, fold_lanes
+from stoker.kernels.activations import Encoding, encode_block
+from stoker.kernels.buffers import ROW_MULTIPLE, Encoded, Rows, require
+from stoker.kernels.functions import silu, sqrt
+
+
+def encode(target: Target, rows: Rows, out: Encoded) -> Call:
+    return _encode(target, out.encoding).bind(out.count, scratch=0, times=1, **_arguments(rows, out))
+
+
+def rms_norm(target: Target, rows: Rows, weights: NDArray[np.float32], epsilon: float, out: Encoded) -> Call:
+    """rows / sqrt(mean(rows ** 2) + epsilon) * weights"""
+    require(len(weights) == rows.stride, "a padded weight for each column")
+    return _rms_norm(target, out.encoding).bind(
+        out.count,
+        scratch=4 * rows.stride,
+        times=1,
+        weights=weights,
+        epsilon=float(epsilon),
+        width=rows.width,
+        **_arguments(rows, out),
+    )
+
+
+def swiglu(target: Target, gate: Rows, up: Rows, out: Encoded) -> Call:
+    """silu(gate) * up"""
+    require(up.count is gate.count and up.width == gate.width, "matching shapes")
+    return _swiglu(target, out.encoding).bind(
+        out.count, scratch=4 * gate.stride, times=1, up=up.memory, **_arguments(gate, out)
+    )
+
+
+def gather(target: Target, rows: Rows, indices: NDArray[np.int64], out: Rows) -> Call:
+    """out = rows[indices]. Whoever fills `indices` checks their range."""
+    require(rows.width == out.width and len(indices) >= out.count.capacity, "matching shapes")
+    return _gather(target).bind(
+        out.count, rows=rows.memory, stride=rows.stride, indices=indices, out=out.memory
+    )
+
+
+def _arguments(rows: Rows, out: Encoded) -> dict[str, Argument]:
+    require(rows.count is out.count and rows.width == out.width, "matching shapes")
+    return {"rows": rows.memory, "stride": rows.stride, "out": out.memory, "tokens": out.count}
+
+
+class _Stage:
+    """The parameters that `_arguments` binds."""
+
+    def __init__(self, k: Builder, encoding: Encoding) -> None:
+        self._k, self._encoding = k, encoding
+        self.rows, self.stride = k.array("rows", F32), k.integer("stride")
+        self._out, self._tokens = k.array("out", U8).record(encoding.layout), k.extent("tokens")
+
+    def encode(self, token: Value, row: Pointer) -> None:
+        values = self._encoding.values
+        with self._k.loop(0, self.stride // values) as block:
+            encode_block(
+                self._k, self._encoding, row + block * values, self._out + (block * self._tokens + token)
+            )
+
+
+@kernel
+def _encode(k: Builder, encoding: Encoding) -> None:
+    stage = _Stage(k, encoding)
+    with k.loop(k.begin, k.end) as token:
+        stage.encode(token, stage.rows + token * stage.stride)
+
+
+@kernel
+def _rms_norm(k: Builder, encoding: Encoding) -> None:
+    stage, result = _Stage(k, encoding), k.scratch.cast(F32)
+    weights, epsilon, width = k.array("weights", F32), k.number("epsilon"), k.integer("width")
+    with k.loop(k.begin, k.end) as token:
+        row = stage.rows + token * stage.stride
+        squares = k.variable(F32[ROW_MULTIPLE])
+        with k.loop(0, stage.stride, ROW_MULTIPLE) as column:
+            x = row.load(column, ROW_MULTIPLE)
+            squares.value = fma(x, x, squares.value)
+        total = fold_lanes(squares.value, Value.__add__)
+        # `total - total` turns an overflow into NaN, which is reported, instead of a row of zeros.
+        factor = 1 / sqrt(total / width.to(F32) + epsilon) + (total - total)
+        with k.loop(0, stage.stride, LANES) as column:
+            result[column] = row.load(column, LANES) * factor * weights.load(column, LANES)
+        stage.encode(token, result)
+
+
+@kernel
+def _swiglu(k: Builder, encoding: Encoding) -> None:
+    stage, up, result = _Stage(k, encoding), k.array("up", F32), k.scratch.cast(F32)
+    with k.loop(k.begin, k.end) as token:
+        with k.loop(0, stage.stride, LANES) as column:
+            index = token * stage.stride + column
+            result[column] = silu(stage.rows.load(index, LANES)) * up.load(index, LANES)
+        stage.encode(token, result)
+
+
+@kernel
+def _gather(k: Builder) -> None:
+    rows, stride = k.array("rows", F32), k.integer("stride")
+    indices, out = k.array("indices", I64), k.array("out", F32)
+    with k.loop(k.begin, k.end) as token, k.loop(0, stride, LANES) as column:
+        out[token * stride + column] = rows.load(indices[token] * stride + column, LANES)
