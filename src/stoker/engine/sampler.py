@@ -1,0 +1,120 @@
+"""From logits to a token, with the same bits on every machine.
+
+NumPy only compares, and does single IEEE operations or strictly sequential sums (`cumsum`).
+"""
+
+import decimal
+import hashlib
+import struct
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.engine.sampling import Sampling
+from stoker.jit.targets.base import Target
+from stoker.kernels.softmax import exponentials
+
+Floats = NDArray[np.float32]
+Ids = NDArray[np.intp]
+_DECIMALS = decimal.Context(prec=20, rounding=decimal.ROUND_HALF_EVEN)
+
+
+@dataclass(frozen=True)
+class TokenLogprob:
+    """Under the model's own distribution, before any sampling setting."""
+
+    token: int
+    logprob: float
+    top: tuple[tuple[int, float], ...]  # the likeliest tokens with their log-probabilities
+
+
+class Sampler:
+    """Chooses the tokens of one reply."""
+
+    def __init__(self, target: Target, settings: Sampling, prompt: Sequence[int], seed: int, choice: int = 0):
+        self._target, self._settings = target, settings
+        self._seed, self._choice = seed, choice
+        self._history = list(prompt)
+        self._counts: Counter[int] = Counter()
+        self._biased = np.array(list(settings.logit_bias), np.intp)
+        self._biases = np.array(list(settings.logit_bias.values()), np.float32)
+
+    def sample(self, logits: Floats, banned: Collection[int] = ()) -> int:
+        """The token at the next position. It is not remembered until `accept`."""
+        ids, weights = self.candidates(logits, banned)
+        bounds = np.cumsum(weights, dtype=np.float64)
+        point = uniform(self._seed, self._choice, len(self._history)) * bounds[-1]
+        return int(ids[min(int(np.searchsorted(bounds, point, "right")), len(ids) - 1)])
+
+    def accept(self, token: int) -> None:
+        self._history.append(token)
+        self._counts[token] += 1
+
+    def candidates(self, logits: Floats, banned: Collection[int] = ()) -> tuple[Ids, Floats]:
+        """The tokens that can be drawn, and weights in proportion to their probabilities."""
+        settings = self._settings
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            scores = self._adjusted(logits, banned)
+            if settings.temperature == 0:
+                return np.array([scores.argmax()]), np.ones(1, np.float32)
+            ids = highest(scores, settings.top_k) if settings.top_k else np.arange(len(scores))
+            gaps = (scores[ids].astype(np.float64) - scores.max()) / settings.temperature
+            weights = exponentials(self._target, gaps.astype(np.float32))
+        # The best token's weight is 1, so min-p is a bound on weights. Top-p counts those below it too.
+        total = np.cumsum(weights, dtype=np.float64)[-1]
+        # Tokens this light add up to less than top-p leaves out, so they need no sorting.
+        lightest = max(settings.min_p, min((1 - settings.top_p) * total / len(ids) / 2, 1))
+        kept = np.flatnonzero((weights > 0) & (weights >= np.float32(lightest)))
+        if settings.top_p < 1:
+            kept = kept[np.argsort(-weights[kept], kind="stable")]
+            reached = np.searchsorted(np.cumsum(weights[kept], dtype=np.float64), settings.top_p * total)
+            kept = kept[: reached + 1]
+        return ids[kept], weights[kept]
+
+    def _adjusted(self, logits: Floats, banned: Collection[int]) -> Floats:
+        settings, scores = self._settings, logits.copy()
+        scores[self._biased] += self._biases
+        if settings.repetition_penalty != 1 and settings.repetition_window:
+            recent = (
+                self._history
+                if settings.repetition_window < 0
+                else self._history[-settings.repetition_window :]
+            )
+            seen, penalty = np.array(recent, np.intp), np.float32(settings.repetition_penalty)
+            scores[seen] = np.where(scores[seen] > 0, scores[seen] / penalty, scores[seen] * penalty)
+        if self._counts and (settings.presence_penalty or settings.frequency_penalty):
+            counts = np.array(list(self._counts.values()), np.float32)
+            scores[list(self._counts)] -= counts * settings.frequency_penalty + settings.presence_penalty
+        if banned:
+            scores[list(banned)] = -np.inf
+        return scores
+
+
+def uniform(seed: int, choice: int, position: int) -> float:
+    """In [0, 1). With no state, a token's draw cannot depend on what else was computed."""
+    digest = hashlib.blake2b(struct.pack("<3Q", seed, choice, position), digest_size=8).digest()
+    return (int.from_bytes(digest, "little") >> 11) / (1 << 53)
+
+
+def highest(scores: Floats, count: int) -> Ids:
+    """The ids of the `count` highest scores, from the highest. Among equals, the lower id wins."""
+    if count < len(scores):
+        ids = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
+    else:
+        ids = np.arange(len(scores))
+    return ids[np.argsort(-scores[ids], kind="stable")[:count]]
+
+
+def log_probabilities(target: Target, logits: Floats, token: int, alternatives: int) -> TokenLogprob:
+    peak = logits.max()
+    total = np.cumsum(exponentials(target, logits - peak), dtype=np.float64)[-1]
+    log_total = float(_DECIMALS.ln(_DECIMALS.create_decimal_from_float(total)))
+
+    def logprob(of: int) -> float:
+        return float(logits[of]) - float(peak) - log_total
+
+    top = highest(logits, alternatives).tolist() if alternatives else []
+    return TokenLogprob(token, logprob(token), tuple((other, logprob(other)) for other in top))

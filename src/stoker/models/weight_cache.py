@@ -1,0 +1,66 @@
+"""Repacked weights in a file, which processes map and share instead of repacking.
+
+The file is a header of `_HEADER_BYTES`, then the arena. The header is `_MAGIC` and a digest of what the
+arena was made from. A file with any other header or length is made anew.
+"""
+
+import hashlib
+import mmap as mapping
+import os
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker import storage
+from stoker.errors import StokerError
+from stoker.files.gguf import GGUFFile
+from stoker.jit.memory import allocate
+from stoker.models.arena import Arena, Repacker
+
+_MAGIC = b"Stoker panels, version 1\n"  # a change to any format's panels is a new version
+_HEADER_BYTES = 4096
+
+
+def cached_arena(file: GGUFFile, arena: Arena, repacker: Repacker, *, mmap: bool) -> NDArray[np.uint8]:
+    place = hashlib.sha256(os.fsencode(file.path.resolve())).hexdigest()[:16]
+    path = storage.home() / "weights" / f"{file.path.stem[:60]}-{place}.panels"
+    sources = [(t.name, t.type.name, t.shape, t.offset, t.stamp, start) for t, start in arena.starts.items()]
+    header = (_MAGIC + hashlib.sha256(repr(sources).encode()).digest()).ljust(_HEADER_BYTES, b"\0")
+    try:
+        memory = _open(path, header, arena.size, mmap) if path.exists() else None
+        if memory is None:
+            _write(path, header, arena, repacker)
+            memory = _open(path, header, arena.size, mmap)
+    except OSError as error:
+        raise StokerError(
+            f"Cannot keep {arena.size / 1e6:,.0f} MB of weights in {path.parent} ({error.strerror}). "
+            "Set STOKER_HOME to another folder, or do without the weight cache."
+        ) from error
+    if memory is None:
+        raise StokerError(f"{file.path} changed while its weights were being cached. Load it again.")
+    return memory
+
+
+def _open(path: Path, header: bytes, size: int, mmap: bool) -> NDArray[np.uint8] | None:
+    with path.open("rb") as file:
+        if file.read(_HEADER_BYTES) != header or os.fstat(file.fileno()).st_size != _HEADER_BYTES + size:
+            return None
+        if mmap:
+            pages = mapping.mmap(file.fileno(), 0, access=mapping.ACCESS_READ)
+            return np.frombuffer(pages, np.uint8, size, _HEADER_BYTES)
+        memory = allocate((size,), np.uint8, huge=True)
+        return memory if file.readinto(memory.data) == size else None
+
+
+def _write(path: Path, header: bytes, arena: Arena, repacker: Repacker) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    pieces = list(arena.pieces())
+    buffer = allocate((max(piece.stop - piece.start for piece in pieces),), np.uint8)
+    with storage.atomic_path(path) as partial, partial.open("wb") as file:
+        file.write(header)
+        for piece in pieces:
+            panels = buffer[: piece.stop - piece.start]
+            repacker.fill(piece, panels, arena.size)
+            file.seek(_HEADER_BYTES + piece.start)
+            file.write(panels.data)

@@ -1,0 +1,63 @@
+"""A model's weights in memory, held once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.errors import ModelFileError
+from stoker.files.gguf import GGUFFile
+from stoker.files.reader import TensorReader
+from stoker.files.tensors import TensorInfo
+from stoker.jit.memory import allocate, lock_in_memory
+from stoker.jit.targets.base import Target
+from stoker.kernels.buffers import padded_vector
+from stoker.kernels.panels import Matrix
+from stoker.models.arena import Arena, Repacker
+from stoker.models.weight_cache import cached_arena
+from stoker.progress import Progress, silent
+
+VECTOR_TYPES = ("F32", "F16", "BF16")
+
+
+@dataclass(frozen=True)
+class Weights:
+    matrices: dict[str, Matrix]
+    vectors: dict[str, NDArray[np.float32]]  # padded like rows
+
+
+def load_weights(
+    file: GGUFFile,
+    target: Target,
+    threads: int,
+    *,
+    mmap: bool = True,
+    mlock: bool = False,
+    cache: bool = False,
+    progress: Progress = silent,
+) -> Weights:
+    """Of a file that `describe` has accepted."""
+    arena = Arena(tensor for tensor in file.tensors.values() if len(tensor.shape) == 2)
+    with TensorReader(mmap) as reader:
+        vectors = {name: _vector(reader, info) for name, info in file.tensors.items() if len(info.shape) == 1}
+        repacker = Repacker(reader, target, threads, progress)
+        if cache:
+            memory = cached_arena(file, arena, repacker, mmap=mmap)
+        else:
+            memory = allocate((arena.size,), np.uint8, huge=True)
+            for piece in arena.pieces():
+                repacker.fill(piece, memory[piece.start : piece.stop], arena.size)
+    if mlock:
+        lock_in_memory(memory)
+    return Weights(arena.matrices(memory), vectors)
+
+
+def _vector(reader: TensorReader, tensor: TensorInfo) -> NDArray[np.float32]:
+    with reader.bytes(tensor) as data:
+        if tensor.type.name == "BF16":
+            stored = (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        else:
+            stored = data.view(np.float32 if tensor.type.name == "F32" else np.float16)
+        if not np.isfinite(stored).all():
+            raise ModelFileError(f"{tensor.path.name} is damaged: {tensor.name} holds NaN or infinity.")
+        return padded_vector(stored)
