@@ -1,3 +1,48 @@
 """Stoker runs language models on your own CPU, offline."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from stoker.errors import (
+    ContextError,
+    InputError,
+    ModelFileError,
+    StokerError,
+    StokerWarning,
+    TemplateError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from stoker.api.model import Model, load
+    from stoker.api.reply import Reply, Usage
+    from stoker.api.tokenizer import Tokenizer
+
 __version__ = "0.1.0"
+__all__ = [
+    "ContextError",
+    "InputError",
+    "Model",
+    "ModelFileError",
+    "Reply",
+    "StokerError",
+    "StokerWarning",
+    "TemplateError",
+    "Tokenizer",
+    "UnsupportedError",
+    "Usage",
+    "load",
+]
+
+# Imported on first use, so that a command that needs no model does not wait for NumPy and LLVM.
+_MODULES = {"Model": "model", "load": "model", "Reply": "reply", "Usage": "reply", "Tokenizer": "tokenizer"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'stoker' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"stoker.api.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,10 +1,56 @@
-"""How long jobs report their progress."""
+"""How long jobs report their progress, and the bar that shows it."""
 
-from collections.abc import Callable
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 Progress = Callable[[str, int, int], None]
 """Called with what is being done, the bytes finished and the bytes in all."""
 
+_QUIET_SECONDS = 1.0
+
 
 def silent(task: str, done: int, total: int) -> None:
     """Report to nobody."""
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """On stderr, once a job has taken a second: a bar on a terminal, and a line a task elsewhere."""
+    started = time.monotonic()
+    shown: dict[str, Callable[[int, int], None]] = {}
+    with ExitStack() as display:
+
+        def report(task: str, done: int, total: int) -> None:
+            if sys.stderr is None or time.monotonic() - started < _QUIET_SECONDS:
+                return
+            if task not in shown:
+                display.close()
+                shown.clear()
+                shown[task] = display.enter_context(_bar(task) if sys.stderr.isatty() else _line(task, total))
+            shown[task](done, total)
+
+        yield report
+
+
+@contextmanager
+def _line(task: str, total: int) -> Iterator[Callable[[int, int], None]]:
+    print(f"{task} ({total / 1e6:,.0f} MB)", file=sys.stderr, flush=True)
+    yield lambda done, total: None
+
+
+@contextmanager
+def _bar(task: str) -> Iterator[Callable[[int, int], None]]:
+    from rich import console, progress
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    terminal = console.Console(stderr=True)
+    with progress.Progress(*columns, console=terminal, transient=True, redirect_stdout=False) as bar:
+        row = bar.add_task(task)
+        yield lambda done, total: bar.update(row, completed=done, total=total)

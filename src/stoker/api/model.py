@@ -1,0 +1,177 @@
+"""Loading a model, and asking it for text and logits."""
+
+import dataclasses
+import os
+import secrets
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.api.reply import Reply
+from stoker.api.tokenizer import Tokenizer
+from stoker.convert.source import DEFAULT_MODEL, resolve
+from stoker.engine.checks import token_ids, whole_number
+from stoker.engine.engine import Engine
+from stoker.engine.generation import Generation, Request
+from stoker.engine.sampling import model_defaults
+from stoker.errors import ModelFileError, StokerWarning, TemplateError, UnsupportedError
+from stoker.files.gguf import GGUFFile, open_gguf
+from stoker.jit.cores import default_threads
+from stoker.jit.targets import choose_target
+from stoker.jit.worker import MAX_THREADS
+from stoker.models.decoder import Decoder
+from stoker.models.families import describe
+from stoker.models.weights import load_weights
+from stoker.progress import Progress, progress_bar
+from stoker.text.stream import TextStream
+
+if TYPE_CHECKING:
+    from stoker.text.template import ChatTemplate
+
+DEFAULT_BATCH = 256
+MAX_BATCH = 8192
+TokenIds = Sequence[int] | NDArray[np.integer]
+
+
+class Model:
+    """A loaded model: see `stoker.load`. Threads may share one; their steps take turns."""
+
+    def __init__(self, file: GGUFFile, tokenizer: Tokenizer, engine: Engine) -> None:
+        self.path = file.path
+        self.metadata = file.metadata
+        self.tokenizer = tokenizer
+        self.defaults = model_defaults(file.metadata)
+        self._engine = engine
+
+    @property
+    def context(self) -> int:
+        return self._engine.context
+
+    @property
+    def threads(self) -> int:
+        return self._engine.decoder.threads
+
+    @property
+    def target(self) -> str:
+        return self._engine.decoder.target.name
+
+    @property
+    def has_chat_template(self) -> bool:
+        return self._template is not None
+
+    def generate(
+        self,
+        prompt: str | TokenIds,
+        max_tokens: int | None = None,
+        *,
+        min_tokens: int = 0,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        repetition_penalty: float | None = None,
+        repetition_window: int | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        logit_bias: Mapping[int, float] | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        logprobs: int | None = None,
+        parse_special: bool = True,
+        speculate: bool = False,
+    ) -> Reply:
+        """Continues a text or token ids, with no chat template. A setting left at None is the model's."""
+        if speculate:
+            raise UnsupportedError("Stoker has no speculative decoding. Pass speculate=False.")
+        settings: dict[str, Any] = {
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "min_p": min_p,
+            "repetition_penalty": repetition_penalty,
+            "repetition_window": repetition_window,
+            "presence_penalty": presence_penalty,
+            "frequency_penalty": frequency_penalty,
+            "logit_bias": logit_bias,
+        }
+        given = {name: value for name, value in settings.items() if value is not None}
+        if isinstance(prompt, str):
+            prompt = self.tokenizer.encode(prompt, add_special=True, parse_special=parse_special)
+        tokens = token_ids(prompt, self.tokenizer.size)
+        request = Request(
+            tokens,
+            dataclasses.replace(self.defaults, **given),
+            seed=secrets.randbits(32) if seed is None else seed,
+            end_tokens=self.tokenizer.end_tokens,
+            max_tokens=max_tokens,
+            min_tokens=min_tokens,
+            logprobs=logprobs,
+        )
+        return Reply(
+            Generation(self._engine, request), TextStream(self.tokenizer, () if stop is None else stop)
+        )
+
+    def logits(self, tokens: TokenIds) -> NDArray[np.float32]:
+        """Float32, one row a token: the scores of whatever follows it."""
+        return self._engine.logits(token_ids(tokens, self.tokenizer.size))
+
+    def chat_prompt(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
+        """The messages in the model's chat template, as token ids for `generate`."""
+        if self._template is None:
+            raise TemplateError(f"{self.path.name} has no chat template. It can only continue raw text.")
+        return self._template.encode(messages, **variables)
+
+    @cached_property
+    def _template(self) -> "ChatTemplate | None":
+        from stoker.text.template import ChatTemplate
+
+        return ChatTemplate.from_metadata(self.metadata, self.tokenizer)
+
+
+def load(
+    source: str | os.PathLike[str] = DEFAULT_MODEL,
+    threads: int | None = None,
+    context: int | None = None,
+    *,
+    batch: int = DEFAULT_BATCH,
+    mmap: bool = True,
+    mlock: bool = False,
+    weight_cache: bool = False,
+    target: str | None = None,
+    progress: Progress | None = None,
+) -> Model:
+    """Opens a GGUF file, a folder, or a hub name such as "org/repo:F16".
+
+    `context` is the most tokens of a prompt and its reply, by default what the model was trained for;
+    memory is taken only as tokens come. `batch` is the most tokens of one step.
+    """
+    threads = default_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
+    context = None if context is None else whole_number("context", context, 1)
+    batch = whole_number("batch", batch, 1, MAX_BATCH)
+    chosen = choose_target(target)
+    with progress_bar() if progress is None else nullcontext(progress) as report:
+        file = open_gguf(resolve(source, report))
+        spec = describe(file)
+        tokenizer = Tokenizer(file.metadata)
+        if tokenizer.size != spec.embedding.rows:
+            raise ModelFileError(
+                f"{file.path.name} has {tokenizer.size} tokens, but embeddings for {spec.embedding.rows}."
+            )
+        weights = load_weights(
+            file, chosen, threads, mmap=mmap, mlock=mlock, cache=weight_cache, progress=report
+        )
+    context = context or spec.trained_context
+    if context > spec.trained_context:
+        warnings.warn(
+            f"The context of {context} tokens is longer than the {spec.trained_context} that the model "
+            "was trained for. Past those, its answers degrade.",
+            StokerWarning,
+            stacklevel=2,
+        )
+    decoder = Decoder(spec, weights, chosen, threads=threads, batch=min(batch, context))
+    return Model(file, tokenizer, Engine(decoder, context))

@@ -1,0 +1,42 @@
+"""`stoker bench`: measure a model's speed."""
+
+import json
+from typing import Annotated
+
+from typer import Option
+
+from stoker.cli import options
+from stoker.cli.display import inert
+from stoker.convert.source import DEFAULT_MODEL
+
+
+def command(
+    model: options.ModelOption = DEFAULT_MODEL,
+    prompt_tokens: Annotated[int, Option("-p", "--n-prompt", help="Tokens to read; 0 skips it.")] = 512,
+    new_tokens: Annotated[int, Option("-n", "--n-gen", help="Tokens to generate; 0 skips it.")] = 128,
+    repetitions: Annotated[int, Option("-r", "--repetitions", help="Runs of each test.")] = 3,
+    as_json: options.JsonOption = False,
+    threads: options.ThreadsOption = None,
+    context: options.ContextOption = 0,
+    batch: options.BatchOption = None,
+    mlock: options.MlockOption = False,
+    no_mmap: options.NoMmapOption = False,
+    weight_cache: options.WeightCacheOption = False,
+) -> None:
+    """Measure how fast a model reads a prompt and generates, sampling included."""
+    from stoker.api.bench import measure
+
+    loaded = options.load_model(model, threads, context, batch, mlock, no_mmap, weight_cache)
+    speeds = measure(loaded, prompt_tokens, new_tokens, repetitions)
+    if as_json:
+        results = {
+            speed.test: {"tokens": speed.tokens, "tokens_per_second": speed.median, "samples": speed.samples}
+            for speed in speeds
+        }
+        setting = {"model": str(loaded.path), "target": loaded.target, "threads": loaded.threads}
+        print(json.dumps(setting | results))
+        return
+    print(f"{inert(loaded.path.name)}, target {loaded.target}, threads {loaded.threads}")
+    for speed in speeds:
+        spread = f"{min(speed.samples):.1f} to {max(speed.samples):.1f}"
+        print(f"{speed.test:10} {speed.tokens:6} tokens {speed.median:9.1f} tokens/s  ({spread})")

@@ -1,0 +1,57 @@
+"""The `stoker` command: its list of commands, and how it ends."""
+
+import io
+import os
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import stoker
+from stoker.cli import bench, inspect, pull, run, selftest, tokenize
+from stoker.cli.display import note
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (run, pull, tokenize, inspect, bench, selftest):
+    app.command(module.__name__.rpartition(".")[2])(module.command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"stoker {stoker.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _describe(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run language models on your own CPU, offline."""
+
+
+def main() -> None:
+    # Stoker calls no BLAS, but importing NumPy would start its threads, which spin for a while.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    warnings.showwarning = lambda message, *where, **more: note(f"Warning: {message}")
+    try:
+        app(prog_name="stoker")
+    except stoker.StokerError as error:
+        note(f"Error: {error}")
+        sys.exit(1)
+    except MemoryError:
+        note("Error: The system has no memory left. Use a smaller model, a smaller -b or a shorter prompt.")
+        sys.exit(1)
+    except OSError as error:  # such as a full disk under standard output
+        note(f"Error: {error}")
+        os._exit(1)  # flushing at exit would fail again

@@ -1,0 +1,65 @@
+"""The options that several commands share. Their names follow llama.cpp's."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from stoker import Model
+
+_MODEL_HELP = "A GGUF file, a folder, or a hub name such as org/repo or org/repo:F16."
+_LOADING = "Loading"
+
+ModelArgument = Annotated[str, Argument(help=_MODEL_HELP)]
+ModelOption = Annotated[str, Option("-m", "--model", help=_MODEL_HELP)]
+JsonOption = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
+FileOption = Annotated[
+    str | None, Option("-f", "--file", help="Read the text from a file, or with - from standard input.")
+]
+ThreadsOption = Annotated[
+    int | None,
+    Option("-t", "--threads", help="By default, the physical cores at hand.", rich_help_panel=_LOADING),
+]
+ContextOption = Annotated[
+    int,
+    Option(
+        "-c",
+        "--ctx-size",
+        "--context",
+        help="The most tokens of prompt and reply; 0 takes the model's.",
+        rich_help_panel=_LOADING,
+    ),
+]
+BatchOption = Annotated[
+    int | None, Option("-b", "--batch-size", help="The most tokens of one step.", rich_help_panel=_LOADING)
+]
+MlockOption = Annotated[
+    bool, Option("--mlock", help="Keep the weights from being swapped out.", rich_help_panel=_LOADING)
+]
+NoMmapOption = Annotated[
+    bool, Option("--no-mmap", help="Read the file instead of mapping it.", rich_help_panel=_LOADING)
+]
+WeightCacheOption = Annotated[
+    bool,
+    Option(
+        "--weight-cache",
+        help="Keep repacked weights in a file, which later runs map and share.",
+        rich_help_panel=_LOADING,
+    ),
+]
+
+
+def load_model(
+    source: str, threads: int | None, context: int, batch: int | None, mlock: bool, no_mmap: bool, cache: bool
+) -> "Model":
+    from stoker.api.model import DEFAULT_BATCH, load
+
+    return load(
+        source,
+        None if threads == -1 else threads,
+        context or None,
+        batch=DEFAULT_BATCH if batch is None else batch,
+        mmap=not no_mmap,
+        mlock=mlock,
+        weight_cache=cache,
+    )

@@ -1,0 +1,171 @@
+"""`stoker run`: answer one prompt."""
+
+import dataclasses
+import json
+import re
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from stoker.cli import options
+from stoker.cli.display import inert, note
+from stoker.cli.reading import read_text, stdin_has_input, stdin_is_piped
+from stoker.convert.source import DEFAULT_MODEL
+from stoker.errors import InputError
+
+if TYPE_CHECKING:
+    from stoker import Model, Reply
+
+
+def _sampling(*flags: str, help: str) -> Any:
+    return Option(*flags, help=help, rich_help_panel="Sampling (by default, as the model states)")
+
+
+def command(
+    words: Annotated[
+        list[str] | None, Argument(metavar="[PROMPT]", help="Text piped in goes before it.")
+    ] = None,
+    model: options.ModelOption = DEFAULT_MODEL,
+    prompt: Annotated[str | None, Option("-p", "--prompt", help="Another way to give the prompt.")] = None,
+    file: options.FileOption = None,
+    system: Annotated[str | None, Option("--system", "--system-prompt", help="The system message.")] = None,
+    raw: Annotated[bool, Option("--raw", help="Continue the text, with no chat template.")] = False,
+    max_tokens: Annotated[
+        int, Option("-n", "--n-predict", "--max-tokens", help="The most tokens to generate; -1 for no limit.")
+    ] = -1,
+    min_tokens: Annotated[int, Option(help="The fewest tokens to generate.")] = 0,
+    stop: Annotated[
+        list[str] | None, Option("-r", "--stop", help="End before this text. Repeatable.")
+    ] = None,
+    logprobs: Annotated[
+        int | None, Option(help="With --json, give log-probabilities and this many alternatives.")
+    ] = None,
+    verbose_prompt: Annotated[bool, Option("--verbose-prompt", help="List the prompt's tokens.")] = False,
+    as_json: options.JsonOption = False,
+    temperature: Annotated[float | None, _sampling("--temp", "--temperature", help="0 is greedy.")] = None,
+    top_k: Annotated[int | None, _sampling(help="Keep this many tokens; 0 keeps all.")] = None,
+    top_p: Annotated[float | None, _sampling(help="Keep the likeliest up to this probability.")] = None,
+    min_p: Annotated[float | None, _sampling(help="Keep those this likely, relative to the best.")] = None,
+    repeat_penalty: Annotated[float | None, _sampling(help="On recent tokens; 1 is none.")] = None,
+    repeat_last_n: Annotated[int | None, _sampling(help="How many tokens are recent; -1 is all.")] = None,
+    presence_penalty: Annotated[float | None, _sampling(help="Once for a token in the reply.")] = None,
+    frequency_penalty: Annotated[float | None, _sampling(help="For each time it is in the reply.")] = None,
+    logit_bias: Annotated[
+        list[str] | None,
+        _sampling("-l", "--logit-bias", help="ID+BIAS or ID-BIAS, as in 42-inf. Repeatable."),
+    ] = None,
+    seed: Annotated[int, _sampling("-s", "--seed", help="-1 draws one.")] = -1,
+    threads: options.ThreadsOption = None,
+    context: options.ContextOption = 0,
+    batch: options.BatchOption = None,
+    mlock: options.MlockOption = False,
+    no_mmap: options.NoMmapOption = False,
+    weight_cache: options.WeightCacheOption = False,
+) -> None:
+    """Stream a model's answer to a prompt."""
+    if raw and system is not None:
+        raise InputError("--system needs the chat template, which --raw leaves out.")
+    if logprobs is not None and not as_json:
+        raise InputError("--logprobs needs --json, which is where they are printed.")
+    biases = dict(map(_parse_bias, logit_bias or ()))
+    text = _prompt_text(words, prompt, file, raw)
+    loaded = options.load_model(model, threads, context, batch, mlock, no_mmap, weight_cache)
+    if not raw and system is None and not loaded.has_chat_template:
+        note(f"{loaded.path.name} has no chat template, so it continues the text, as with --raw.")
+        raw = True
+    if raw:
+        tokens = loaded.tokenizer.encode(text, add_special=True, parse_special=True)
+    else:
+        messages = [{"role": "system", "content": system}] if system is not None else []
+        tokens = loaded.chat_prompt([*messages, {"role": "user", "content": text}])
+    if verbose_prompt:
+        note(f"The prompt has {len(tokens)} tokens:")
+        for token in tokens:
+            note(f"{token:7} {loaded.tokenizer.piece(token).decode(errors='backslashreplace')!r}")
+    reply = loaded.generate(
+        tokens,
+        None if max_tokens == -1 else max_tokens,
+        min_tokens=min_tokens,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        min_p=min_p,
+        repetition_penalty=repeat_penalty,
+        repetition_window=repeat_last_n,
+        presence_penalty=presence_penalty,
+        frequency_penalty=frequency_penalty,
+        logit_bias=biases,
+        seed=None if seed == -1 else seed,
+        stop=stop,
+        logprobs=logprobs,
+    )
+    # SentencePiece puts a space before a turn's first word.
+    lead = " " if loaded.tokenizer.adds_space and not raw else ""
+    if as_json:
+        print(json.dumps(_as_json(reply, lead, logprobs is not None), ensure_ascii=False))
+    else:
+        _stream(reply, lead)
+    note(_summary(loaded, reply))
+
+
+def _prompt_text(words: list[str] | None, prompt: str | None, file: str | None, raw: bool) -> str:
+    if words and prompt is not None:
+        raise InputError(
+            f"There are two prompts: one after -p, and {' '.join(words)[:40]!r}. Quote it as one."
+        )
+    if words == ["-"] and file is None:
+        words, file = None, "-"
+    typed = " ".join(words) if words else prompt
+    if file is None and (stdin_is_piped() if typed is None else stdin_has_input()):
+        file = "-"
+    read = "" if file is None else re.sub(r"\r\n?", "\n", read_text(file))
+    read = read.removesuffix("\n") if raw else read.rstrip()
+    text = "\n\n".join(part for part in (read, typed) if part)
+    if not text.strip() and not (raw and (text or typed is not None)):
+        raise InputError('There is no prompt. Try: stoker run "Why is the sky blue?"')
+    return text
+
+
+def _parse_bias(text: str) -> tuple[int, float]:
+    match = re.fullmatch(r"\s*(\d{1,10})\s*([+-](?:inf|\d+\.?\d*|\.\d+))\s*", text, re.IGNORECASE)
+    if not match:
+        raise InputError(f"--logit-bias takes a token id and a signed number, as in 42+1.5, not {text!r}.")
+    return int(match[1]), float(match[2])
+
+
+def _stream(reply: "Reply", lead: str) -> None:
+    on_terminal, last = sys.stdout.isatty(), ""
+    try:
+        for piece in reply:
+            shown = piece if last else piece.removeprefix(lead)
+            print(inert(shown.replace("\r", "")) if on_terminal else shown, end="", flush=True)
+            last = piece
+    finally:
+        if last and not last.endswith("\n"):
+            print(flush=True)
+
+
+def _as_json(reply: "Reply", lead: str, with_logprobs: bool) -> dict[str, Any]:
+    return {
+        "text": reply.text.removeprefix(lead),
+        "tokens": reply.tokens,
+        "finish_reason": reply.finish_reason,
+        "seed": reply.seed,
+        "usage": dataclasses.asdict(reply.usage),
+        "timings": dataclasses.asdict(reply.timings),
+        "logprobs": [dataclasses.asdict(choice) for choice in reply.logprobs] if with_logprobs else None,
+    }
+
+
+def _summary(model: "Model", reply: "Reply") -> str:
+    def rate(tokens: int, seconds: float) -> str:
+        return f", {tokens / seconds:.1f} tokens/s" if seconds else ""
+
+    usage, timings = reply.usage, reply.timings
+    return (
+        f"prompt: {usage.prompt_tokens} tokens{rate(usage.prompt_tokens, timings.prompt_seconds)} | "
+        f"reply: {usage.completion_tokens} tokens{rate(timings.generation_steps, timings.generation_seconds)}"
+        f"{', cut at the limit' if reply.finish_reason == 'length' else ''} | "
+        f"seed {reply.seed} | {model.target}, {model.threads} thread{'s' * (model.threads > 1)}"
+    )

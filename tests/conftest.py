@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from stoker.convert.source import resolve
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    folder = os.environ.get("STOKER_TEST_DATA")
+    if not folder:
+        pytest.skip("STOKER_TEST_DATA does not name the folder of public test data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def smollm_f16():
+    return resolve(f"{SMOLLM}:F16")
+
+
+@pytest.fixture(scope="session")
+def smollm_q8():
+    return resolve(SMOLLM)
+
+
+@pytest.fixture(scope="session")
+def generated(tmp_path_factory):
+    """A small model with every weight format."""
+    from stoker.convert.synthetic import write_model
+
+    path = tmp_path_factory.mktemp("generated") / "generated.gguf"
+    write_model(path)
+    return path
