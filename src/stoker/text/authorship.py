@@ -97,7 +97,10 @@ def _shadows(value: Any) -> Any:
     if isinstance(value, str):
         return Markup(shadow(value)) if isinstance(value, Markup) else shadow(value)
     if isinstance(value, dict):
-        return {key: _shadows(item) for key, item in value.items()}
+        # Keys are printed too. Names stay, for a format to look up: a marker is never just a name.
+        return {
+            key if str(key).isidentifier() else _shadows(key): _shadows(item) for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return type(value)(map(_shadows, value))
     # Any other object might lead a format such as "{0.content}" to text that is not blanked.

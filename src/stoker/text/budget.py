@@ -20,6 +20,7 @@ SECONDS_PER_MESSAGE = 0.01
 SECONDS_PER_INPUT = 2e-6
 MAX_DEPTH = 64
 MAX_INTEGER_BITS = 128
+SLOT_BYTES = 64  # What one variable or attribute takes.
 
 _ENTRY_BYTES = 250
 _CONTAINERS = (list, tuple, dict, set, KeysView, ValuesView, ItemsView)
@@ -78,6 +79,20 @@ class Budget:
             self.size(value)
         return value
 
+    def hold(self, value: T, memory: int) -> T:
+        """Count the memory of an object whose contents cannot be measured, for as long as it lives."""
+        self._record(_Entry(value, len(repr(value)), 0, memory))
+        return value
+
+    def spend(self, memory: int) -> None:
+        """Count memory whose end cannot be seen."""
+        self._memory += memory
+        if self._memory > self._next_sweep:
+            self._forget_unused()
+            if self._memory > self._max_memory:
+                raise LimitError(f"it holds more than {self._max_memory // 10**6} MB")
+            self._next_sweep = self._memory + self._max_memory // 8
+
     def size(self, value: object) -> int:
         return self._measure(value)[0]
 
@@ -107,12 +122,7 @@ class Budget:
 
     def _record(self, entry: _Entry) -> None:
         self._ledger[id(entry.value)] = entry
-        self._memory += _ENTRY_BYTES + entry.memory
-        if self._memory > self._next_sweep:
-            self._forget_unused()
-            if self._memory > self._max_memory:
-                raise LimitError(f"it holds more than {self._max_memory // 10**6} MB")
-            self._next_sweep = self._memory + self._max_memory // 8
+        self.spend(_ENTRY_BYTES + entry.memory)
 
     def _forget_unused(self) -> None:
         """Real templates append to one string thousands of times, so only live values can be counted."""

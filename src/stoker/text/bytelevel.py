@@ -3,8 +3,9 @@
 import re
 import reprlib
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import tokenizers
 from tokenizers import pre_tokenizers
@@ -34,10 +35,8 @@ class ByteLevelBpe:
         self._vocabulary = vocabulary
         ids = vocabulary.text_ids
         self._known_bytes = bytes(byte for character, byte in _BYTES.items() if character in ids)
-        merges = _read_merges(metadata, vocabulary)
-        with _rust_failures(vocabulary.damaged):
-            model = tokenizers.models.BPE(ids, merges, ignore_merges=words.ignore_merges)
-        self._backend = tokenizers.Tokenizer(model)
+        merges = metadata.texts("tokenizer.ggml.merges")
+        self._backend = tokenizers.Tokenizer(_build_model(vocabulary, merges, words.ignore_merges))
         splits = [pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated") for pattern in words.patterns]
         spelling = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
         self._backend.pre_tokenizer = pre_tokenizers.Sequence([*splits, spelling])
@@ -68,12 +67,28 @@ class ByteLevelBpe:
             return spelling.encode()
 
 
-def _read_merges(metadata: Metadata, vocabulary: Vocabulary) -> list[tuple[str, str]]:
-    """Checked here, because the library answers some bad merges with a panic on stderr."""
+def _build_model(vocabulary: Vocabulary, merges: list[str], ignore_merges: bool) -> tokenizers.models.BPE:
+    ids = vocabulary.text_ids
+    # Checking every merge in Python would double the start-up time, so the library tries first. But
+    # a merge that is longer than every token makes it panic, and write to stderr.
+    if _longest(merges) - len(" ") <= _longest(ids):
+        with suppress(Exception):
+            pairs: list[Any] = [tuple(merge.split(" ")) for merge in merges]
+            return tokenizers.models.BPE(ids, pairs, ignore_merges=ignore_merges)
+    pairs = _checked_merges(vocabulary, merges)
+    with _rust_failures(vocabulary.damaged):
+        return tokenizers.models.BPE(ids, pairs, ignore_merges=ignore_merges)
+
+
+def _longest(texts: Iterable[str]) -> int:
+    return max(map(len, map(str.encode, texts)), default=0)
+
+
+def _checked_merges(vocabulary: Vocabulary, merges: list[str]) -> list[tuple[str, str]]:
     ids = vocabulary.text_ids
     every_token: set[str] = set()
     pairs = []
-    for merge in metadata.texts("tokenizer.ggml.merges"):
+    for merge in merges:
         left, _, right = merge.partition(" ")
         if left and right and left in ids and right in ids and left + right in ids:
             pairs.append((left, right))

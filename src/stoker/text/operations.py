@@ -5,7 +5,6 @@ first. Any other is refused by name.
 """
 
 import json
-import operator
 import re
 import string
 from collections.abc import Callable, Iterable, Mapping
@@ -42,7 +41,7 @@ def binary(symbol: str, operation: Callable[[Any, Any], Any], left: Any, right: 
         if (left.bit_length() - 1) * right > MAX_INTEGER_BITS and right > 0:
             raise LimitError(f"it makes a number of more than {MAX_INTEGER_BITS} bits")
     elif symbol == "%" and isinstance(left, str):
-        return _percent(left, right)
+        return authorship.replay(_percent, left, right)
     elif symbol == "-":
         expect_items(left)  # The keys of a mapping subtract any iterable, by making a set of it.
         expect_items(right)
@@ -58,8 +57,6 @@ def call_method(environment: Any, owner: Any, name: str, /, *args: Any, **kwargs
         if name in _CONTAINER_METHODS:
             return getattr(owner, name)(*args, **kwargs)
     elif name in ("format", "format_map"):
-        widths = [spec or "" for _, field, spec, _ in string.Formatter().parse(owner) if field is not None]
-        _expect_format(owner, len(widths), widths, "{", (args, kwargs))
         return authorship.replay(partial(_format, environment, name), owner, args, kwargs)
     else:
         return _text_method(owner, name, *args, **kwargs)
@@ -118,12 +115,14 @@ def _join(separator: str, items: Iterable[Any]) -> str:
 
 
 def _format(environment: Any, name: str, text: str, args: Any, kwargs: Any) -> Any:
+    widths = [spec or "" for _, field, spec, _ in string.Formatter().parse(text) if field is not None]
+    _expect_format(text, len(widths), widths, "{", (args, kwargs))
     return environment.wrap_str_format(getattr(text, name))(*args, **kwargs)
 
 
 def _percent(text: str, values: Any) -> Any:
     _expect_format(text, text.count("%"), _PERCENT_WIDTH.findall(text), "*", values)
-    return authorship.replay(operator.mod, text, values)
+    return text % values
 
 
 def _expect_format(text: str, fields: int, widths: list[str], from_value: str, values: Any) -> None:
@@ -185,7 +184,7 @@ def _indent(s: str, width: int | str = 4, first: bool = False, blank: bool = Fal
 def _format_filter(value: Any, *args: Any, **kwargs: Any) -> Any:
     if args and kwargs:
         raise TypeError("format takes positional or keyword arguments, not both")
-    return _percent(_soft_text(value), kwargs or args)
+    return authorship.replay(_percent, _soft_text(value), kwargs or args)
 
 
 def _round(value: float, precision: int = 0, method: Any = "common") -> float:

@@ -8,11 +8,20 @@ from jinja2.exceptions import TemplateSyntaxError
 from jinja2.visitor import NodeTransformer
 
 from stoker.text import authorship
-from stoker.text.budget import MAX_INTEGER_BITS
+from stoker.text.budget import MAX_INTEGER_BITS, LimitError
 
-ADMIT, CONCAT, LITERAL, OUTPUT, SLICE, SPREAD, TICK = (
-    f"<{name}>" for name in ("admit", "concat", "literal", "output", "slice", "spread", "tick")
-)
+ADMIT = "<admit>"
+CLOSURE = "<closure>"
+CONCAT = "<concat>"
+ITEMS = "<items>"
+LITERAL = "<literal>"
+OUTPUT = "<output>"
+SLICE = "<slice>"
+SPREAD = "<spread>"
+TICK = "<tick>"
+
+_MAX_SCOPES = 16  # Jinja's compiler walks a scope's whole body again for each scope around it.
+_SCOPES = (nodes.CallBlock, nodes.For, nodes.Macro)
 _REFUSED: dict[type[nodes.Node], str] = {
     nodes.Block: "block",
     nodes.Extends: "extends",
@@ -24,13 +33,20 @@ _REFUSED: dict[type[nodes.Node], str] = {
 
 
 class Rewriter(NodeTransformer):
-    def __init__(self) -> None:
+    def __init__(self, tree: nodes.Template) -> None:
+        self._variables = sum(name.ctx != "load" for name in tree.find_all(nodes.Name))
+        self._scopes = 0
         self.literals: list[str] = []
 
-    def visit(self, node: nodes.Node, *args: object, **kwargs: object) -> nodes.Node:
+    def visit(self, node: nodes.Node, *args: object, **kwargs: object) -> nodes.Node | list[nodes.Node]:
         if type(node) in _REFUSED:
             raise TemplateSyntaxError(f"the tag {_REFUSED[type(node)]!r} is not available", node.lineno)
+        opens_scope = isinstance(node, _SCOPES)
+        self._scopes += opens_scope
+        if self._scopes > _MAX_SCOPES:
+            raise LimitError(f"its loops and macros are nested more than {_MAX_SCOPES} deep")
         self.generic_visit(node)
+        self._scopes -= opens_scope
         match node:
             case nodes.Const(value=str(text)) | nodes.TemplateData(data=text):
                 self.literals.append(authorship.written(text))
@@ -52,9 +68,15 @@ class Rewriter(NodeTransformer):
                 node.key = _hook(TICK, node.key)
             case nodes.For():
                 node.body.insert(0, nodes.ExprStmt(_hook(TICK, nodes.Const(None)), lineno=node.lineno))
-                node.test = node.test and _hook(TICK, node.test)
-            case nodes.Call() | nodes.Filter() | nodes.Test() if node.dyn_args:
-                node.dyn_args = _hook(SPREAD, node.dyn_args)
+                if node.test:  # The length of such a loop is found by listing its items.
+                    node.test, node.iter = _hook(TICK, node.test), _hook(ITEMS, node.iter)
+            case nodes.Call() | nodes.Filter() | nodes.Test():
+                node.dyn_args = node.dyn_args and _hook(SPREAD, node.dyn_args)
+                node.dyn_kwargs = node.dyn_kwargs and _hook(SPREAD, node.dyn_kwargs)
+        if isinstance(node, nodes.Macro | nodes.CallBlock) or (
+            isinstance(node, nodes.For) and node.recursive
+        ):
+            return [nodes.ExprStmt(_hook(CLOSURE, nodes.Const(self._variables)), lineno=node.lineno), node]
         return node
 
 

@@ -1,7 +1,7 @@
 """A Jinja environment that renders as transformers does, within a budget."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import partial, wraps
 from itertools import islice
@@ -15,11 +15,12 @@ from jinja2.runtime import Context, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
 
 from stoker.errors import TemplateError
-from stoker.text import authorship, operations, rewrite
-from stoker.text.budget import BUDGET, ITEM_SIZE, MAX_DEPTH, LimitError
+from stoker.text import hooks, operations, rewrite
+from stoker.text.budget import BUDGET, ITEM_SIZE, MAX_DEPTH, SLOT_BYTES, LimitError
 
 MAX_SOURCE_LENGTH = 300_000
 MAX_SOURCE_TOKENS = 25_000
+_MAX_ATTRIBUTES = 256
 _MAX_DATE_FORMAT = 200
 _MAX_MESSAGE = 500
 
@@ -32,8 +33,8 @@ def compile_template(source: str) -> jinja2.Template:
     tokens = (kind for _, kind, _ in environment.lex(source) if kind != "whitespace")
     if any(islice(tokens, MAX_SOURCE_TOKENS, None)):
         raise LimitError(f"it has more than {MAX_SOURCE_TOKENS:,} words and signs")
-    rewriter = rewrite.Rewriter()
     tree = environment.parse(source)
+    rewriter = rewrite.Rewriter(tree)
     rewriter.visit(tree)
     environment.filters[rewrite.LITERAL] = partial(operator.getitem, rewriter.literals)
     return environment.from_string(tree.set_environment(environment))  # type: ignore[arg-type]
@@ -50,13 +51,26 @@ class _GenerationTag(ext.Extension):
 
 
 class _Namespace(utils.Namespace):
+    """The one mutable value. Its size cannot be known in advance, so it never prints its contents."""
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        BUDGET.get().hold(self, _MAX_ATTRIBUTES * SLOT_BYTES)
+        for name, value in dict(*args, **kwargs).items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        super().__setitem__(name, value)
+        if len(self._Namespace__attrs) > _MAX_ATTRIBUTES:
+            raise LimitError(f"a namespace has more than {_MAX_ATTRIBUTES} attributes")
+
     def __repr__(self) -> str:
-        # It is the one mutable value, so the size of its contents cannot be known in advance.
         return "<Namespace>"
 
 
 class _Environment(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset(ImmutableSandboxedEnvironment.default_binop_table)
+    concat = staticmethod(hooks.concat)
 
     def __init__(self) -> None:
         # The optimizer would run a template's arithmetic while compiling it, outside any budget.
@@ -71,14 +85,14 @@ class _Environment(ImmutableSandboxedEnvironment):
             **{name: _guarded(builtin[name]) for name in operations.SCALAR_FILTERS},
             **{name: _guarded(builtin[name], iterates=True) for name in operations.SEQUENCE_FILTERS},
             **{name: _guarded(function) for name, function in operations.OWN_FILTERS.items()},
-            **_HOOKS,
+            **hooks.HOOKS,
         }
         self.tests = {name: _ticking(test) for name, test in self.tests.items()}
         self.tests["divisibleby"] = lambda value, num: self._binary("%", value, num) == 0
         self.tests["even"] = lambda value: self._binary("%", value, 2) == 0
         self.tests["odd"] = lambda value: self._binary("%", value, 2) == 1
         self.globals = {
-            "cycler": utils.Cycler,
+            "cycler": lambda *items: BUDGET.get().hold(utils.Cycler(*items), len(items) * SLOT_BYTES),
             "dict": lambda *args, **kwargs: dict(*args, **kwargs),
             "joiner": utils.Joiner,
             "namespace": _Namespace,
@@ -86,17 +100,6 @@ class _Environment(ImmutableSandboxedEnvironment):
             "range": _range,
             "strftime_now": _strftime_now,
         }
-
-    @staticmethod
-    def concat(parts: Iterable[str]) -> str:
-        budget = BUDGET.get()
-        kept = []
-        length = 0
-        for part in filter(None, parts):
-            length += len(part)
-            budget.expect(length)
-            kept.append(part)
-        return budget.admit(authorship.join(kept))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         return self._binary(operator, left, right)
@@ -183,39 +186,6 @@ def _ticking(test: Any) -> Callable[..., Any]:
         return test(*args, **kwargs)
 
     return ticking
-
-
-# Jinja runs an output's expression while compiling, unless it needs the context. So this one asks.
-@jinja2.pass_context
-def _output(context: Context, value: Any) -> str:
-    return BUDGET.get().admit(authorship.as_text(value))
-
-
-def _slice(value: Any, *bounds: Any) -> Any:
-    return BUDGET.get().admit(
-        authorship.replay(operator.getitem, value, slice(*bounds))
-        if isinstance(value, str)
-        else value[slice(*bounds)]
-    )
-
-
-def _admit(value: Any) -> Any:
-    return BUDGET.get().admit(value)
-
-
-def _tick(value: Any) -> Any:
-    BUDGET.get().tick()
-    return value
-
-
-_HOOKS: dict[str, Callable[..., Any]] = {
-    rewrite.ADMIT: _admit,
-    rewrite.CONCAT: lambda *values: _Environment.concat(map(authorship.as_text, values)),
-    rewrite.OUTPUT: _output,
-    rewrite.SLICE: _slice,
-    rewrite.SPREAD: operations.expect_items,
-    rewrite.TICK: _tick,
-}
 
 
 def _raise_exception(message: Any) -> NoReturn:

@@ -1,12 +1,13 @@
 """Turns messages into a model's prompt, with the chat template that its file carries."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
 import jinja2
 
-from stoker.errors import StokerError, TemplateError
+from stoker.errors import StokerError, StokerWarning, TemplateError
 from stoker.files.metadata import Metadata
 from stoker.text import authorship
 from stoker.text.budget import BUDGET, Budget, LimitError
@@ -21,10 +22,12 @@ _MAX_CAUSE = 300
 class ChatTemplate:
     """The source is not trusted: it runs in a sandbox, within limits. Threads may share one."""
 
-    def __init__(self, source: str, tokenizer: Tokenizer) -> None:
+    def __init__(self, source: str, tokenizer: Tokenizer, *, tool_source: str | None = None) -> None:
+        """Some models have a second template, `tool_source`, for conversations with tools."""
         check_text(source, "A chat template")
         self.source = source
         self._tokenizer = tokenizer
+        self._for_tools = ChatTemplate(tool_source, tokenizer) if tool_source else None
         with _failures("cannot be read"):
             self._template = compile_template(source)
         named = {
@@ -42,7 +45,7 @@ class ChatTemplate:
     @classmethod
     def from_metadata(cls, metadata: Metadata, tokenizer: Tokenizer) -> Self | None:
         source = metadata.text(_KEY, "")
-        return cls(source, tokenizer) if source else None
+        return cls(source, tokenizer, tool_source=metadata.text(f"{_KEY}.tool_use", "")) if source else None
 
     def render(
         self,
@@ -69,6 +72,14 @@ class ChatTemplate:
         return self._tokenizer.with_bos(tokens)
 
     def _render(self, conversation: Conversation, add_generation_prompt: bool) -> str:
+        if conversation.tools is not None and self._for_tools:
+            return self._for_tools._render(conversation, add_generation_prompt)
+        if conversation.tools and "tools" not in self.source:
+            warnings.warn(
+                "The chat template has no place for tools, so the model will not see them.",
+                StokerWarning,
+                stacklevel=3,
+            )
         messages = conversation.messages
         values = {
             **self._token_names,
