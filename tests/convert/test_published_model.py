@@ -2,6 +2,7 @@ import hashlib
 import json
 
 from convert.checkpoints import expected
+
 from stoker.convert.source import resolve
 from stoker.files.gguf import open_gguf
 from stoker.files.reader import TensorReader

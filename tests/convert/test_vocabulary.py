@@ -47,6 +47,8 @@ def test_pre_tokenizers_are_known_by_their_steps(copy_of, changes, name):
         ({"normalizer": {"type": "Lowercase"}}, "'Lowercase' normalizer"),
         ({"model": {"type": "WordPiece"}}, "'WordPiece' tokenizer"),
         ({"model": {"type": "BPE", "vocab": {}}}, "expected structure.*merges"),
+        ({"model": {"vocab": {"a": 0, "b": 1}, "merges": ["a b"]}}, "'a' and 'b', outside its vocabulary"),
+        ({"model": {"vocab": {"a": "0"}, "merges": []}}, "'a' the invalid id '0'"),
     ],
 )
 def test_tokenizers_that_gguf_cannot_express(copy_of, changes, message):

@@ -1,4 +1,5 @@
 import math
+import random
 import subprocess
 import sys
 
@@ -93,6 +94,29 @@ def test_a_vocabulary_of_several_megabytes_and_no_tensors(tmp_path):
     file = open_gguf(path)
     assert file.metadata["tokenizer.ggml.tokens"] == tokens
     assert not file.tensors
+
+
+@pytest.mark.parametrize(
+    "odd", ["", "\0", "a\0", "\1" + "\0" * 7 + "b", "\0" * 8, "x" * 255, "x" * 256], ids=len
+)
+def test_long_lists_with_strings_that_look_like_lengths(tmp_path, odd):
+    chance = random.Random(0)
+    tokens = [odd if chance.random() < 0.001 else f"Ġ{number}" for number in range(10_000)]
+
+    def add(writer):
+        writer.add_token_list(tokens)
+        writer.add_token_merges(tokens[:4096])
+
+    metadata = open_gguf(write_sample(tmp_path / "vocab.gguf", {}, add)).metadata
+    assert metadata["tokenizer.ggml.tokens"] == tokens
+    assert metadata["tokenizer.ggml.merges"] == tokens[:4096]
+
+
+def test_a_long_list_with_one_string_that_is_not_utf8(tmp_path):
+    tokens = [b"token"] * 5000
+    tokens[700] = b"\xe7\x86"
+    with pytest.raises(ModelFileError, match="not UTF-8"):
+        open_gguf(write_sample(tmp_path / "vocab.gguf", {}, lambda writer: writer.add_token_list(tokens)))
 
 
 def test_opening_imports_no_heavy_package(tmp_path):

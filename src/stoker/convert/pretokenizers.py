@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stoker.errors import UnsupportedError
+from stoker.errors import ModelFileError, UnsupportedError
 from stoker.files.metadata import Metadata
 from stoker.text.pretokenizers import PRETOKENIZERS
 
@@ -24,10 +24,15 @@ def steps(stage: Mapping[str, Any] | None) -> list[Mapping[str, Any]]:
     return [step for part in parts for step in steps(part)]
 
 
-def merge_pairs(model: Mapping[str, Any]) -> list[tuple[str, str]]:
+def merge_pairs(tokenizer: Metadata) -> list[tuple[str, str]]:
     """Older files write a merge as "a b", newer ones as ["a", "b"]."""
-    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
-    return [(left, right) for left, right in pairs]
+    vocabulary, pairs = tokenizer["model"]["vocab"], []
+    for merge in tokenizer["model"]["merges"]:
+        left, right = merge.split(" ") if isinstance(merge, str) else merge
+        if not (left in vocabulary and right in vocabulary and left + right in vocabulary):
+            raise ModelFileError(f"{tokenizer.origin} merges {left!r} and {right!r}, outside its vocabulary.")
+        pairs.append((left, right))
+    return pairs
 
 
 def is_byte_level(tokenizer: Metadata) -> bool:

@@ -60,7 +60,7 @@ def read_model(path: Path) -> Pieces:
 def from_tokenizer_json(tokenizer: Metadata) -> Pieces:
     """The scores are lost there, but only their order matters, and that is the order of the merges."""
     model = tokenizer["model"]
-    merges = merge_pairs(model)
+    merges = merge_pairs(tokenizer)
     ranks: dict[str, int] = {}
     for rank, (left, right) in enumerate(merges):
         ranks.setdefault(left + right, rank)

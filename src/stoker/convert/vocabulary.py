@@ -64,7 +64,7 @@ def _base_vocabulary(
             "pre": pre_tokenizer_name(tokenizer),
             "add_space_prefix": False,
         }
-        merges = [" ".join(pair) for pair in merge_pairs(model)]
+        merges = [" ".join(pair) for pair in merge_pairs(tokenizer)]
         return {number: Token(text) for text, number in model["vocab"].items()}, values | {"merges": merges}
     if (folder / "tokenizer.model").exists():
         pieces = sentencepiece.read_model(folder / "tokenizer.model")
@@ -99,8 +99,11 @@ def _added_token(text: str, special: bool) -> Token:
 
 def _table(tokens: dict[int, Token], config: Metadata, folder: Path) -> list[Token]:
     """One token for each row of the embeddings, which are often padded to a round number."""
-    if not tokens or not all(type(number) is int and 0 <= number < _MAX_TOKENS for number in tokens):
-        raise ModelFileError(f"The tokenizer in {folder} has no tokens, or ids that are out of range.")
+    if not tokens:
+        raise ModelFileError(f"The tokenizer in {folder} has no tokens.")
+    for number, token in tokens.items():
+        if type(number) is not int or not 0 <= number < _MAX_TOKENS:
+            raise ModelFileError(f"The tokenizer in {folder} gives {token.text!r} the invalid id {number!r}.")
     size = config.integer("vocab_size", max(tokens) + 1, low=1, high=_MAX_TOKENS)
     beyond = [token for number, token in tokens.items() if number >= size]
     if any(token.kind not in (TokenKind.CONTROL, TokenKind.USER_DEFINED) for token in beyond):

@@ -16,6 +16,7 @@ _NUMBERS = {
 _UINT32, _UINT64 = _NUMBERS[4], _NUMBERS[10]
 _MAX_NESTING = 8
 _READ_AHEAD = 1 << 20
+_BATCH, _BATCH_BYTES = 2048, 40 * 1024
 # No header is this large, so a length beyond it is damage and not a cut.
 _MAX_PLAUSIBLE_BYTES = 1 << 30
 
@@ -100,26 +101,16 @@ class Cursor:
         self.require(count * _UINT64.size)
         strings: list[str] = []
         while len(strings) < count:
-            self._take_strings_in_window(strings, count - len(strings))
-            if len(strings) < count:
-                strings.append(self.string())  # refills the window, or says what is wrong
+            batch = min(count - len(strings), _BATCH)
+            if batch == _BATCH:  # vocabularies are nearly all of the time that a header takes
+                short, nbytes = _short_strings(self._window[self._at : self._at + _BATCH_BYTES], batch)
+                strings += short
+                self._at += nbytes
+                if len(short) > _BATCH // 8:
+                    continue
+                batch = _BATCH // 8  # past whatever stopped it, at a pace that bounds the wasted work
+            strings += [self.string() for _ in range(batch)]
         return strings
-
-    def _take_strings_in_window(self, strings: list[str], count: int) -> None:
-        # Vocabularies make this loop nearly all of the time that a header takes.
-        window, at, end = self._window, self._at, len(self._window)
-        length_at, append = _UINT64.unpack_from, strings.append
-        try:
-            for _ in range(count):
-                start = at + 8
-                stop = start + length_at(window, at)[0]
-                if stop > end:
-                    break
-                append(window[start:stop].decode())
-                at = stop
-        except (struct.error, UnicodeDecodeError):
-            pass
-        self._at = at
 
     def _layout(self, kind: int) -> struct.Struct:
         if kind not in _NUMBERS:
@@ -134,3 +125,24 @@ class Cursor:
         self._window_start, self._at = start, 0
         if len(self._window) < nbytes:
             raise ModelFileError(f"{self._path} shrank while it was being read.")
+
+
+def _short_strings(data: bytes, limit: int) -> tuple[list[str], int]:
+    """The leading strings of 1 to 255 bytes, and their size, found without a loop. It may stop early."""
+    if len(data) < 8:
+        return [], 0
+    # Take every byte for the start of a length. The real ones chain: each ends where the next starts.
+    lengths = np.ndarray(len(data) - 7, "<i8", data, strides=1)
+    starts = np.flatnonzero((lengths > 0) & (lengths < 256))[: limit + 1]
+    if len(starts) == 0 or starts[0] != 0:
+        return [], 0
+    chained = starts[:-1] + 8 + lengths[starts[:-1]] == starts[1:]
+    count = int(np.argmin(np.append(chained, False)))
+    run = np.frombuffer(data, np.uint8, starts[count]).copy()
+    run[starts[:count]] = 0  # each length is now eight zeros, a separator if the text has none
+    if np.count_nonzero(run) != len(run) - 8 * count:
+        return [], 0
+    try:
+        return run.tobytes().decode().split("\0" * 8)[1:], len(run)
+    except UnicodeDecodeError:
+        return [], 0
