@@ -113,7 +113,7 @@ def _pieces(
             tokens.append(token)
             if logprob is not None:
                 logprobs.append(logprob)
-            if piece := text.push(token):
+            if piece := text.push(token, may_stop=len(tokens) > generation.request.min_tokens):
                 yield piece
             if text.stopped:
                 break

@@ -3,8 +3,6 @@
 import re
 import sys
 
-from stoker.progress import progress_bar as progress_bar
-
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 

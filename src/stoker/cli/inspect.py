@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from stoker.cli.display import progress_bar
 from stoker.cli.options import JsonOption, ModelArgument
 from stoker.convert.source import DEFAULT_MODEL, resolve
+from stoker.progress import progress_bar
 
 if TYPE_CHECKING:
     from stoker.files.gguf import GGUFFile

@@ -2,9 +2,9 @@
 
 import typer
 
-from stoker.cli.display import progress_bar
 from stoker.cli.options import ModelArgument
 from stoker.convert.source import DEFAULT_MODEL, resolve
+from stoker.progress import progress_bar
 
 
 def command(model: ModelArgument = DEFAULT_MODEL) -> None:

@@ -28,14 +28,20 @@ class TextStream:
         self._held = ""
         self.stopped = False
 
-    def push(self, token: int) -> str:
-        """The text that this token made safe to show: whole characters that begin no stop string."""
+    def push(self, token: int, *, may_stop: bool = True) -> str:
+        """The text that this token made safe to show: whole characters that begin no stop string.
+
+        Without `may_stop`, no stop string starts in this token's text.
+        """
         if self._tokenizer.is_control(token) or self.stopped:
             return ""
         piece = self._tokenizer.piece(token)
         if self._drops_space:
             piece, self._drops_space = piece.removeprefix(b" "), False
         text = self._held + self._decoder.decode(piece)
+        if not may_stop:
+            self._held = ""
+            return text
         return self._release(text, self._first_unfinished_stop(text))
 
     def finish(self) -> str:

@@ -1,0 +1,118 @@
+import gguf
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stoker.convert.synthetic import random_matrix
+from stoker.jit.kernel import Extent
+from stoker.jit.memory import allocate
+from stoker.jit.pool import Plan
+from stoker.jit.targets import available_targets
+from stoker.kernels import reference
+from stoker.kernels.activations import FLOATS
+from stoker.kernels.buffers import Encoded, Rows, padded_vector
+from stoker.kernels.formats import FORMATS
+from stoker.kernels.matmul import matmul
+from stoker.kernels.panels import Matrix, look_up, panel_shape, repack
+from stoker.kernels.rowwise import encode
+
+TARGETS = available_targets()
+every_format = pytest.mark.parametrize("name", FORMATS)
+
+
+def loaded(target, name, stored):
+    """The matrix, and its weights as the `gguf` package decodes them."""
+    weights = gguf.dequantize(stored, gguf.GGMLQuantizationType[name])
+    panels = allocate(panel_shape(FORMATS[name], *weights.shape), np.uint8)
+    repack(target, FORMATS[name], stored, panels).run_here()
+    return Matrix(FORMATS[name], *weights.shape, panels), weights
+
+
+def multiply(target, matrix, inputs, threads=1, bias=None, start=None):
+    count = Extent(len(inputs))
+    rows, out = Rows(count, matrix.columns), Rows(count, matrix.rows)
+    rows.values[:], out.values[:] = inputs, np.nan if start is None else start
+    encoded = Encoded(count, matrix.columns, matrix.format.encoding)
+    product = matmul(target, matrix, encoded, out, bias=bias, add=start is not None)
+    Plan([[encode(target, rows, encoded)], [product]]).run(threads)
+    assert not out.memory[:, matrix.rows :].any(), "the padding must stay zero"
+    return out.values
+
+
+def assert_close(actual, weights, inputs, encoding):
+    expected = reference.matmul(weights, inputs, encoding)
+    assert (abs(actual - expected) <= 2e-6 * (abs(inputs) @ abs(weights).T) + 1e-28).all()
+
+
+@every_format
+@settings(max_examples=12)
+@given(st.integers(1, 70), st.integers(1, 5), st.integers(1, 14), st.integers(0, 999))
+def test_product_matches_the_reference_and_has_the_same_bits_every_way(name, rows, blocks, tokens, seed):
+    encoding, rng = FORMATS[name].encoding, np.random.default_rng(seed)
+    columns = blocks * encoding.values - (seed % 32 if encoding is FLOATS else 0)
+    stored = random_matrix(str(seed), name, rows, columns)
+    inputs = (rng.standard_normal((tokens, columns)) * 10.0 ** rng.integers(-6, 6, (tokens, 1))).astype("f4")
+    results = set()
+    for target in TARGETS:
+        matrix, weights = loaded(target, name, stored)
+        together = multiply(target, matrix, inputs)
+        assert_close(together, weights, inputs, encoding)
+        alone = np.concatenate([multiply(target, matrix, row[None]) for row in inputs])
+        results |= {together.tobytes(), alone.tobytes(), multiply(target, matrix, inputs, 3).tobytes()}
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize("name", [name for name in FORMATS if name.startswith("Q")])
+@pytest.mark.parametrize("byte", [0x00, 0x7F, 0x80, 0xFF])
+def test_extreme_codes_do_not_saturate(name, byte):
+    layout, encoding = FORMATS[name].layout, FORMATS[name].encoding
+    stored = np.full((16, layout.size), byte, np.uint8)
+    for field in layout.offsets.keys() & {"d", "dmin"}:
+        stored[:, layout.offsets[field] :][:, :2] = np.float16([0.25]).view(np.uint8)
+    inputs = np.float32([[1], [-1], [1], [-1], [0]]).repeat(encoding.values, 1)
+    for target in TARGETS:
+        matrix, weights = loaded(target, name, stored)
+        for some in (inputs, inputs[:1], inputs[1:2]):
+            assert_close(multiply(target, matrix, some), weights, some, encoding)
+
+
+@every_format
+def test_looked_up_rows_are_exactly_what_gguf_decodes(name):
+    ids = np.array([0, 36, 15, 16, 36])
+    for target in TARGETS:
+        matrix, weights = loaded(target, name, random_matrix("rows", name, 37, 512))
+        out = Rows(Extent(len(ids)), 512)
+        look_up(target, matrix, ids, out).run_here()
+        np.testing.assert_array_equal(out.values, weights[ids])
+
+
+def test_bias_and_residual_are_added():
+    rng = np.random.default_rng(0)
+    matrix, _ = loaded(TARGETS[0], "Q8_0", random_matrix("bias", "Q8_0", 21, 64))
+    inputs, bias, start = (rng.standard_normal(shape, np.float32) for shape in ((3, 64), 21, (3, 21)))
+    actual = multiply(TARGETS[0], matrix, inputs, bias=padded_vector(bias), start=start)
+    np.testing.assert_array_equal(actual, multiply(TARGETS[0], matrix, inputs) + bias + start)
+
+
+@pytest.mark.parametrize("name", ["Q8_0", "Q4_K"])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_input_reaches_the_output(name, bad):
+    for target in TARGETS:
+        matrix, _ = loaded(target, name, random_matrix("bad", name, 32, 256))
+        inputs = np.ones((2, 256), np.float32)
+        inputs[0, 77] = bad
+        finite = np.isfinite(multiply(target, matrix, inputs))
+        assert not finite[0].any()
+        assert finite[1].all()
+
+
+def test_shapes_that_do_not_match_never_reach_native_code():
+    matrix, _ = loaded(TARGETS[0], "Q8_0", random_matrix("shape", "Q8_0", 32, 64))
+    count = Extent(1)
+    with pytest.raises(ValueError, match="matching shapes"):
+        matmul(TARGETS[0], matrix, Encoded(count, 64, matrix.format.encoding), Rows(count, 16))
+    with pytest.raises(ValueError, match="encoding"):
+        matmul(TARGETS[0], matrix, Encoded(count, 64, FLOATS), Rows(count, 32))
+    with pytest.raises(ValueError, match="capacity"):
+        count.set(2)
