@@ -29,10 +29,14 @@ def test_a_reply_streams_and_gives_its_results(model):
 
 
 def test_a_stop_string_that_starts_inside_a_token_and_spans_three(model):
-    prompt = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday " * 4 + "Monday Tuesday Wednesday"
-    assert list(model.generate(prompt, 4, temperature=0)) == [" Thursday", " Friday", " Saturday", " Sunday"]
-    reply = model.generate(prompt, 20, temperature=0, stop=["never", "day Saturday Su"])
-    assert ("".join(reply), reply.text, reply.finish_reason) == (" Thursday Fri", " Thursday Fri", "stop")
+    prompt = "The days of the week are Monday, Tuesday,"
+    assert list(model.generate(prompt, 5, temperature=0)) == [" Wednesday", ",", " Thursday", ",", " Friday"]
+    reply = model.generate(prompt, 20, temperature=0, stop=["never", "sday, Fri"])
+    assert ("".join(reply), reply.text, reply.finish_reason) == (
+        " Wednesday, Thur",
+        " Wednesday, Thur",
+        "stop",
+    )
     assert pages_in_use(model) == 0
 
 

@@ -26,7 +26,7 @@ from stoker.jit.targets import choose_target
 from stoker.jit.worker import MAX_THREADS
 from stoker.models.decoder import Decoder
 from stoker.models.families import describe
-from stoker.models.weights import load_weights
+from stoker.models.weights import loading_weights
 from stoker.progress import Progress, progress_bar
 from stoker.text.stream import TextStream
 
@@ -41,10 +41,14 @@ TokenIds = Sequence[int] | NDArray[np.integer]
 class Model:
     """A loaded model: see `stoker.load`. Threads may share one; their steps take turns."""
 
-    def __init__(self, file: GGUFFile, tokenizer: Tokenizer, engine: Engine) -> None:
+    def __init__(self, file: GGUFFile, engine: Engine) -> None:
         self.path = file.path
         self.metadata = file.metadata
-        self.tokenizer = tokenizer
+        self.tokenizer = Tokenizer(file.metadata)
+        if self.tokenizer.size != engine.decoder.vocabulary:
+            raise ModelFileError(
+                f"{file.path.name} has {self.tokenizer.size} tokens, but embeddings for {engine.decoder.vocabulary}."
+            )
         self.defaults = model_defaults(file.metadata)
         self._engine = engine
 
@@ -157,15 +161,12 @@ def load(
     with progress_bar() if progress is None else nullcontext(progress) as report:
         file = open_gguf(resolve(source, report))
         spec = describe(file)
-        tokenizer = Tokenizer(file.metadata)
-        if tokenizer.size != spec.embedding.rows:
-            raise ModelFileError(
-                f"{file.path.name} has {tokenizer.size} tokens, but embeddings for {spec.embedding.rows}."
-            )
-        weights = load_weights(
+        context = context or spec.trained_context
+        with loading_weights(
             file, chosen, threads, mmap=mmap, mlock=mlock, cache=weight_cache, progress=report
-        )
-    context = context or spec.trained_context
+        ) as weights:
+            decoder = Decoder(spec, weights, chosen, threads=threads, batch=min(batch, context))
+            model = Model(file, Engine(decoder, context))
     if context > spec.trained_context:
         warnings.warn(
             f"The context of {context} tokens is longer than the {spec.trained_context} that the model "
@@ -173,5 +174,4 @@ def load(
             StokerWarning,
             stacklevel=2,
         )
-    decoder = Decoder(spec, weights, chosen, threads=threads, batch=min(batch, context))
-    return Model(file, tokenizer, Engine(decoder, context))
+    return model

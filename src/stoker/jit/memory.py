@@ -6,6 +6,8 @@ import math
 import mmap
 import os
 import sys
+import threading
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +16,7 @@ from numpy.typing import NDArray
 from stoker.errors import StokerError
 
 _HUGE_PAGE = 2 << 20
+_TOUCHED_AT_ONCE = 32 << 20
 Element = TypeVar("Element", bound=np.generic)
 
 
@@ -35,6 +38,25 @@ def allocate(shape: tuple[int, ...], dtype: type[Element], *, huge: bool = False
         with contextlib.suppress(OSError):  # a kernel may be built without them
             region.madvise(mmap.MADV_HUGEPAGE, start, size // _HUGE_PAGE * _HUGE_PAGE)
     return content[start : start + size].view(dtype).reshape(shape)
+
+
+@contextlib.contextmanager
+def touching_meanwhile(memory: NDArray[np.uint8]) -> Iterator[None]:
+    """While the block runs, another thread takes the pages of fresh memory from the system."""
+    over = threading.Event()
+
+    def touch() -> None:
+        for start in range(0, len(memory), _TOUCHED_AT_ONCE):
+            if not over.is_set():
+                memory[start : start + _TOUCHED_AT_ONCE : mmap.PAGESIZE] = 0  # NumPy lets go of the GIL
+
+    thread = threading.Thread(target=touch, name="stoker-memory")
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
 
 
 def lock_in_memory(array: NDArray[Any]) -> None:

@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Literal
 
 
@@ -14,9 +15,13 @@ class Type:
     lanes: int = 0
 
     def __getitem__(self, lanes: int) -> "Type":
-        return Type(self.kind, self.bits, lanes)
+        return _shared_type(self.kind, self.bits, lanes)
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         name = {16: "half", 32: "float", 64: "double"}[self.bits] if self.is_float else f"i{self.bits}"
         return f"<{self.lanes} x {name}>" if self.lanes else name
 
@@ -24,7 +29,7 @@ class Type:
     def is_float(self) -> bool:
         return self.kind == "float"
 
-    @property
+    @cached_property
     def scalar(self) -> "Type":
         return self[0]
 
@@ -49,6 +54,7 @@ class Type:
         return str((number + half) % (2 * half) - half)
 
 
+_shared_type = cache(Type)  # kernels are written anew at each start, so each type's text is made once
 BOOL = Type("unsigned", 1)
 I8, I16, I32, I64 = (Type("signed", bits) for bits in (8, 16, 32, 64))
 U8, U16, U32 = (Type("unsigned", bits) for bits in (8, 16, 32))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from stoker.jit.listing import Listing
 from stoker.jit.types import BOOL, I32, I64, U8, Layout, Type
@@ -218,11 +219,17 @@ class Record:
 
 def constant(listing: Listing, kind: Type, numbers: float | Sequence[float]) -> Value:
     if isinstance(numbers, Sequence):
-        element = f"{kind.scalar} "
-        lanes = ", ".join(element + kind.literal(number) for number in numbers)
-        return Value(listing, kind[len(numbers)], f"<{lanes}>")
+        spell = _vector_text if kind.is_float else _cached_vector_text  # as keys, 0.0 and -0.0 are equal
+        return Value(listing, kind[len(numbers)], spell(kind.scalar, tuple(numbers)))
     literal = kind.literal(numbers)
     return Value(listing, kind, f"splat ({kind.scalar} {literal})" if kind.lanes else literal)
+
+
+def _vector_text(element: Type, numbers: tuple[float, ...]) -> str:
+    return f"<{', '.join(f'{element} {element.literal(number)}' for number in numbers)}>"
+
+
+_cached_vector_text = cache(_vector_text)
 
 
 def intrinsic(name: str, result: Type, *operands: Value) -> Value:

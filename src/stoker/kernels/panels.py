@@ -9,6 +9,7 @@ from stoker.jit.builder import Builder
 from stoker.jit.kernel import Call, kernel
 from stoker.jit.targets.base import LANES, Target
 from stoker.jit.types import F32, I64, U8
+from stoker.jit.values import Pointer, Value
 from stoker.kernels.buffers import Rows, require
 from stoker.kernels.formats.base import Format
 
@@ -64,16 +65,39 @@ def _repack(k: Builder, format: Format) -> None:
     blocks = k.integer("blocks")
     with k.loop(k.begin, k.end) as panel, k.loop(0, blocks) as block:
         packed = panels + (panel * blocks + block)
-        with k.loop(0, LANES) as lane:
-            source = rows + ((panel * LANES + lane) * blocks + block)
-            # The next panel is read from sixteen places at once, too many for the CPU to foresee.
-            for line in range(0, format.layout.size, 64):
-                ((source + LANES * blocks).start + line).prefetch()
-            for name, field in format.layout.fields.items():
-                stored, interleaved = source[name], packed[name] + lane
-                for element in range(field.lanes or 1):
-                    interleaved[element * LANES] = stored[element]
+        sources = [rows + ((panel * LANES + lane) * blocks + block) for lane in range(LANES)]
+        # A panel is read from sixteen places at once, too many for the CPU to foresee: fetch the next.
+        ahead = (rows + ((panel + 1) * blocks + block) * LANES).start
+        with k.loop(0, format.packed.size, 64) as line:
+            (ahead + line).prefetch()
+        for name, field in format.layout.fields.items():
+            _interleave(k, [source[name] for source in sources], packed[name], field.lanes or 1)
         format.rearrange(k, packed)
+
+
+def _interleave(k: Builder, rows: list[Pointer], out: Pointer, count: int) -> None:
+    """out[element * LANES + lane] = rows[lane][element]"""
+    if count % 4:
+        with k.loop(0, count) as element:
+            for lane, row in enumerate(rows):
+                out[element * LANES + lane] = row[element]
+        return
+
+    # Four elements of every row at once, as 4 x 4 transpositions within each quarter of a vector.
+    def mixed(a: Value, b: Value, *pattern: int) -> Value:
+        return a.pick((quarter + place for quarter in range(0, LANES, 4) for place in pattern), b)
+
+    with k.loop(0, count, 4) as element:
+        fours = [row.load(element, 4) for row in rows]
+        a, b, c, d = (
+            fours[i].joined(fours[i + 4]).joined(fours[i + 8].joined(fours[i + 12])) for i in range(4)
+        )
+        for half in (0, 2):
+            ab, cd = (
+                mixed(x, y, half, LANES + half, half + 1, LANES + half + 1) for x, y in ((a, b), (c, d))
+            )
+            out[(element + half) * LANES] = mixed(ab, cd, 0, 1, LANES, LANES + 1)
+            out[(element + half + 1) * LANES] = mixed(ab, cd, 2, 3, LANES + 2, LANES + 3)
 
 
 @kernel

@@ -1,5 +1,7 @@
 """A model's weights in memory, held once."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +11,7 @@ from stoker.errors import ModelFileError
 from stoker.files.gguf import GGUFFile
 from stoker.files.reader import TensorReader
 from stoker.files.tensors import TensorInfo
-from stoker.jit.memory import allocate, lock_in_memory
+from stoker.jit.memory import allocate, lock_in_memory, touching_meanwhile
 from stoker.jit.targets.base import Target
 from stoker.kernels.buffers import padded_vector
 from stoker.kernels.panels import Matrix
@@ -26,7 +28,8 @@ class Weights:
     vectors: dict[str, NDArray[np.float32]]  # padded like rows
 
 
-def load_weights(
+@contextmanager
+def loading_weights(
     file: GGUFFile,
     target: Target,
     threads: int,
@@ -35,21 +38,26 @@ def load_weights(
     mlock: bool = False,
     cache: bool = False,
     progress: Progress = silent,
-) -> Weights:
-    """Of a file that `describe` has accepted."""
+) -> Iterator[Weights]:
+    """Of a file that `describe` has accepted. The matrices have their places, and their content on exit.
+
+    Taking fresh memory from the system is the slowest part of a load, so it goes on beside the block.
+    """
     arena = Arena(tensor for tensor in file.tensors.values() if len(tensor.shape) == 2)
     with TensorReader(mmap) as reader:
         vectors = {name: _vector(reader, info) for name, info in file.tensors.items() if len(info.shape) == 1}
         repacker = Repacker(reader, target, threads, progress)
         if cache:
             memory = cached_arena(file, arena, repacker, mmap=mmap)
+            yield Weights(arena.matrices(memory), vectors)
         else:
             memory = allocate((arena.size,), np.uint8, huge=True)
+            with touching_meanwhile(memory):
+                yield Weights(arena.matrices(memory), vectors)
             for piece in arena.pieces():
                 repacker.fill(piece, memory[piece.start : piece.stop], arena.size)
     if mlock:
         lock_in_memory(memory)
-    return Weights(arena.matrices(memory), vectors)
 
 
 def _vector(reader: TensorReader, tensor: TensorInfo) -> NDArray[np.float32]:
