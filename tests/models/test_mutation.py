@@ -33,11 +33,13 @@ PROGRAM = """
                 data[rng.randrange(reader.data_offset)] ^= 1 << rng.randrange(8)
         elif seed % 4 == 1:
             start = rng.randrange(len(data))
-            data[start : start + rng.choice([1, 64, 4096, len(data)])] = rng.randbytes(rng.choice([0, 1, 64, 4096]))
+            cut, filler = rng.choice([1, 64, 4096, len(data)]), rng.randbytes(rng.choice([0, 1, 64, 4096]))
+            data[start : start + cut] = filler
         else:
             offset, size = rng.choice(numbers)
             old = int.from_bytes(data[offset : offset + size], "little")
-            new = rng.choice([0, 1, 2, old - 1, old + 1, old * 2, old // 2, 2**31 - 1, 2**31, -1, rng.getrandbits(64)])
+            near = [old - 1, old + 1, old * 2, old // 2]
+            new = rng.choice([*near, 0, 1, 2, 2**31 - 1, 2**31, -1, rng.getrandbits(64)])
             data[offset : offset + size] = (new % 256**size).to_bytes(size, "little")
         path.write_bytes(data)
         print(seed, file=sys.stderr)

@@ -1,5 +1,6 @@
 """The `stoker` command: its list of commands, and how it ends."""
 
+import gc
 import io
 import os
 import sys
@@ -40,6 +41,7 @@ def _describe(
 def main() -> None:
     # Stoker calls no BLAS, but importing NumPy would start its threads, which spin for a while.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # imports and a vocabulary make many objects, and no garbage
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")

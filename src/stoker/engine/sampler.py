@@ -102,7 +102,10 @@ def uniform(seed: int, choice: int, position: int) -> float:
 def highest(scores: Floats, count: int) -> Ids:
     """The ids of the `count` highest scores, from the highest. Among equals, the lower id wins."""
     if count < len(scores):
-        ids = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
+        # If `count` groups each reach a score, so do `count` tokens: a cheap bound that leaves few.
+        groups = min(4 * count, len(scores))
+        peaks = scores[: len(scores) // groups * groups].reshape(-1, groups).max(0)
+        ids = np.flatnonzero(scores >= np.partition(peaks, -count)[-count])
     else:
         ids = np.arange(len(scores))
     return ids[np.argsort(-scores[ids], kind="stable")[:count]]

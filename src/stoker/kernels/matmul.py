@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from stoker.jit.builder import Builder
 from stoker.jit.kernel import Call, kernel
 from stoker.jit.targets.base import LANES, Target
-from stoker.jit.types import F32, U8
+from stoker.jit.types import F32, I64, U8
+from stoker.jit.values import Pointer, Value, where
 from stoker.kernels.buffers import Encoded, Rows, require
 from stoker.kernels.formats.base import Format
 from stoker.kernels.panels import Matrix
@@ -31,7 +32,7 @@ def matmul(
     require(inputs.count is out.count and (bias is None or len(bias) == out.stride), "matching rows")
     return _matmul(target, matrix.format).bind(
         len(matrix.panels),
-        scratch=matrix.format.unpacked.size + out.count.capacity * F32[LANES].size,
+        scratch=matrix.format.unpacked.size + max(out.count.capacity, 2) * F32[LANES].size,
         panels=matrix.panels,
         blocks=matrix.blocks,
         inputs=inputs.memory,
@@ -50,32 +51,40 @@ def _matmul(k: Builder, format: Format) -> None:
     out, stride = k.array("out", F32), k.integer("stride")
     bias, add = k.array("bias", F32), k.integer("add")
     unpacked = k.scratch.record(format.unpacked)
-    totals = (unpacked + 1).start.cast(F32)  # [token, lane]
+    totals = (unpacked + 1).start.cast(F32)
+
+    def finish(total: Pointer, token: Value | int, panel: Value) -> None:
+        place = out + token * stride + panel * LANES
+        with k.when(bias.address() > 0):
+            total[0] = total.load(0, LANES) + bias.load(panel * LANES, LANES)
+        with k.when(add > 0):
+            total[0] = total.load(0, LANES) + place.load(0, LANES)
+        place[0] = total.load(0, LANES)
+
+    # One token is bound by memory, which gives more to two streams: take a panel from each half.
+    half = (k.end - k.begin + 1) // 2
+    with k.when(tokens.equals(1)), k.loop(k.begin, k.begin + half) as first:
+        streams = where(first + half < k.end, k.constant(I64, 2), 1)
+        totals[0] = k.constant(F32[2 * LANES], 0)
+        with k.loop(0, blocks) as block, k.loop(0, streams) as stream:
+            weights = panels + ((first + stream * half) * blocks + block)
+            format.accumulate(k, weights, [inputs + block], totals + stream * LANES)
+        with k.loop(0, streams) as stream:
+            finish(totals + stream * LANES, 0, first + stream * half)
+
+    # Decoding a block costs as much as a token's products, so several tokens share it.
     tile = k.target.tile_tokens
     tiled = tokens - tokens % tile
-
-    with k.when(tokens > 0), k.loop(k.begin, k.end) as panel:
-        weights = panels + panel * blocks
+    with k.when(tokens > 1), k.loop(k.begin, k.end) as panel:
         with k.loop(0, tokens) as token:
             totals[token * LANES] = k.constant(F32[LANES], 0)
-
-        with k.when(tokens.equals(1)), k.loop(0, blocks) as block:
-            format.accumulate(k, weights + block, [inputs + block], totals)
-
-        # Decoding costs as much as a token's products, so several tokens share it.
-        with k.when(tokens > 1), k.loop(0, blocks) as block:
-            format.unpack(k, weights + block, unpacked)
+        with k.loop(0, blocks) as block:
+            format.unpack(k, panels + (panel * blocks + block), unpacked)
             column = inputs + block * tokens
             with k.loop(0, tiled, tile) as token:
-                first = column + token
-                format.accumulate(k, unpacked, [first + i for i in range(tile)], totals + token * LANES)
+                start = column + token
+                format.accumulate(k, unpacked, [start + i for i in range(tile)], totals + token * LANES)
             with k.loop(tiled, tokens) as token:
                 format.accumulate(k, unpacked, [column + token], totals + token * LANES)
-
         with k.loop(0, tokens) as token:
-            total, place = totals + token * LANES, out + token * stride + panel * LANES
-            with k.when(bias.address() > 0):
-                total[0] = total.load(0, LANES) + bias.load(panel * LANES, LANES)
-            with k.when(add > 0):
-                total[0] = total.load(0, LANES) + place.load(0, LANES)
-            place[0] = total.load(0, LANES)
+            finish(totals + token * LANES, token, panel)

@@ -4,7 +4,6 @@ A panel is `LANES` rows. Its block holds the rows' GGUF blocks interleaved, elem
 field, so one vector load gives the same element of every row, and a panel is as large as its rows.
 """
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,7 +14,7 @@ from stoker.jit.types import Layout
 from stoker.jit.values import Pointer, Record, Value
 from stoker.kernels.activations import Encoding
 
-_PREFETCH_BYTES = int(os.environ.get("PF", 2048))
+_LEAST_PREFETCH_BYTES = 1024
 
 
 class Format(ABC):
@@ -52,4 +51,4 @@ def fetch_ahead(block: Record, part: int, parts: int) -> None:
     """Prefetches a share of a block's worth of the weights to come. In one burst they would stall."""
     lines = range(0, block.layout.size, 64)
     for line in lines[len(lines) * part // parts : len(lines) * (part + 1) // parts]:
-        (block.start + (_PREFETCH_BYTES + line)).prefetch()
+        (block.start + (max(block.layout.size, _LEAST_PREFETCH_BYTES) + line)).prefetch()
