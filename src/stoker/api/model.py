@@ -45,10 +45,9 @@ class Model:
         self.path = file.path
         self.metadata = file.metadata
         self.tokenizer = Tokenizer(file.metadata)
-        if self.tokenizer.size != engine.decoder.vocabulary:
-            raise ModelFileError(
-                f"{file.path.name} has {self.tokenizer.size} tokens, but embeddings for {engine.decoder.vocabulary}."
-            )
+        tokens, embeddings = self.tokenizer.size, engine.decoder.vocabulary
+        if tokens != embeddings:
+            raise ModelFileError(f"{file.path.name} has {tokens} tokens, but embeddings for {embeddings}.")
         self.defaults = model_defaults(file.metadata)
         self._engine = engine
 
