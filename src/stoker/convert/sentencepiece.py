@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from stoker.convert.pretokenizers import merge_pairs, steps
-from stoker.convert.tokens import Token, TokenKind
+from stoker.convert.tokens import Token
 from stoker.errors import ModelFileError, StokerWarning, UnsupportedError
 from stoker.files.diagnosis import SNIFF_BYTES, wrong_format
 from stoker.files.metadata import Metadata
 from stoker.files.settings import read_bytes
+from stoker.text.vocabulary import Kind
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 
@@ -75,10 +76,10 @@ def from_tokenizer_json(tokenizer: Metadata) -> Pieces:
     return Pieces(tokens, any(prefixes))
 
 
-def _kind(text: str, unknown: object) -> TokenKind:
+def _kind(text: str, unknown: object) -> Kind:
     if text == unknown:
-        return TokenKind.UNKNOWN
-    return TokenKind.BYTE if _BYTE_TOKEN.fullmatch(text) else TokenKind.NORMAL
+        return Kind.UNKNOWN
+    return Kind.BYTE if _BYTE_TOKEN.fullmatch(text) else Kind.NORMAL
 
 
 def _adds_prefix(step: Mapping[str, Any], origin: str) -> bool:
@@ -94,7 +95,7 @@ def _adds_prefix(step: Mapping[str, Any], origin: str) -> bool:
 
 def _piece(fields: dict[int, Any]) -> Token:
     (score,) = struct.unpack("<f", fields.get(_SCORE, bytes(4)))
-    return Token(fields[_TEXT].decode(), TokenKind(fields.get(_KIND, TokenKind.NORMAL)), score)
+    return Token(fields[_TEXT].decode(), Kind(fields.get(_KIND, Kind.NORMAL)), score)
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, Any]]:

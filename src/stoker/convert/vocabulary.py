@@ -11,10 +11,11 @@ import numpy as np
 from stoker.convert import sentencepiece
 from stoker.convert.pretokenizers import is_byte_level, merge_pairs, pre_tokenizer_name
 from stoker.convert.special_tokens import special_metadata
-from stoker.convert.tokens import Token, TokenKind
+from stoker.convert.tokens import Token
 from stoker.errors import ModelFileError, StokerWarning, UnsupportedError
 from stoker.files.metadata import Metadata
 from stoker.files.settings import expected_structure, read_settings, read_text
+from stoker.text.vocabulary import Kind
 
 VOCABULARY_FILES = (
     "tokenizer.json",
@@ -92,9 +93,9 @@ def _added_tokens(folder: Path, tokenizer: Metadata, settings: Metadata) -> Iter
 
 def _added_token(text: str, special: bool) -> Token:
     if _LOOKS_LIKE_CONTROL.fullmatch(text) or special:
-        return Token(text, TokenKind.CONTROL, _ADDED_SCORE)
+        return Token(text, Kind.CONTROL, _ADDED_SCORE)
     # These are matched against the text as it is typed.
-    return Token(text.replace(sentencepiece.SPACE, " "), TokenKind.USER_DEFINED, _ADDED_SCORE)
+    return Token(text.replace(sentencepiece.SPACE, " "), Kind.USER_DEFINED, _ADDED_SCORE)
 
 
 def _table(tokens: dict[int, Token], config: Metadata, folder: Path) -> list[Token]:
@@ -106,7 +107,7 @@ def _table(tokens: dict[int, Token], config: Metadata, folder: Path) -> list[Tok
             raise ModelFileError(f"The tokenizer in {folder} gives {token.text!r} the invalid id {number!r}.")
     size = config.integer("vocab_size", max(tokens) + 1, low=1, high=_MAX_TOKENS)
     beyond = [token for number, token in tokens.items() if number >= size]
-    if any(token.kind not in (TokenKind.CONTROL, TokenKind.USER_DEFINED) for token in beyond):
+    if any(token.kind not in (Kind.CONTROL, Kind.USER_DEFINED) for token in beyond):
         raise ModelFileError(
             f"The tokenizer in {folder} has {max(tokens) + 1:,} tokens, but the model has only {size:,}."
         )
@@ -118,8 +119,7 @@ def _table(tokens: dict[int, Token], config: Metadata, folder: Path) -> list[Tok
             stacklevel=1,
         )
     return [
-        tokens.get(number) or Token(f"[PAD{number}]", TokenKind.UNUSED, _PADDING_SCORE)
-        for number in range(size)
+        tokens.get(number) or Token(f"[PAD{number}]", Kind.UNUSED, _PADDING_SCORE) for number in range(size)
     ]
 
 

@@ -2,6 +2,7 @@
 
 import mmap as mapping
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
@@ -13,8 +14,6 @@ from numpy.typing import NDArray
 from stoker.errors import ModelFileError
 from stoker.files.diagnosis import open_binary, unreadable
 from stoker.files.tensors import FileStamp, TensorInfo
-
-_RELEASE_PAGES: int | None = getattr(mapping, "MADV_DONTNEED", None)
 
 
 class TensorReader:
@@ -86,9 +85,9 @@ def _viewed(pages: mapping.mmap, count: int) -> Iterator[NDArray[np.uint8]]:
     try:
         yield np.frombuffer(pages, np.uint8, count, len(pages) - count)
     finally:
-        if _RELEASE_PAGES is not None:
+        if sys.platform != "win32":
             with suppress(OSError):  # refused for locked memory
-                pages.madvise(_RELEASE_PAGES)
+                pages.madvise(mapping.MADV_DONTNEED)
 
 
 def _check_unchanged(file: BufferedReader, tensor: TensorInfo) -> None:

@@ -23,7 +23,7 @@ Element = TypeVar("Element", bound=np.generic)
 def allocate(shape: tuple[int, ...], dtype: type[Element], *, huge: bool = False) -> NDArray[Element]:
     """`huge` asks for huge pages, which suit memory that is all used."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    huge = huge and size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE")
+    huge = huge and size >= _HUGE_PAGE and sys.platform == "linux"
     length = max(size, 1) + huge * _HUGE_PAGE
     try:
         if sys.platform == "win32":
@@ -34,7 +34,7 @@ def allocate(shape: tuple[int, ...], dtype: type[Element], *, huge: bool = False
         raise StokerError(f"The system cannot spare {size / 1e6:,.0f} MB of memory.") from None
     content = np.frombuffer(region, np.uint8)
     start = -content.ctypes.data % _HUGE_PAGE if huge else 0
-    if huge:
+    if sys.platform == "linux" and huge:
         with contextlib.suppress(OSError):  # a kernel may be built without them
             region.madvise(mmap.MADV_HUGEPAGE, start, size // _HUGE_PAGE * _HUGE_PAGE)
     return content[start : start + size].view(dtype).reshape(shape)

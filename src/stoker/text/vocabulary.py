@@ -31,7 +31,7 @@ _BRACKETED = re.compile(r"<.+>|\[.+\]")
 
 
 class Kind(IntEnum):
-    """The values of `tokenizer.ggml.token_type`."""
+    """The values of `tokenizer.ggml.token_type`, which are SentencePiece's too."""
 
     NORMAL = 1
     UNKNOWN = 2
