@@ -7,6 +7,7 @@ _TYPES = {
     float: gguf.GGUFValueType.FLOAT32,
     str: gguf.GGUFValueType.STRING,
     bool: gguf.GGUFValueType.BOOL,
+    list: gguf.GGUFValueType.ARRAY,
 }
 
 

@@ -1,4 +1,5 @@
 import math
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import engine_cases as cases
@@ -144,6 +145,41 @@ def test_defaults_come_from_the_model_where_it_states_them(generated, tmp_path):
     greedy = model.generate("a", 12, temperature=0).tokens
     assert model.generate("a", 12, seed=1).tokens == greedy
     assert model.generate("a", 12, seed=1, top_k=50).tokens != greedy
+
+
+def test_a_bad_or_unknown_default_is_warned_of_and_left_out(generated, tmp_path):
+    stated = {"general.sampling.top_p": 1.1, "general.sampling.mirostat": 2}
+    with pytest.warns(stoker.StokerWarning) as caught:
+        model = stoker.load(rewrite(generated, tmp_path / "odd.gguf", metadata=stated))
+    assert model.defaults.top_p == 0.95
+    assert ["top_p" in str(caught[0].message), "mirostat" in str(caught[1].message)] == [True, True]
+
+
+def test_tokens_that_the_model_suppresses_are_never_chosen(generated, tmp_path):
+    stated = {"tokenizer.ggml.suppress_tokens": list(range(257))}
+    model = stoker.load(rewrite(generated, tmp_path / "few.gguf", metadata=stated))
+    assert model.generate("a", 5, logit_bias={258: np.float32("-inf")}).tokens == [257] * 5
+
+
+def test_numpy_integers_serve_as_counts(model):
+    reply = model.generate([5] * 200, np.int8(3), min_tokens=np.int8(3), logprobs=np.int8(100))
+    assert [len(choice.top) for choice in reply.logprobs] == [100] * 3
+
+
+def test_closing_from_another_thread_starts_no_further_step(generated, monkeypatch):
+    model, steps = stoker.load(generated, batch=8), []
+    reply, step = model.generate([5] * 400), model._engine.step
+    closer = threading.Thread(target=reply.close)
+
+    def step_while_closing(batch):
+        steps.append(batch)
+        if len(steps) == 2:
+            closer.start()
+            closer.join(0.5)  # it waits for this step
+        return step(batch)
+
+    monkeypatch.setattr(model._engine, "step", step_while_closing)
+    assert (reply.finish_reason, len(steps), pages_in_use(model)) == ("cancelled", 2, 0)
 
 
 def test_a_tokenizer_loads_alone_from_a_hub_name():

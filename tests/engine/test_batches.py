@@ -18,7 +18,7 @@ def test_a_stream_has_the_same_bits_in_any_ragged_batch(engine, seed):
     rng, (pool,) = np.random.default_rng(seed), engine.pools.values()
     texts = [rng.integers(0, 259, rng.integers(1, 150)).tolist() for _ in range(4)]
     alone = [engine.logits(text) for text in texts]
-    for page in pool.pages:
+    for page in pool.spare:
         page.view(np.float16)[:] = np.nan
     streams = [engine.stream() for _ in texts]
     while waiting := [i for i in rng.permutation(4) if streams[i].length < len(texts[i])]:

@@ -66,16 +66,37 @@ def test_python_threads_take_turns():
         list(callers.map(check_random_plan, range(24), [1, 2, 3, 4] * 6))
 
 
+@kernel
+def meet(k):
+    """Each unit waits, for a bounded time, until all have begun: only threads side by side can."""
+    arrived, met, units = k.array("arrived", I64), k.array("met", I64), k.integer("units")
+    arrived.atomic_add(k.constant(I64, 1))
+    spins = k.variable(I64)
+    with k.repeat() as leave_if:
+        spins.value += 1
+        leave_if(arrived.atomic_load().equals(units) | (spins.value > 10**10))
+    met.atomic_add(arrived.atomic_load())
+
+
+def check_threads_meet(threads, long):
+    arrived, met = np.zeros((2, 1), np.int64)
+    Plan([[meet(TARGET).bind(threads, arrived=arrived, met=met, units=threads)]]).run(threads, long=long)
+    assert met[0] == threads * threads
+
+
 def worker_states():
     python_threads = {thread.native_id for thread in threading.enumerate()}
     tasks = [task for task in Path("/proc/self/task").iterdir() if int(task.name) not in python_threads]
-    return [(task / "stat").read_text().rpartition(")")[2].split()[0] for task in tasks]
+    try:
+        return [(task / "stat").read_text().rpartition(")")[2].split()[0] for task in tasks]
+    except OSError:  # a long step's leader has just ended
+        return []
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_idle_workers_sleep_and_wake_again():
-    for seed in range(3):
-        check_random_plan(seed, 3)
+    for long in (False, True, False):
+        check_threads_meet(3, long)
         deadline = time.monotonic() + 30
         while set(worker_states()) != {"S"}:
             assert time.monotonic() < deadline, worker_states()
@@ -105,6 +126,42 @@ def test_ctrl_c_ends_a_long_step_before_its_next_phase():
     assert later[0] == 0
     plan.run(2, long=True)
     assert later[0] == 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs an interval timer")
+def test_bursts_of_interrupts_leave_a_reply_right_or_cancelled(generated):
+    program = """
+        import random, signal, sys, stoker
+        from stoker.models import decoder
+        decoder._LONG_STEP = 0
+        model, rng, armed, cancelled = stoker.load(sys.argv[1], threads=2), random.Random(0), [], 0
+        letters = {token: 9 for token in range(100, 126)}
+        ask = lambda: model.generate([7] * 70, 8, seed=1, logit_bias=letters)
+        expected = ask().text
+
+        def interrupt(*details):
+            if armed:
+                armed.pop()
+                raise KeyboardInterrupt
+
+        signal.signal(signal.SIGALRM, interrupt)
+        for _ in range(600):
+            reply = ask()
+            try:
+                try:
+                    armed[:] = [1, 1]
+                    signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 6e-3), rng.uniform(2e-5, 2e-4))
+                    reply.text
+                finally:
+                    del armed[:]
+            except KeyboardInterrupt:
+                del armed[:]
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            cancelled += reply.finish_reason == "cancelled"
+            assert reply.text == expected[: len(reply.text) if reply.finish_reason == "cancelled" else None]
+        print(cancelled > 0, ask().text == expected)
+    """
+    assert python(program, generated) == "True True\n"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="forks")

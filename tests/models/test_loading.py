@@ -112,7 +112,11 @@ def test_mlock_past_the_limit_is_an_error(generated):
         ({"metadata": {"llama.block_count": 1}}, r"do not use.*blk\.1"),
         ({"metadata": {"llama.feed_forward_length": 2**30}}, r"ffn_gate.*\(512, 256\)"),
         ({"metadata": {"llama.attention.head_count_kv": 3}}, "divisor"),
-        ({"metadata": {"llama.attention.head_count": 512}}, "heads of size|key_length"),
+        ({"metadata": {"llama.attention.head_count": 512}}, "head_count.*at most"),
+        ({"metadata": {"llama.attention.head_count": 256}}, "heads of size 1 "),
+        ({"metadata": {"llama.attention.causal": False}}, "not causal"),
+        ({"metadata": {"llama.rope.scaling.attn_factor": 1.5}}, "attention factor"),
+        ({"metadata": {"prism.hadamard.version": 1}}, "Hadamard"),
         ({"metadata": {"llama.embedding_length": None}}, "embedding_length.*missing"),
         ({"metadata": {"llama.rope.freq_base": 0.0}}, "freq_base"),
         ({"tensors": {"token_embd.weight": None}}, "token_embd"),
@@ -149,3 +153,22 @@ def test_a_bad_setting_is_refused_by_name(generated, options):
 def test_a_context_past_the_trained_one_is_warned_of(generated):
     with pytest.warns(stoker.StokerWarning, match="1000 tokens.* 512"):
         stoker.load(generated, context=1000)
+
+
+def reshaped(generated, path, width, hidden):
+    """The generated model with zeros for weights, at other widths."""
+    sizes = {256: width, 512: hidden, 64: 2, 16: 1, 259: 259}
+    tensors = {
+        tensor.name: np.zeros([sizes[size] for size in tensor.shape[::-1]], "f2")
+        for tensor in gguf.GGUFReader(generated).tensors
+    }
+    heads = {"llama.attention.head_count": width // 2, "llama.attention.head_count_kv": 1}
+    metadata = {"llama.embedding_length": width, "llama.feed_forward_length": hidden, **heads}
+    return rewrite(generated, path, metadata=metadata, tensors=tensors | {"rope_freqs.weight": None})
+
+
+def test_a_freakish_shape_cannot_take_memory_that_its_file_does_not_justify(generated, tmp_path):
+    with pytest.raises(stoker.ModelFileError, match="so narrow"):
+        stoker.load(reshaped(generated, tmp_path / "narrow.gguf", 2, 200_000))
+    model = stoker.load(reshaped(generated, tmp_path / "wide.gguf", 32, 100_000))
+    assert model._engine.decoder.batch * 100_000 * 12 < 64e6

@@ -1,6 +1,5 @@
 """Loading a model, and asking it for text and logits."""
 
-import dataclasses
 import os
 import secrets
 import warnings
@@ -27,13 +26,12 @@ from stoker.jit.worker import MAX_THREADS
 from stoker.models.decoder import Decoder
 from stoker.models.families import describe
 from stoker.models.weights import loading_weights
-from stoker.progress import Progress, progress_bar
+from stoker.progress import Progress, progress_bar, silent
 from stoker.text.stream import TextStream
 
 if TYPE_CHECKING:
     from stoker.text.template import ChatTemplate
 
-DEFAULT_BATCH = 256
 MAX_BATCH = 8192
 TokenIds = Sequence[int] | NDArray[np.integer]
 
@@ -91,24 +89,23 @@ class Model:
         """Continues a text or token ids, with no chat template. A setting left at None is the model's."""
         if speculate:
             raise UnsupportedError("Stoker has no speculative decoding. Pass speculate=False.")
-        settings: dict[str, Any] = {
-            "temperature": temperature,
-            "top_k": top_k,
-            "top_p": top_p,
-            "min_p": min_p,
-            "repetition_penalty": repetition_penalty,
-            "repetition_window": repetition_window,
-            "presence_penalty": presence_penalty,
-            "frequency_penalty": frequency_penalty,
-            "logit_bias": logit_bias,
-        }
-        given = {name: value for name, value in settings.items() if value is not None}
+        sampling = self.defaults.changed(
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            min_p=min_p,
+            repetition_penalty=repetition_penalty,
+            repetition_window=repetition_window,
+            presence_penalty=presence_penalty,
+            frequency_penalty=frequency_penalty,
+            logit_bias=logit_bias,
+        )
         if isinstance(prompt, str):
             prompt = self.tokenizer.encode(prompt, add_special=True, parse_special=parse_special)
         tokens = token_ids(prompt, self.tokenizer.size)
         request = Request(
             tokens,
-            dataclasses.replace(self.defaults, **given),
+            sampling,
             seed=secrets.randbits(32) if seed is None else seed,
             end_tokens=self.tokenizer.end_tokens,
             max_tokens=max_tokens,
@@ -141,12 +138,12 @@ def load(
     threads: int | None = None,
     context: int | None = None,
     *,
-    batch: int = DEFAULT_BATCH,
+    batch: int | None = None,
     mmap: bool = True,
     mlock: bool = False,
     weight_cache: bool = False,
     target: str | None = None,
-    progress: Progress | None = None,
+    progress: Progress | bool = True,
 ) -> Model:
     """Opens a GGUF file, a folder, or a hub name such as "org/repo:F16".
 
@@ -155,12 +152,12 @@ def load(
     """
     threads = default_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
     context = None if context is None else whole_number("context", context, 1)
-    batch = whole_number("batch", batch, 1, MAX_BATCH)
+    batch = None if batch is None else whole_number("batch", batch, 1, MAX_BATCH)
     chosen = choose_target(target)
-    with progress_bar() if progress is None else nullcontext(progress) as report:
+    with progress_bar() if progress is True else nullcontext(progress or silent) as report:
         file = open_gguf(resolve(source, report))
         spec = describe(file)
-        context = context or spec.trained_context
+        context, batch = context or spec.trained_context, batch or spec.default_batch(file.size)
         with loading_weights(
             file, chosen, threads, mmap=mmap, mlock=mlock, cache=weight_cache, progress=report
         ) as weights:

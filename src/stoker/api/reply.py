@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
 from typing import Self
 
 from stoker.engine.generation import FinishReason, Generation, Timings
@@ -20,6 +21,13 @@ class Usage:
         return self.prompt_tokens + self.completion_tokens
 
 
+@dataclass
+class _Made:
+    pieces: list[str] = field(default_factory=list)
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[TokenLogprob] = field(default_factory=list)
+
+
 class Reply:
     """Iterate for pieces of text as they are computed. Reading a result computes what is left.
 
@@ -29,18 +37,16 @@ class Reply:
     def __init__(self, generation: Generation, text: TextStream) -> None:
         self.seed = generation.request.seed
         self._generation = generation
-        self._pieces: list[str] = []
-        self._tokens: list[int] = []
-        self._logprobs: list[TokenLogprob] = []
+        self._made = _Made()
         self._failure: Exception | None = None
         self._turn = threading.RLock()
         # It must not refer to the reply, or an abandoned one would hold its pages until a collection.
-        self._source = _pieces(generation, text, self._tokens, self._logprobs)
+        self._source = _compute(generation, text, self._made)
 
     def __iter__(self) -> Iterator[str]:
         position = 0
         while self._has_piece(position):
-            yield self._pieces[position]
+            yield self._made.pieces[position]
             position += 1
 
     def __str__(self) -> str:
@@ -53,7 +59,8 @@ class Reply:
         self.close()
 
     def close(self) -> None:
-        """Ends the reply where it is, and frees its memory."""
+        """Ends the reply where it is, and frees its memory. From another thread, after the step in progress."""
+        self._generation.cancelled = True
         with self._turn:
             self._source.close()
 
@@ -64,12 +71,12 @@ class Reply:
     @property
     def tokens(self) -> list[int]:
         """Those of a stop string are among them; the model's end token is not."""
-        return list(self._finished()._tokens)
+        return list(self._finished()._made.tokens)
 
     @property
     def logprobs(self) -> list[TokenLogprob]:
         """One for each token, if the request asked for them."""
-        return list(self._finished()._logprobs)
+        return list(self._finished()._made.logprobs)
 
     @property
     def finish_reason(self) -> FinishReason:
@@ -84,43 +91,39 @@ class Reply:
         return self._finished()._generation.timings
 
     def _finished(self) -> Self:
-        while self._has_piece(len(self._pieces)):
+        while self._has_piece(len(self._made.pieces)):
             pass
         return self
 
     def _has_piece(self, position: int) -> bool:
         with self._turn:
-            if position < len(self._pieces):
-                return True
-            if self._failure is not None:  # a failed reply must never pass for a short one
-                raise self._failure
-            try:
-                self._pieces.append(next(self._source))
-            except StopIteration:
-                return False
-            except Exception as error:
-                self._failure = error
-                raise
-            return True
+            while position >= len(self._made.pieces):
+                if self._failure is not None:  # a failed reply must never pass for a short one
+                    raise self._failure
+                try:
+                    next(self._source)
+                except StopIteration:
+                    break
+                except Exception as error:
+                    self._failure = error
+            return position < len(self._made.pieces)
 
 
-def _pieces(
-    generation: Generation, text: TextStream, tokens: list[int], logprobs: list[TokenLogprob]
-) -> Generator[str, None, None]:
-    steps = generation.steps()
-    try:
+def _compute(generation: Generation, text: TextStream, made: _Made) -> Generator[None, None, None]:
+    """Pauses after each token. It stores the pieces itself: an interrupt could lose one on its way out."""
+    with closing(generation.steps()) as steps:
         for token, logprob in steps:
-            tokens.append(token)
+            made.tokens.append(token)
             if logprob is not None:
-                logprobs.append(logprob)
-            if piece := text.push(token, may_stop=len(tokens) > generation.request.min_tokens):
-                yield piece
+                made.logprobs.append(logprob)
+            if piece := text.push(token, may_stop=len(made.tokens) > generation.request.min_tokens):
+                made.pieces.append(piece)
             if text.stopped:
                 break
-    finally:
-        steps.close()
-    rest = text.finish()
+            yield
+    if generation.cancelled:
+        return
+    if rest := text.finish():
+        made.pieces.append(rest)
     if text.stopped:
         generation.finish_reason = "stop"
-    if rest:
-        yield rest

@@ -10,7 +10,6 @@ from pathlib import Path
 from stoker.api.model import Model, load
 from stoker.convert.synthetic import random_bytes, write_model
 from stoker.jit.targets import available_targets
-from stoker.progress import silent
 
 # It changes only with the engine's arithmetic, and so only between releases.
 EXPECTED_DIGEST = "4ccea028e72603ca"
@@ -36,7 +35,7 @@ def trials() -> Iterator[Trial]:
         for target in available_targets():
             for threads in (1, 2, 3):
                 for chunk in (_PROMPT_TOKENS, 7, 1):
-                    model = load(path, threads, batch=chunk, target=target.name, progress=silent)
+                    model = load(path, threads, batch=chunk, target=target.name, progress=False)
                     yield Trial(target.name, threads, chunk, _digest(model))
 
 

@@ -52,13 +52,13 @@ WeightCacheOption = Annotated[
 def load_model(
     source: str, threads: int | None, context: int, batch: int | None, mlock: bool, no_mmap: bool, cache: bool
 ) -> "Model":
-    from stoker.api.model import DEFAULT_BATCH, load
+    from stoker.api.model import load
 
     return load(
         source,
         None if threads == -1 else threads,
         context or None,
-        batch=DEFAULT_BATCH if batch is None else batch,
+        batch=batch,
         mmap=not no_mmap,
         mlock=mlock,
         weight_cache=cache,

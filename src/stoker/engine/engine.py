@@ -86,22 +86,16 @@ class Engine:
         bounds = itertools.accumulate((advance.outputs for advance in batch), initial=0)
         return [logits[start:stop] for start, stop in itertools.pairwise(bounds)]
 
-    def feed(self, stream: Stream, tokens: Sequence[int]) -> NDArray[np.float32]:
-        """Feeds one or more tokens, and gives the last one's logits."""
-        for start, chunk in self._chunks(tokens):
-            (logits,) = self.step([Advance(stream, chunk, int(start + len(chunk) == len(tokens)))])
-        last: NDArray[np.float32] = logits[0]
-        return last
-
     def logits(self, tokens: Sequence[int]) -> NDArray[np.float32]:
         self.check_fits(len(tokens))
         logits = np.empty((len(tokens), self.decoder.vocabulary), np.float32)
         with self.stream() as stream:
-            for start, chunk in self._chunks(tokens):
+            for start, chunk in self.chunks(tokens):
                 (logits[start : start + len(chunk)],) = self.step([Advance(stream, chunk, len(chunk))])
         return logits
 
-    def _chunks(self, tokens: Sequence[int]) -> Iterator[tuple[int, Sequence[int]]]:
+    def chunks(self, tokens: Sequence[int]) -> Iterator[tuple[int, Sequence[int]]]:
+        """As many tokens at a time as a step takes, each with its start."""
         size = self.decoder.batch
         return ((start, tokens[start : start + size]) for start in range(0, len(tokens), size))
 

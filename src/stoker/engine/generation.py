@@ -1,5 +1,6 @@
 """One request, from its prompt's tokens to its reply's."""
 
+import dataclasses
 import math
 import time
 import warnings
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stoker.engine.checks import whole_number
-from stoker.engine.engine import Engine
+from stoker.engine.engine import Advance, Engine
 from stoker.engine.sampler import Sampler, TokenLogprob, log_probabilities
 from stoker.engine.sampling import MAX_SEED, Sampling
 from stoker.errors import ContextError, InputError, StokerWarning
@@ -40,8 +41,8 @@ class Generation:
     """Checks a request at once, and computes it as `steps` is read."""
 
     def __init__(self, engine: Engine, request: Request) -> None:
-        _check(engine, request)
-        self.request = request
+        self.request = _checked(engine, request)
+        self.cancelled = False  # any thread may set it: no further step is started
         self.timings = Timings()
         self.finish_reason: FinishReason | None = None
         self._engine = engine
@@ -56,7 +57,11 @@ class Generation:
         with engine.stream() as stream:
             for count in range(limit):
                 started = time.perf_counter()
-                logits = engine.feed(stream, unseen)
+                for start, chunk in engine.chunks(unseen):
+                    if self.cancelled:
+                        return
+                    (rows,) = engine.step([Advance(stream, chunk, int(start + len(chunk) == len(unseen)))])
+                logits = rows[0]
                 token = sampler.sample(logits, request.end_tokens if count < request.min_tokens else ())
                 wanted = request.logprobs
                 report = None if wanted is None else log_probabilities(target, logits, token, wanted)
@@ -81,14 +86,18 @@ class Generation:
             )
 
 
-def _check(engine: Engine, request: Request) -> None:
+def _checked(engine: Engine, request: Request) -> Request:
     vocabulary, length = engine.decoder.vocabulary, len(request.prompt)
-    whole_number("seed", request.seed, 0, MAX_SEED)
-    whole_number("min_tokens", request.min_tokens)
-    if request.max_tokens is not None and whole_number("max_tokens", request.max_tokens) < request.min_tokens:
+    most, alternatives = request.max_tokens, request.logprobs
+    request = dataclasses.replace(
+        request,
+        seed=whole_number("seed", request.seed, 0, MAX_SEED),
+        min_tokens=whole_number("min_tokens", request.min_tokens),
+        max_tokens=None if most is None else whole_number("max_tokens", most),
+        logprobs=None if alternatives is None else whole_number("logprobs", alternatives, 0, vocabulary),
+    )
+    if request.max_tokens is not None and request.max_tokens < request.min_tokens:
         raise InputError(f"min_tokens ({request.min_tokens}) is more than max_tokens ({request.max_tokens}).")
-    if request.logprobs is not None:
-        whole_number("logprobs", request.logprobs, 0, vocabulary)
     for token in request.sampling.logit_bias:
         whole_number("A token id in logit_bias", token, 0, vocabulary - 1)
     banned = {token for token, bias in request.sampling.logit_bias.items() if bias == -math.inf}
@@ -103,3 +112,4 @@ def _check(engine: Engine, request: Request) -> None:
             f"The prompt's {length} tokens leave no room for a reply of {needed} "
             f"in the context of {engine.context}. Shorten it, or ask for a larger context."
         )
+    return request

@@ -1,5 +1,7 @@
 """KV pages: taken from the system as they are used, and reused once they are free."""
 
+import weakref
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,29 +9,35 @@ from stoker.jit.memory import allocate
 from stoker.kernels.kv import PAGE_TOKENS, PageTable
 
 Page = NDArray[np.uint8]
+_SPARE_BYTES = 128 << 20  # fresh memory is slow to take, so this much is kept for the next request
 
 
 class PagePool:
-    """A page is not cleared between users: kernels never use a slot that was not written."""
+    """A page is not cleared between users: kernels never use a slot that was not written.
+
+    It needs no lock, so a sequence can be collected as garbage on any thread, in any step. A page that
+    is dropped instead of given back returns to the system.
+    """
 
     def __init__(self, page_bytes: int) -> None:
         self.page_bytes = page_bytes
-        self.pages: list[Page] = []
-        self._free: list[Page] = []
+        self.spare: list[Page] = []
+        self._alive: weakref.WeakValueDictionary[int, Page] = weakref.WeakValueDictionary()
 
     @property
     def in_use(self) -> int:
-        return len(self.pages) - len(self._free)
+        return len(self._alive) - len(self.spare)
 
     def take(self) -> Page:
-        if self._free:
-            return self._free.pop()
-        self.pages.append(allocate((self.page_bytes,), np.uint8, huge=True))
-        return self.pages[-1]
+        if self.spare:
+            return self.spare.pop()
+        page = allocate((self.page_bytes,), np.uint8, huge=True)
+        self._alive[id(page)] = page
+        return page
 
     def give_back(self, page: Page) -> None:
-        """Needs no lock, so a sequence can be collected as garbage on any thread, in any step."""
-        self._free.append(page)
+        if len(self.spare) * self.page_bytes < _SPARE_BYTES:
+            self.spare.append(page)
 
 
 class PagedState:
@@ -50,9 +58,11 @@ class PagedState:
         return True
 
     def rewind(self, length: int) -> None:
-        while (len(self._held) - 1) * PAGE_TOKENS >= length:
+        kept = -(-length // PAGE_TOKENS)
+        # In this order, an interrupt can never leave the address of a page that was given back.
+        self.pages = PageTable(self.pages.addresses[:kept], self._pool.page_bytes)
+        while len(self._held) > kept:
             self._pool.give_back(self._held.pop())
-        self.pages = self._table()
 
     def _table(self) -> PageTable:
         return PageTable(np.array([page.ctypes.data for page in self._held], np.int64), self._pool.page_bytes)

@@ -1,11 +1,15 @@
 """The settings that turn logits into a token."""
 
+import dataclasses
 import math
+import numbers
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from stoker.engine.checks import number, whole_number
-from stoker.errors import InputError
+from stoker.errors import InputError, StokerWarning
 from stoker.files.metadata import Metadata
 
 MAX_SEED = 2**64 - 1
@@ -21,8 +25,11 @@ _METADATA_KEYS = {
     "temperature": "temp",
     "top_p": "top_p",
     "min_p": "min_p",
+    "top_k": "top_k",
     "repetition_penalty": "penalty_repeat",
+    "repetition_window": "penalty_last_n",
 }
+_OTHER_SAMPLERS = ("mirostat", "xtc_probability", "sequence")
 
 
 @dataclass(frozen=True)
@@ -54,27 +61,37 @@ class Sampling:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
+    def changed(self, **settings: Any) -> "Sampling":
+        """A setting of None stays as it is, and biases join those already there."""
+        changed = dataclasses.replace(self, **{name: v for name, v in settings.items() if v is not None})
+        return dataclasses.replace(changed, logit_bias={**self.logit_bias, **changed.logit_bias})
+
 
 def model_defaults(metadata: Metadata) -> Sampling:
-    """What the model states, and `Sampling`'s own values for the rest."""
-    stated = {}
+    """What the model states, and `Sampling`'s own values for the rest. A bad hint does not stop a load."""
+    defaults = Sampling()
     for name, key in _METADATA_KEYS.items():
-        low, high = _RANGES[name]
-        value = metadata.number(f"general.sampling.{key}", getattr(Sampling, name), low=low, high=high)
-        stated[name] = float(f"{value:.7g}")  # stored as float32: 0.6 comes back as 0.60000002
-    return Sampling(
-        top_k=max(metadata.integer("general.sampling.top_k", Sampling.top_k, low=-1), 0),
-        repetition_window=metadata.integer(
-            "general.sampling.penalty_last_n", Sampling.repetition_window, low=-1
-        ),
-        logit_bias={},
-        **stated,
-    )
+        value = metadata.get(f"general.sampling.{key}")
+        if isinstance(value, float):
+            value = float(f"{value:.7g}")  # stored as float32: 0.6 comes back as 0.60000002
+        if name == "top_k" and isinstance(value, int):
+            value = max(value, 0)  # llama.cpp keeps all at -1 too
+        try:
+            defaults = defaults.changed(**{name: value})
+        except InputError as error:
+            warnings.warn(f"{metadata.origin} states a default that is left out: {error}", StokerWarning, 2)
+    for key in _OTHER_SAMPLERS:
+        value = metadata.get(f"general.sampling.{key}")
+        if isinstance(value, str | int | float) and value:
+            warnings.warn(
+                f"{metadata.origin} asks for the sampler setting {key}, which Stoker lacks.", StokerWarning, 2
+            )
+    if "tokenizer.ggml.suppress_tokens" not in metadata:
+        return defaults
+    suppressed = metadata.numbers("tokenizer.ggml.suppress_tokens").tolist()
+    return defaults.changed(logit_bias=dict.fromkeys(suppressed, -math.inf))
 
 
 def _bias(bias: object) -> float:
-    return (
-        -math.inf
-        if isinstance(bias, float) and bias == -math.inf
-        else number("A logit bias", bias, -1e9, 1e9)
-    )
+    bans = isinstance(bias, numbers.Real) and bias == -math.inf
+    return -math.inf if bans else number("A logit bias", bias, -1e9, 1e9)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from stoker.jit.listing import Listing
 from stoker.jit.targets.base import Target
-from stoker.jit.types import F32, F64, I64, U8, Type
+from stoker.jit.types import F32, F64, I32, I64, U8, Type
 from stoker.jit.values import Pointer, Value, constant
 
 
@@ -96,6 +96,6 @@ class Builder:
         yield
         self.listing.emit(f"br label %{after}\n{after}:")
 
-    def call(self, address: Value, *operands: Value | Pointer) -> None:
-        """Calls the C function at an address, and drops its result."""
-        self.listing.emit(f"call void {address.pointer_to(U8).name}({', '.join(map(str, operands))})")
+    def call(self, address: Value, *operands: Value | Pointer) -> Value:
+        """Calls the C function at an address. Its result, if it has one, is read as an int32."""
+        return address.derive(I32, f"call i32 {address.pointer_to(U8).name}({', '.join(map(str, operands))})")

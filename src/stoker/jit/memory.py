@@ -1,5 +1,6 @@
 """Memory for native code: page-aligned, zeroed, and taken from the system only when touched."""
 
+import collections
 import contextlib
 import ctypes
 import math
@@ -43,20 +44,22 @@ def allocate(shape: tuple[int, ...], dtype: type[Element], *, huge: bool = False
 @contextlib.contextmanager
 def touching_meanwhile(memory: NDArray[np.uint8]) -> Iterator[None]:
     """While the block runs, another thread takes the pages of fresh memory from the system."""
-    over = threading.Event()
+    starts = collections.deque(range(0, len(memory), _TOUCHED_AT_ONCE))
 
     def touch() -> None:
-        for start in range(0, len(memory), _TOUCHED_AT_ONCE):
-            if not over.is_set():
-                memory[start : start + _TOUCHED_AT_ONCE : mmap.PAGESIZE] = 0  # NumPy lets go of the GIL
+        with contextlib.suppress(IndexError):
+            while True:
+                memory[starts.popleft() :][: _TOUCHED_AT_ONCE : mmap.PAGESIZE] = 0  # NumPy lets go of the GIL
 
-    thread = threading.Thread(target=touch, name="stoker-memory")
-    thread.start()
+    thread = threading.Thread(target=touch, name="stoker-memory", daemon=True)
+    with contextlib.suppress(RuntimeError):  # with no thread to spare, the load is only slower
+        thread.start()
     try:
         yield
     finally:
-        over.set()
-        thread.join()
+        starts.clear()
+        if thread.ident is not None:
+            thread.join()
 
 
 def lock_in_memory(array: NDArray[Any]) -> None:

@@ -4,7 +4,9 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from stoker.jit.targets.base import Target
 
 _WORD = {name: offset // 8 for name, offset in worker.BOARD.offsets.items()}
 _PAGE = 4096
+_SIGNAL_MICROSECONDS = 20_000
 
 
 class Plan:
@@ -51,11 +54,22 @@ class _Pool:
         self._board = allocate((worker.BOARD.size // 8,), np.int64)
         self._scratch = allocate((0, 0), np.uint8)
         self._target = Target(host())
-        self._lead = worker.lead(self._target).bind(1, board=self._board)
+        self._lead = worker.lead(self._target).bind(1, board=self._board, launched=0)
+        self._launched = worker.lead(self._target).bind(1, board=self._board, launched=1)
+        launch = worker.launch(self._target).bind(
+            1, board=self._board, entry=self._launched.address, arguments=self._launched.words
+        )
+        self._launch = _Bare(launch, ctypes.PYFUNCTYPE)  # starting a thread needs the GIL
+        self._wait, self._abort_and_join = (
+            _Bare(worker.join(self._target).bind(1, board=self._board, microseconds=limit), ctypes.CFUNCTYPE)
+            for limit in (_SIGNAL_MICROSECONDS, worker.FOREVER)
+        )
         self._workers: list[Call] = []
-        self._board[_WORD["acquire"]] = _address_of("PyThread_acquire_lock")
-        self._board[_WORD["release"]] = _address_of("PyThread_release_lock")
-        self._board[_WORD["locks"]] = _held_lock()
+        for field in _WORD:
+            if field.startswith("PyThread_"):
+                self._board[_WORD[field]] = _address_of(field)
+        self._board[_WORD["leading"]] = _new_lock(held=False)
+        self._board[_WORD["locks"]] = _new_lock(held=True)
         # Workers outlive the interpreter, and read the board to the last.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
@@ -80,29 +94,18 @@ class _Pool:
 
     def _lead_from_another_thread(self) -> None:
         """Python handles signals on the main thread alone, and only outside native code."""
-        started, done = threading.Lock(), threading.Event()
-
-        def lead() -> None:
-            if started.acquire(blocking=False):
-                try:
-                    self._lead.run_here()
-                finally:
-                    done.set()
-
         try:
-            threading.Thread(target=lead, name="stoker-step").start()
-            while not done.wait(0.05):  # on Windows, an endless wait is deaf to Ctrl-C
-                pass
-        except BaseException:
-            self._board[_WORD["abort"]] = 1
-            if not started.acquire(blocking=False):
-                _wait_through_interrupts(done)
-            raise
+            self._launch.call()
+            while self._board[_WORD["running"]]:
+                self._wait.call()
+        finally:
+            # The plan's memory must outlive its step. No signal is handled between here and native code.
+            self._abort_and_join.call()
 
     def _start_worker(self) -> None:
         seat = len(self._workers) + 1
         call = worker.serve(self._target).bind(1, board=self._board, seat=seat)
-        self._board[_WORD["locks"] + seat] = _held_lock()
+        self._board[_WORD["locks"] + seat] = _new_lock(held=True)
         start = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
         self._workers.append(call)
         if start(_address_of("PyThread_start_new_thread"))(call.address, call.words.ctypes.data) == -1:
@@ -110,24 +113,23 @@ class _Pool:
             raise StokerError(f"The system refused to start thread {seat + 1}. Ask for fewer threads.")
 
 
-def _wait_through_interrupts(done: threading.Event) -> None:
-    """The plan's memory must outlive the native call, however often Ctrl-C is pressed."""
-    while not done.is_set():
-        try:
-            done.wait()
-        except BaseException:
-            continue
+class _Bare:
+    """A call that enters native code without passing through a Python frame."""
+
+    def __init__(self, call: Call, convention: Callable[..., Any]) -> None:
+        self.call = partial(convention(None, ctypes.c_void_p)(call.address), call.words.ctypes.data)
+        self._arguments = call
 
 
 def _address_of(function: str) -> int:
     return ctypes.cast(ctypes.pythonapi[function], ctypes.c_void_p).value or 0
 
 
-def _held_lock() -> int:
+def _new_lock(*, held: bool) -> int:
     lock: int = ctypes.PYFUNCTYPE(ctypes.c_void_p)(_address_of("PyThread_allocate_lock"))()
-    ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(_address_of("PyThread_acquire_lock"))(
-        lock, 1
-    )
+    if held:
+        acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+        acquire(_address_of("PyThread_acquire_lock"))(lock, 1)
     return lock
 
 

@@ -11,6 +11,7 @@ from stoker.jit.types import I32, I64, U8, Layout
 from stoker.jit.values import Pointer, Record, Value, maximum, minimum
 
 MAX_THREADS = 1024
+FOREVER = -1
 _SPINS = 20_000  # about half a millisecond: longer than Python takes between two steps
 
 # Fields that different threads write at the same time have a cache line (8 words) of their own.
@@ -27,8 +28,10 @@ BOARD = Layout(
     abort=I64,
     scratch=I64,
     scratch_bytes=I64,  # for each thread
-    acquire=I64,  # Python's own locks, which work on every system and need no GIL
-    release=I64[2],
+    leading=I64,  # a lock, held while a thread of its own leads
+    PyThread_acquire_lock_timed=I64,  # Python's own locks work on every system, and need no GIL
+    PyThread_release_lock=I64,
+    PyThread_start_new_thread=I64[8],
     asleep=I64[MAX_THREADS],
     locks=I64[MAX_THREADS],
 )
@@ -44,6 +47,28 @@ def lead(k: Builder) -> None:
     _open_next_phase(k, board)
     _work(k, board, k.constant(I64, 0))
     _set_float_mode(k, callers_mode)
+    with k.when(k.integer("launched") > 0):
+        k.call(board["PyThread_release_lock"][0], board["leading"][0])
+
+
+@kernel
+def launch(k: Builder) -> None:
+    """Starts `lead` on a thread of its own or, if the system has none to give, runs it here."""
+    board = k.array("board", U8).record(BOARD)
+    entry, arguments = k.integer("entry"), k.integer("arguments")
+    _acquire(k, board, board["leading"][0], k.constant(I64, FOREVER))
+    with k.when(k.call(board["PyThread_start_new_thread"][0], entry, arguments).equals(-1)):
+        k.call(entry, arguments)
+
+
+@kernel
+def join(k: Builder) -> None:
+    """Waits for a launched `lead`. To wait without a limit is also to ask it to abort."""
+    board, microseconds = k.array("board", U8).record(BOARD), k.integer("microseconds")
+    with k.when(microseconds.equals(FOREVER)):
+        board["abort"].exchange(1)
+    with k.when(_acquire(k, board, board["leading"][0], microseconds)):
+        k.call(board["PyThread_release_lock"][0], board["leading"][0])
 
 
 @kernel
@@ -88,7 +113,7 @@ def _work(k: Builder, board: Record, seat: Value) -> None:
                 with k.when(~wait.value):
                     wait.value = asleep.exchange(0).equals(0)
                 with k.when(wait.value):
-                    k.call(board["acquire"][0], board["locks"][seat], k.constant(I32, 1))
+                    _acquire(k, board, board["locks"][seat], k.constant(I64, FOREVER))
 
 
 def _run_tickets(k: Builder, board: Record, seat: Value, first: Value, count: Value) -> None:
@@ -127,7 +152,11 @@ def _open_next_phase(k: Builder, board: Record) -> None:
     with k.loop(0, threads) as seat:
         asleep = board["asleep"] + seat
         with k.when(asleep.atomic_load() > 0), k.when(asleep.exchange(0) > 0):
-            k.call(board["release"][0], board["locks"][seat])
+            k.call(board["PyThread_release_lock"][0], board["locks"][seat])
+
+
+def _acquire(k: Builder, board: Record, lock: Value, microseconds: Value) -> Value:
+    return k.call(board["PyThread_acquire_lock_timed"][0], lock, microseconds, k.constant(I32, 0)).equals(1)
 
 
 def _units(call: Record) -> Value:

@@ -21,6 +21,9 @@ from stoker.models.weights import Weights
 
 # A step past this many multiplications takes long enough for Ctrl-C to have to end it.
 _LONG_STEP = 4e9
+_BATCH = 256
+_FREE_BUFFER_BYTES = 64 << 20
+_BYTES_A_COLUMN = 24  # about six float32 buffers are as wide as the widest matrix
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,11 @@ class DecoderSpec:
             yield from part.shapes()
         for block in self.blocks:
             yield from block.shapes()
+
+    def default_batch(self, file_bytes: int) -> int:
+        """Fewer tokens only where a step's buffers would dwarf the weights, as in no trained model."""
+        widest = max(size for block in self.blocks for _, shape in block.shapes() for size in shape)
+        return max(1, min(_BATCH, max(file_bytes, _FREE_BUFFER_BYTES) // (_BYTES_A_COLUMN * widest)))
 
 
 class Decoder:

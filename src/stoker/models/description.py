@@ -17,6 +17,10 @@ class Description:
     def __init__(self, file: GGUFFile, family: str) -> None:
         self._file, self._metadata, self._family = file, file.metadata, family
         self.width = self.size("embedding_length")
+        if not self._metadata.flag(f"{family}.attention.causal", True):
+            raise self._unsupported("attention that is not causal")
+        if any(key.startswith("prism.hadamard.") for key in self._metadata):
+            raise self._unsupported("weights that need a Hadamard transform")
 
     def size(self, key: str, default: int | None = None, *, high: int = 2**31 - 1) -> int:
         return self._metadata.integer(f"{self._family}.{key}", default, low=1, high=high)
@@ -35,6 +39,8 @@ class Description:
     def heads(self) -> Heads:
         count = self.size("attention.head_count")
         kv = self.size("attention.head_count_kv", count)
+        if count > self.width:
+            raise self._wrong("attention.head_count", f"at most the width of {self.width}")
         size = self.size("attention.key_length", self.width // count)
         if count % kv:
             raise self._wrong("attention.head_count_kv", f"a divisor of the {count} heads")
@@ -54,6 +60,8 @@ class Description:
         scaling = self._metadata.text(f"{self._family}.rope.scaling.type", "linear")
         if scaling not in ("none", "linear"):
             raise self._unsupported(f"the RoPE scaling {scaling[:40]!r}")
+        if self._number("rope.scaling.attn_factor", 1) != 1:
+            raise self._unsupported("a RoPE attention factor")
         # Older files use the second key. In either, 0 means no scaling.
         slowdown = self._number("rope.scaling.factor", 0) or self._number("rope.scale_linear", 0)
         return Rope(

@@ -44,6 +44,10 @@ def loading_weights(
     Taking fresh memory from the system is the slowest part of a load, so it goes on beside the block.
     """
     arena = Arena(tensor for tensor in file.tensors.values() if len(tensor.shape) == 2)
+    if arena.size > 2 * file.size + (16 << 20):
+        raise ModelFileError(
+            f"{file.path.name} has matrices so narrow that they would take {arena.size / 1e6:,.0f} MB as panels."
+        )
     with TensorReader(mmap) as reader:
         vectors = {name: _vector(reader, info) for name, info in file.tensors.items() if len(info.shape) == 1}
         repacker = Repacker(reader, target, threads, progress)

@@ -17,7 +17,7 @@ def available_targets() -> list[Target]:
 
 def choose_target(name: str | None = None) -> Target:
     """The target named here or by `STOKER_TARGET`, or else the fastest."""
-    name = (name or os.environ.get("STOKER_TARGET", "")).strip().lower()
+    name = str(name or os.environ.get("STOKER_TARGET", "")).strip().lower()
     targets = available_targets()
     for target in targets:
         if name in ("", target.name):
