@@ -28,7 +28,9 @@ def progress_bar() -> Iterator[Progress]:
             if task not in shown:
                 display.close()
                 shown.clear()
-                shown[task] = display.enter_context(_bar(task) if sys.stderr.isatty() else _line(task, total))
+                shown[task] = display.enter_context(
+                    _bar(task, total) if sys.stderr.isatty() else _line(task, total)
+                )
             shown[task](done, total)
 
         yield report
@@ -36,12 +38,12 @@ def progress_bar() -> Iterator[Progress]:
 
 @contextmanager
 def _line(task: str, total: int) -> Iterator[Callable[[int, int], None]]:
-    print(f"{task} ({total / 1e6:,.0f} MB)", file=sys.stderr, flush=True)
+    print(f"{task} ({total / 1e6:,.0f} MB)" if total >= 1e6 else task, file=sys.stderr, flush=True)
     yield lambda done, total: None
 
 
 @contextmanager
-def _bar(task: str) -> Iterator[Callable[[int, int], None]]:
+def _bar(task: str, total: int) -> Iterator[Callable[[int, int], None]]:
     from rich import console, progress
 
     columns = (
@@ -52,5 +54,5 @@ def _bar(task: str) -> Iterator[Callable[[int, int], None]]:
     )
     terminal = console.Console(stderr=True)
     with progress.Progress(*columns, console=terminal, transient=True, redirect_stdout=False) as bar:
-        row = bar.add_task(task)
+        row = bar.add_task(task, total=total or None)
         yield lambda done, total: bar.update(row, completed=done, total=total)

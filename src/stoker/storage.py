@@ -2,17 +2,24 @@
 
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
+
+_LOCK_POLL_SECONDS = 0.5
+
+
+def expanded(path: str) -> Path:
+    """With `~` as the user's folder. A name such as `~$notes.txt` stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's method raises for an unknown user
 
 
 def home() -> Path:
     """The folder of all caches: `STOKER_HOME`, or the system's place for them."""
     chosen = os.environ.get("STOKER_HOME")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("stoker", appauthor=False)
+    return expanded(chosen) if chosen else platformdirs.user_cache_path("stoker", appauthor=False)
 
 
 @contextmanager
@@ -26,3 +33,28 @@ def atomic_path(destination: Path) -> Iterator[Path]:
         partial.replace(destination)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def only_writer(folder: Path, waiting: Callable[[], None]) -> Iterator[None]:
+    """Be the only process that writes in a folder. The system drops the lock of one that dies."""
+    import filelock
+
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / "lock")
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=_LOCK_POLL_SECONDS)
+        except filelock.Timeout:
+            waiting()
+    try:
+        remove(folder.glob(".*.partial"))  # left by a process that was killed
+        yield
+    finally:
+        lock.release()
+
+
+def remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):  # Windows keeps a file that is open
+            path.unlink()

@@ -182,6 +182,17 @@ def test_closing_from_another_thread_starts_no_further_step(generated, monkeypat
     assert (reply.finish_reason, len(steps), pages_in_use(model)) == ("cancelled", 2, 0)
 
 
+def test_what_a_chat_prompt_would_lose_is_refused_or_warned_of(model):
+    with pytest.raises(stoker.InputError, match="needs a 'content'"):
+        model.chat_prompt([{"role": "user", "text": "Hi"}])
+    with pytest.warns(stoker.StokerWarning, match="no place for persona"):
+        model.chat_prompt(cases.QUESTION, persona="Be brief.")
+    with pytest.warns(stoker.StokerWarning, match="no place for tool_calls"):
+        model.chat_prompt([{"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]}])
+    with pytest.raises(stoker.InputError, match="'system'"):
+        model.chat_prompt(cases.QUESTION, system="Be brief.")
+
+
 def test_a_tokenizer_loads_alone_from_a_hub_name():
     tokenizer = stoker.Tokenizer.load("HuggingFaceTB/SmolLM2-135M-Instruct")
     assert tokenizer.encode(cases.PASSAGE) == np.load(cases.GOLDEN / "smollm.npz")["tokens"].tolist()

@@ -70,6 +70,8 @@ def test_a_model_with_no_template_continues_the_text_and_says_so(generated):
         ([], b"", "no prompt"),
         ([], "熊猫".encode("gbk"), "Save it as UTF-8"),
         (["-f", "absent.txt"], b"", "absent.txt"),
+        (["-f", "~$absent.txt"], b"", "absent.txt"),
+        (["-f", "-", "Summarize this."], b" \n", "is empty"),
         (["-p", "one", "two"], b"", "two prompts"),
         (["--raw", "--system", "s", "hi"], b"", "--system"),
         (["--system", "s", "hi"], b"", "no chat template"),
@@ -84,6 +86,42 @@ def test_a_mistake_gets_one_line(generated, arguments, stdin, named):
     result = stoker("run", "-m", generated, *arguments, stdin=stdin)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
     assert named in result.stderr
+
+
+@pytest.mark.parametrize("flag", ["-ngl", "-fa", "-hff", "-mg", "--mirostat"])
+def test_a_flag_that_only_llama_cpp_has_is_refused_by_its_whole_name(flag):
+    result = stoker("run", flag, "1", "hi")
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 2)
+    assert flag in result.stderr
+
+
+def test_llama_cpp_spellings_and_escapes(generated):
+    flags = ["-hf", generated, "-no-cnv", "-n3", "-l", "13+100", "--reverse-prompt", r"\n\n", "--json"]
+    result = stoker("run", *flags, "--verbose-prompt", "-e", "-p", r"-a\tb\\n")
+    assert prompt_of(result) == [1, *(byte + 3 for byte in b" -a\tb\\n")]
+    assert json.loads(result.stdout)["tokens"] == [13, 13]
+    assert json.loads(stoker("tokenize", "-m", generated, "--ids", r"\n").stdout) == [35, 95, 113]
+
+
+@pytest.mark.parametrize("name", ["model.gguf", "HuggingFaceTB/SmolLM2-135M-Instruct:F16"])
+def test_a_model_in_the_prompts_place_is_not_taken_for_text(name):
+    result = stoker("run", name, "Hi")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "put -m before it" in result.stderr
+
+
+@posix_only
+def test_arguments_in_utf8_work_in_any_locale_and_others_are_refused(generated):
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    listed = stoker("tokenize", "-m", generated, "--ids", "熊", **ascii_only).stdout
+    assert json.loads(listed) == [byte + 3 for byte in " 熊".encode()]
+    assert "nor in UTF-8" in stoker("tokenize", "-m", generated, "caf\udce9", **ascii_only).stderr
+
+
+@posix_only
+def test_notes_stay_out_of_the_result_when_stderr_is_closed(generated):
+    command = ["sh", "-c", '"$@" 2>&-', "-", *STOKER, "run", "-m", generated, "-n", "2", "--json", "hi"]
+    assert json.loads(subprocess.run(command, input=b"", capture_output=True).stdout)["usage"]
 
 
 def start(*arguments):
@@ -122,7 +160,7 @@ def test_loading_options_change_nothing(generated, tmp_path):
     changed = stoker(*command, *options, STOKER_HOME=str(tmp_path), STOKER_TARGET="portable")
     assert changed.stdout == stoker(*command).stdout != ""
     assert "portable, 3 threads" in changed.stderr
-    assert len(list(tmp_path.glob("weights/*"))) == 1
+    assert len(list(tmp_path.glob("weights/*.panels"))) == 1
 
 
 def test_tokenize(smollm_q8):

@@ -132,3 +132,14 @@ def test_no_network_but_another_program_fetched_the_model(hub, call, tmp_path):
     (cached / "refs").mkdir()
     (cached / "refs" / "main").write_text(hub.commit)
     assert tensor_digests(call()["result"]) == expected("smollm")["tensors"]["Q8_0"]
+
+
+def test_a_damaged_or_deleted_conversion_is_made_again_without_the_network(hub, call):
+    hub.files = CHECKPOINT
+    path = Path(call()["result"])
+    whole = path.read_bytes()
+    hub.down = True
+    path.write_bytes(whole[:-500])
+    assert Path(call()["result"]).read_bytes() == whole
+    shutil.rmtree(path.parent)
+    assert Path(call()["result"]).read_bytes() == whole

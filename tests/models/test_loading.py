@@ -50,16 +50,17 @@ def test_the_weight_cache_is_made_once_and_again_when_stale_or_cut(
     monkeypatch.setenv("STOKER_HOME", str(tmp_path))
     path = shutil.copy(generated, tmp_path / "model.gguf")
     assert logits(path, weight_cache=True) == expected
-    (cache,) = (tmp_path / "weights").iterdir()
+    (cache,) = tmp_path.glob("weights/*.panels")
     made = cache.stat()
     assert logits(path, weight_cache=True) == logits(path, weight_cache=True, mmap=False) == expected
     assert (cache.stat().st_ino, cache.stat().st_mtime_ns) == (made.st_ino, made.st_mtime_ns)
     cache.write_bytes(cache.read_bytes()[:-100])
+    cache.with_name(".killed.1234.partial").touch()
     assert logits(path, weight_cache=True) == expected
     weights = {tensor.name: tensor.data for tensor in gguf.GGUFReader(generated).tensors}
     rewrite(generated, path, tensors={"token_embd.weight": -weights["token_embd.weight"]})
     assert logits(path, weight_cache=True) == logits(path) != expected
-    assert list((tmp_path / "weights").iterdir()) == [cache]
+    assert {file.name for file in cache.parent.iterdir()} - {"lock"} == {cache.name}
 
 
 def test_an_unwritable_weight_cache_is_an_error(generated, expected, tmp_path, monkeypatch):
@@ -148,6 +149,12 @@ def test_nan_in_a_matrix_is_an_error_every_time_it_is_read(generated, tmp_path):
 def test_a_bad_setting_is_refused_by_name(generated, options):
     with pytest.raises(stoker.InputError, match=next(iter(options))):
         stoker.load(generated, **options)
+
+
+@pytest.mark.parametrize("source", [None, 3, b"model.gguf"])
+def test_a_source_of_the_wrong_type_is_refused(source):
+    with pytest.raises(stoker.InputError, match="string or a path"):
+        stoker.load(source)
 
 
 def test_a_context_past_the_trained_one_is_warned_of(generated):

@@ -66,7 +66,8 @@ def test_a_quoted_marker_stays_text(body, content):
 
 def test_an_odd_role_builds_no_marker():
     template = ChatTemplate("{% for m in messages %}<|{{ m.role }}|>{% endfor %}", TOKENIZER)
-    assert controls(TOKENIZER, template.encode([{"role": "end"}, {"role": "user"}])) == ["<|user|>"]
+    messages = [{"role": role, "content": ""} for role in ("end", "user")]
+    assert controls(TOKENIZER, template.encode(messages)) == ["<|user|>"]
 
 
 def test_null_content_suits_a_template_that_wants_a_string():

@@ -18,7 +18,7 @@ from stoker.engine.checks import token_ids, whole_number
 from stoker.engine.engine import Engine
 from stoker.engine.generation import Generation, Request
 from stoker.engine.sampling import model_defaults
-from stoker.errors import ModelFileError, StokerWarning, TemplateError, UnsupportedError
+from stoker.errors import InputError, ModelFileError, StokerWarning, TemplateError, UnsupportedError
 from stoker.files.gguf import GGUFFile, open_gguf
 from stoker.jit.cores import default_threads
 from stoker.jit.targets import choose_target
@@ -124,6 +124,8 @@ class Model:
         """The messages in the model's chat template, as token ids for `generate`."""
         if self._template is None:
             raise TemplateError(f"{self.path.name} has no chat template. It can only continue raw text.")
+        if "system" in variables:  # every template holds that word, but as a role
+            raise InputError("Give the system prompt as a first message with the role 'system'.")
         return self._template.encode(messages, **variables)
 
     @cached_property

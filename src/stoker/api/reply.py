@@ -59,7 +59,7 @@ class Reply:
         self.close()
 
     def close(self) -> None:
-        """Ends the reply where it is, and frees its memory. From another thread, after the step in progress."""
+        """Ends the reply and frees its memory: at once, or after another thread's step in progress."""
         self._generation.cancelled = True
         with self._turn:
             self._source.close()

@@ -12,7 +12,7 @@ from stoker.convert.synthetic import random_bytes, write_model
 from stoker.jit.targets import available_targets
 
 # It changes only with the engine's arithmetic, and so only between releases.
-EXPECTED_DIGEST = "4ccea028e72603ca"
+EXPECTED_DIGEST = "acf94114c7aad50e"
 _PROMPT_TOKENS = 150  # over three KV pages
 
 

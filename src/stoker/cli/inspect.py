@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from stoker.cli.options import JsonOption, ModelArgument
+from stoker.cli.options import JsonOption, ModelArgument, ModelOption, one_model
 from stoker.convert.source import DEFAULT_MODEL, resolve
 from stoker.progress import progress_bar
 
@@ -19,12 +19,14 @@ _CHARACTERS_SHOWN = 100
 _WIDEST_COLUMN = 48
 
 
-def command(model: ModelArgument = DEFAULT_MODEL, as_json: JsonOption = False) -> None:
+def command(
+    name: ModelArgument = None, model: ModelOption = DEFAULT_MODEL, as_json: JsonOption = False
+) -> None:
     """Show a model's metadata, and the types, shapes, offsets and sizes of its tensors."""
     from stoker.files.gguf import open_gguf
 
     with progress_bar() as progress:
-        path = resolve(model, progress)
+        path = resolve(one_model(name, model), progress)
     report = _report(open_gguf(path))
     typer.echo(json.dumps(report, indent=2, allow_nan=False) if as_json else "\n".join(_lines(report)))
 

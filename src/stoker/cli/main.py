@@ -12,9 +12,9 @@ import typer
 import stoker
 from stoker.cli import bench, inspect, pull, run, selftest, tokenize
 from stoker.cli.display import note
+from stoker.cli.habits import refuse_foreign_flags
 
 app = typer.Typer(
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -42,12 +42,15 @@ def main() -> None:
     # Stoker calls no BLAS, but importing NumPy would start its threads, which spin for a while.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # imports and a vocabulary make many objects, and no garbage
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
-    warnings.showwarning = lambda message, *where, **more: note(f"Warning: {message}")
+    _prepare_streams()
+    arguments = sys.argv[1:] or ["--help"]
     try:
-        app(prog_name="stoker")
+        commands = typer.main.get_command(app)
+        refuse_foreign_flags(commands, arguments)
+        sys.exit(commands.main(arguments, prog_name="stoker", standalone_mode=False))
+    except typer.TyperException as error:
+        note(f"Error: {error.format_message()}\nAdd --help for the options.")
+        sys.exit(2)
     except stoker.StokerError as error:
         note(f"Error: {error}")
         sys.exit(1)
@@ -57,3 +60,13 @@ def main() -> None:
     except OSError as error:  # such as a full disk under standard output
         note(f"Error: {error}")
         os._exit(1)  # flushing at exit would fail again
+
+
+def _prepare_streams() -> None:
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # the shell closed it
+            setattr(sys, name, io.StringIO())
+        elif isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    warnings.showwarning = lambda message, *where, **more: note(f"Warning: {message}")

@@ -4,15 +4,20 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from stoker.convert.source import DEFAULT_MODEL
+from stoker.errors import InputError
+
 if TYPE_CHECKING:
     from stoker import Model
 
 _MODEL_HELP = "A GGUF file, a folder, or a hub name such as org/repo or org/repo:F16."
 _LOADING = "Loading"
 
-ModelArgument = Annotated[str, Argument(help=_MODEL_HELP)]
-ModelOption = Annotated[str, Option("-m", "--model", help=_MODEL_HELP)]
+ModelArgument = Annotated[str | None, Argument(help="Another way to give -m.")]
+ModelOption = Annotated[str, Option("-m", "--model", "-hf", help=_MODEL_HELP)]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
+PromptOption = Annotated[str | None, Option("-p", "--prompt", help="Another way to give the text.")]
+EscapeOption = Annotated[bool, Option("-e", "--escape", help=r"Read \n, \r, \t and \\ in typed text.")]
 FileOption = Annotated[
     str | None, Option("-f", "--file", help="Read the text from a file, or with - from standard input.")
 ]
@@ -47,6 +52,12 @@ WeightCacheOption = Annotated[
         rich_help_panel=_LOADING,
     ),
 ]
+
+
+def one_model(argument: str | None, option: str) -> str:
+    if argument is not None and option != DEFAULT_MODEL:
+        raise InputError(f"There are two models: {argument} and {option}. Name one.")
+    return option if argument is None else argument
 
 
 def load_model(

@@ -1,12 +1,16 @@
-"""Text from a file or from standard input, as people and their shells save it."""
+"""Text from arguments, a file or standard input, as people and their shells save it."""
 
 import codecs
+import os
+import re
 import select
 import sys
-from pathlib import Path
 
 from stoker.cli.display import note
+from stoker.cli.habits import refuse_model_as_text, unescaped
+from stoker.convert.source import DEFAULT_MODEL
 from stoker.errors import InputError
+from stoker.storage import expanded
 
 MAX_BYTES = 64 << 20
 _PIPE_SECONDS = 3
@@ -18,6 +22,28 @@ _BYTE_ORDER_MARKS = (
 )
 
 
+def typed_text(words: list[str] | None, prompt: str | None, model: str, *, escape: bool) -> str | None:
+    """What was typed as bare words, or after -p."""
+    if words and prompt is not None:
+        raise InputError(
+            f"There are two prompts: one after -p, and {' '.join(words)[:40]!r}. Quote it as one."
+        )
+    if words and model == DEFAULT_MODEL:
+        refuse_model_as_text(words[0])
+    typed = " ".join(words) if words else prompt
+    return None if typed is None else argument_text(typed, escape=escape)
+
+
+def argument_text(argument: str, *, escape: bool) -> str:
+    """Under an ASCII locale, Python keeps an argument's other bytes as surrogates."""
+    try:
+        if re.search(r"[\udc80-\udcff]", argument):
+            argument = os.fsencode(argument).decode()
+    except UnicodeError:
+        raise InputError(f"{argument[:40]!a} is neither in the locale's encoding nor in UTF-8.") from None
+    return unescaped(argument) if escape else argument
+
+
 def read_text(file: str) -> str:
     """UTF-8, or UTF-16 and UTF-32 with a byte-order mark. `-` is standard input."""
     name = "Standard input" if file == "-" else file
@@ -25,7 +51,7 @@ def read_text(file: str) -> str:
         if file == "-":
             content = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
         else:
-            with Path(file).expanduser().open("rb") as opened:
+            with expanded(file).open("rb") as opened:
                 content = opened.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{name} cannot be read: {error.strerror}.") from None

@@ -4,18 +4,22 @@ import dataclasses
 import json
 import re
 import sys
+import warnings
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from stoker.cli import options
 from stoker.cli.display import inert, note
-from stoker.cli.reading import read_text, stdin_has_input, stdin_is_piped
+from stoker.cli.reading import argument_text, read_text, stdin_has_input, stdin_is_piped, typed_text
 from stoker.convert.source import DEFAULT_MODEL
 from stoker.errors import InputError
 
 if TYPE_CHECKING:
     from stoker import Model, Reply
+
+_LONG_PROMPT = 500
 
 
 def _sampling(*flags: str, help: str) -> Any:
@@ -27,16 +31,23 @@ def command(
         list[str] | None, Argument(metavar="[PROMPT]", help="Text piped in goes before it.")
     ] = None,
     model: options.ModelOption = DEFAULT_MODEL,
-    prompt: Annotated[str | None, Option("-p", "--prompt", help="Another way to give the prompt.")] = None,
+    prompt: options.PromptOption = None,
     file: options.FileOption = None,
-    system: Annotated[str | None, Option("--system", "--system-prompt", help="The system message.")] = None,
-    raw: Annotated[bool, Option("--raw", help="Continue the text, with no chat template.")] = False,
+    escape: options.EscapeOption = False,
+    system: Annotated[
+        str | None, Option("-sys", "--system", "--system-prompt", help="The system message.")
+    ] = None,
+    raw: Annotated[
+        bool, Option("--raw", "-no-cnv", help="Continue the text, with no chat template.")
+    ] = False,
     max_tokens: Annotated[
-        int, Option("-n", "--n-predict", "--max-tokens", help="The most tokens to generate; -1 for no limit.")
+        int,
+        Option("-n", "--predict", "--n-predict", "--max-tokens", help="The most tokens; -1 for no limit."),
     ] = -1,
     min_tokens: Annotated[int, Option(help="The fewest tokens to generate.")] = 0,
     stop: Annotated[
-        list[str] | None, Option("-r", "--stop", help="End before this text. Repeatable.")
+        list[str] | None,
+        Option("-r", "--stop", "--reverse-prompt", help=r"End before this text; \n is a line end."),
     ] = None,
     logprobs: Annotated[
         int | None, Option(help="With --json, give log-probabilities and this many alternatives.")
@@ -69,7 +80,10 @@ def command(
     if logprobs is not None and not as_json:
         raise InputError("--logprobs needs --json, which is where they are printed.")
     biases = dict(map(_parse_bias, logit_bias or ()))
-    text = _prompt_text(words, prompt, file, raw)
+    if words == ["-"] and file is None:
+        words, file = None, "-"
+    text = _prompt_text(typed_text(words, prompt, model, escape=escape), file, raw)
+    system = system and argument_text(system, escape=escape)
     loaded = options.load_model(model, threads, context, batch, mlock, no_mmap, weight_cache)
     if not raw and system is None and not loaded.has_chat_template:
         note(f"{loaded.path.name} has no chat template, so it continues the text, as with --raw.")
@@ -97,30 +111,26 @@ def command(
         frequency_penalty=frequency_penalty,
         logit_bias=biases,
         seed=None if seed == -1 else seed,
-        stop=stop,
+        stop=[argument_text(text, escape=True) for text in stop or ()],
         logprobs=logprobs,
     )
+    if len(tokens) > _LONG_PROMPT and sys.stderr.isatty():
+        note(f"Reading the prompt's {len(tokens):,} tokens.")
     # SentencePiece puts a space before a turn's first word.
     lead = " " if loaded.tokenizer.adds_space and not raw else ""
     if as_json:
         print(json.dumps(_as_json(reply, lead, logprobs is not None), ensure_ascii=False))
     else:
         _stream(reply, lead)
-    note(_summary(loaded, reply))
+    note(f"{Path(model).name} | {_summary(loaded, reply)}")
 
 
-def _prompt_text(words: list[str] | None, prompt: str | None, file: str | None, raw: bool) -> str:
-    if words and prompt is not None:
-        raise InputError(
-            f"There are two prompts: one after -p, and {' '.join(words)[:40]!r}. Quote it as one."
-        )
-    if words == ["-"] and file is None:
-        words, file = None, "-"
-    typed = " ".join(words) if words else prompt
-    if file is None and (stdin_is_piped() if typed is None else stdin_has_input()):
-        file = "-"
-    read = "" if file is None else re.sub(r"\r\n?", "\n", read_text(file))
+def _prompt_text(typed: str | None, file: str | None, raw: bool) -> str:
+    piped = file is None and (stdin_is_piped() if typed is None else stdin_has_input())
+    read = re.sub(r"\r\n?", "\n", read_text(file or "-")) if piped or file is not None else ""
     read = read.removesuffix("\n") if raw else read.rstrip()
+    if file is not None and not read:
+        raise InputError(f"{'Standard input' if file == '-' else file} is empty.")
     text = "\n\n".join(part for part in (read, typed) if part)
     if not text.strip() and not (raw and (text or typed is not None)):
         raise InputError('There is no prompt. Try: stoker run "Why is the sky blue?"')
@@ -136,14 +146,17 @@ def _parse_bias(text: str) -> tuple[int, float]:
 
 def _stream(reply: "Reply", lead: str) -> None:
     on_terminal, last = sys.stdout.isatty(), ""
-    try:
-        for piece in reply:
-            shown = piece if last else piece.removeprefix(lead)
-            print(inert(shown.replace("\r", "")) if on_terminal else shown, end="", flush=True)
-            last = piece
-    finally:
-        if last and not last.endswith("\n"):
-            print(flush=True)
+    with warnings.catch_warnings(record=True) as held:  # until the answer's line has ended
+        try:
+            for piece in reply:
+                shown = piece if last else piece.removeprefix(lead)
+                print(inert(shown.replace("\r", "")) if on_terminal else shown, end="", flush=True)
+                last = piece
+        finally:
+            if last and not last.endswith("\n"):
+                print(flush=True)
+    for warning in held:
+        warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
 
 
 def _as_json(reply: "Reply", lead: str, with_logprobs: bool) -> dict[str, Any]:
@@ -152,7 +165,7 @@ def _as_json(reply: "Reply", lead: str, with_logprobs: bool) -> dict[str, Any]:
         "tokens": reply.tokens,
         "finish_reason": reply.finish_reason,
         "seed": reply.seed,
-        "usage": dataclasses.asdict(reply.usage),
+        "usage": dataclasses.asdict(reply.usage) | {"total_tokens": reply.usage.total_tokens},
         "timings": dataclasses.asdict(reply.timings),
         "logprobs": [dataclasses.asdict(choice) for choice in reply.logprobs] if with_logprobs else None,
     }

@@ -5,16 +5,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from stoker.cli.options import FileOption, JsonOption, ModelOption
-from stoker.cli.reading import read_text, stdin_is_piped
+from stoker.cli.options import EscapeOption, FileOption, JsonOption, ModelOption, PromptOption
+from stoker.cli.reading import read_text, stdin_is_piped, typed_text
 from stoker.convert.source import DEFAULT_MODEL
 from stoker.errors import InputError
 
 
 def command(
-    text: Annotated[str | None, Argument(help="Without it, standard input is read.")] = None,
+    words: Annotated[list[str] | None, Argument(metavar="[TEXT]", help="By default, standard input.")] = None,
     model: ModelOption = DEFAULT_MODEL,
+    prompt: PromptOption = None,
     file: FileOption = None,
+    escape: EscapeOption = False,
     add_special: Annotated[bool, Option("--add-special", help="Add the model's start token.")] = False,
     parse_special: Annotated[bool, Option("--parse-special", help="Read control tokens as such.")] = False,
     ids: Annotated[bool, Option("--ids", help="Print the ids alone, on one line.")] = False,
@@ -23,6 +25,7 @@ def command(
     """Print the tokens of a text, exactly as it is given."""
     from stoker.api.tokenizer import Tokenizer
 
+    text = typed_text(words, prompt, model, escape=escape)
     if text is not None and file is not None:
         raise InputError("Give a text or --file, not both.")
     if text is None:

@@ -4,19 +4,19 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from stoker import storage
 from stoker.errors import ModelFileError
 from stoker.files.diagnosis import open_binary
+from stoker.files.header import read_header
 from stoker.progress import Progress
 
 CONVERTER_VERSION = 1
 """Raise this whenever the same source would convert to other bytes."""
 
 _SAMPLE_BYTES = 16 * 1024
-_LOCK_POLL_SECONDS = 0.5
 
 
 class CacheEntry:
@@ -34,33 +34,21 @@ class CacheEntry:
         self, type_name: str, contents: str, write: Callable[[Path], None], progress: Progress
     ) -> Path:
         path = self.conversion(type_name, contents)
-        if is_present(path):
+        if is_sound(path):
             return path
         with self.writing(progress):
-            if not is_present(path):  # the lock's last holder may have made it
+            if not is_sound(path):  # the lock's last holder may have made it
                 with storage.atomic_path(path) as partial:
                     write(partial)
-                _remove(set(self.folder.glob(f"{self._label}-{type_name}-v*.gguf")) - {path})
+                storage.remove(set(self.folder.glob(f"{self._label}-{type_name}-v*.gguf")) - {path})
         return path
 
     @contextmanager
     def writing(self, progress: Progress) -> Iterator[None]:
-        """Be the only writer in the folder. The system drops the lock of a process that dies."""
-        import filelock
-
+        task = f"Waiting for another process to convert {self._label}"
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.folder / "lock")
-            while not lock.is_locked:
-                try:
-                    lock.acquire(timeout=_LOCK_POLL_SECONDS)
-                except filelock.Timeout:
-                    progress(f"Waiting for another process to convert {self._label}", 0, 1)
-            try:
-                _remove(self.folder.glob(".*.partial"))  # left by a process that was killed
+            with storage.only_writer(self.folder, lambda: progress(task, 0, 0)):
                 yield
-            finally:
-                lock.release()
         except OSError as error:
             raise ModelFileError(
                 f"Cannot write to the cache {self.folder.parent}: {error.strerror or error}. "
@@ -70,6 +58,14 @@ class CacheEntry:
 
 def is_present(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113 - Path's method raises where it may not look
+
+
+def is_sound(path: Path) -> bool:
+    """Whether a conversion is there and whole. One that is not is made again."""
+    try:
+        return is_present(path) and bool(read_header(path).tensors)
+    except ModelFileError:
+        return False
 
 
 def digest(parts: Iterable[object]) -> str:
@@ -88,9 +84,3 @@ def fingerprint(paths: Iterable[Path]) -> str:
                 sample.update(file.read(_SAMPLE_BYTES))
         parts.append((path.name, status.st_size, status.st_mtime_ns, sample.hexdigest()))
     return digest(parts)
-
-
-def _remove(paths: Iterable[Path]) -> None:
-    for path in paths:
-        with suppress(OSError):  # Windows keeps a file that is open
-            path.unlink()

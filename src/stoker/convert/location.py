@@ -5,8 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoker.errors import ModelFileError
+from stoker.errors import InputError, ModelFileError
 from stoker.files.diagnosis import unreadable
+from stoker.storage import expanded
 
 _HUB_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*/[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _HUB_PREFIX = re.compile(r"(https://)?(hf|huggingface)\.co/")
@@ -29,7 +30,9 @@ class Remote:
 
 def locate(source: str | os.PathLike[str]) -> Local | Remote:
     """What exists here comes first. Only a string that cannot well be a path is a hub name."""
-    text = os.fspath(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"A model is named by a string or a path, not by {type(source).__name__}.")
+    text = os.fsdecode(source)
     if not text.strip():
         raise ModelFileError("The model's name is empty. Give a .gguf file, a folder or a hub name.")
     if (path := _existing(text)) is not None:
@@ -53,14 +56,17 @@ def _hub_name(name: str) -> str:
     if name.lower().endswith(_FILE_SUFFIXES):
         raise ModelFileError(f"{name} does not exist.")
     if not _HUB_NAME.fullmatch(name):
-        raise ModelFileError(f"{name} does not exist. Give a .gguf file, a folder, or a hub name: org/repo.")
+        raise ModelFileError(
+            f"{name} does not exist. Give a .gguf file, a folder, or a hub name: org/repo. "
+            "Ollama's names are not looked up."
+        )
     if Path(name).parent.is_dir():
         raise ModelFileError(f"{name} does not exist. If you mean the hub's model, write hf.co/{name}.")
     return name
 
 
 def _existing(text: str) -> Path | None:
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 - Path's method raises for an unknown user
+    path = expanded(text)
     try:
         path.stat()
     except PermissionError as error:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from stoker import storage
 from stoker.convert import checkpoint
-from stoker.convert.cache import CacheEntry, digest, is_present
+from stoker.convert.cache import CacheEntry, digest, is_present, is_sound
 from stoker.convert.choice import CONVERSION_TYPES, Convertible, Ready, choose
 from stoker.convert.location import Remote
 from stoker.convert.revision import NotFetchedError, Revision, recall, remember
@@ -57,7 +57,7 @@ class _HubModel:
         try:
             newest = Revision(self._repository, *hub.list_files(self._repository), online=True)
         except hub.HubUnreachableError as unreachable:
-            if (snapshot := hub.cached_snapshot(self._repository)) is not None:
+            for snapshot in hub.cached_snapshots(self._repository):
                 with suppress(NotFetchedError, _NoSuchChoiceError):
                     return use(self._revision_in(snapshot))
             raise refusal or unreachable from None
@@ -73,7 +73,7 @@ class _HubModel:
         if isinstance(chosen, Ready):
             return revision.fetch(chosen.files, self._progress) / chosen.files[0]
         contents = _contents(revision)
-        if is_present(converted := self._entry.conversion(chosen.type_name, contents)):
+        if is_sound(converted := self._entry.conversion(chosen.type_name, contents)):
             return converted
         # Whatever can be refused from the small files is refused before the large ones are fetched.
         checkpoint.check_config(revision.fetch([checkpoint.CONFIG], self._progress))
@@ -93,7 +93,7 @@ class _HubModel:
             if isinstance(chosen, Ready):
                 return self._gguf_metadata(revision, chosen.files[0])
         for type_name in CONVERSION_TYPES:
-            if is_present(converted := self._entry.conversion(type_name, _contents(revision))):
+            if is_sound(converted := self._entry.conversion(type_name, _contents(revision))):
                 return open_gguf(converted).metadata
         names = checkpoint.settings_files(revision.sizes) or [checkpoint.CONFIG]
         return checkpoint.read_metadata(revision.fetch(names, self._progress), self._name)

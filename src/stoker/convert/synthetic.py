@@ -16,7 +16,9 @@ _HEADS, _KV_HEADS, _HEAD_SIZE = 8, 2, 32
 # Values of `d` and `dmin` that give random codes weights of about 0.05, centred on zero.
 _FACTORS = {
     "Q4_0": (1e-2, 0),
+    "Q4_1": (1e-2, -7.5e-2),
     "Q5_0": (5e-3, 0),
+    "Q5_1": (5e-3, -7.75e-2),
     "Q8_0": (6e-4, 0),
     "Q4_K": (2e-4, 1.5e-3),
     "Q5_K": (1e-4, 1.55e-3),

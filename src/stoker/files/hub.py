@@ -5,7 +5,7 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -64,14 +64,16 @@ def download_header(repository: str, commit: str, name: str, size: int) -> bytes
         return stream.received.getvalue()
 
 
-def cached_snapshot(repository: str) -> Path | None:
-    """The folder into which another program has fetched the repository's main branch, if one has."""
+def cached_snapshots(repository: str) -> list[Path]:
+    """The repository's folders in Hugging Face's cache: the main branch's, or else all, newest first."""
     folder = Path(constants.HF_HUB_CACHE, "models--" + repository.replace("/", "--"))
-    try:
-        snapshot = folder / "snapshots" / (folder / "refs" / "main").read_text().strip()
-        return snapshot if snapshot.is_dir() else None
-    except (OSError, ValueError):
-        return None
+    with suppress(OSError, ValueError):
+        if (main := folder / "snapshots" / (folder / "refs" / "main").read_text().strip()).is_dir():
+            return [main]
+    try:  # fetching by commit, as Stoker does, records no branch
+        return sorted((folder / "snapshots").iterdir(), key=lambda path: -path.stat().st_mtime)
+    except OSError:
+        return []
 
 
 class _Rewindable:

@@ -28,10 +28,14 @@ def cached_arena(file: GGUFFile, arena: Arena, repacker: Repacker, *, mmap: bool
     sources = [(t.name, t.type.name, t.shape, t.offset, t.stamp, start) for t, start in arena.starts.items()]
     header = (_MAGIC + hashlib.sha256(repr(sources).encode()).digest()).ljust(_HEADER_BYTES, b"\0")
     try:
-        memory = _open(path, header, arena.size, mmap) if path.exists() else None
+        memory = _open(path, header, arena.size, mmap)
         if memory is None:
-            _write(path, header, arena, repacker)
-            memory = _open(path, header, arena.size, mmap)
+            task = "Waiting for another process to cache weights"
+            with storage.only_writer(path.parent, lambda: repacker.progress(task, 0, 0)):
+                memory = _open(path, header, arena.size, mmap)  # the lock's last holder may have made it
+                if memory is None:
+                    _write(path, header, arena, repacker)
+                    memory = _open(path, header, arena.size, mmap)
     except OSError as error:
         raise StokerError(
             f"Cannot keep {arena.size / 1e6:,.0f} MB of weights in {path.parent} ({error.strerror}). "
@@ -43,6 +47,8 @@ def cached_arena(file: GGUFFile, arena: Arena, repacker: Repacker, *, mmap: bool
 
 
 def _open(path: Path, header: bytes, size: int, mmap: bool) -> NDArray[np.uint8] | None:
+    if not path.exists():
+        return None
     with path.open("rb") as file:
         if file.read(_HEADER_BYTES) != header or os.fstat(file.fileno()).st_size != _HEADER_BYTES + size:
             return None
@@ -54,7 +60,6 @@ def _open(path: Path, header: bytes, size: int, mmap: bool) -> NDArray[np.uint8]
 
 
 def _write(path: Path, header: bytes, arena: Arena, repacker: Repacker) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     pieces = list(arena.pieces())
     buffer = allocate((max(piece.stop - piece.start for piece in pieces),), np.uint8)
     with storage.atomic_path(path) as partial, partial.open("wb") as file:

@@ -46,7 +46,7 @@ def loading_weights(
     arena = Arena(tensor for tensor in file.tensors.values() if len(tensor.shape) == 2)
     if arena.size > 2 * file.size + (16 << 20):
         raise ModelFileError(
-            f"{file.path.name} has matrices so narrow that they would take {arena.size / 1e6:,.0f} MB as panels."
+            f"{file.path.name} has matrices so narrow that they would take {arena.size / 1e6:,.0f} MB."
         )
     with TensorReader(mmap) as reader:
         vectors = {name: _vector(reader, info) for name, info in file.tensors.items() if len(info.shape) == 1}

@@ -25,6 +25,12 @@ class Conversation:
         self.tools = None if tools is None else self._mappings(tools, "tools")
         self.variables = {name: self._copy(value, name, 0) for name, value in variables.items()}
 
+    def optional_parts(self) -> list[str]:
+        """The names of what was given that a template may have no use for."""
+        calls = any(message.get("tool_calls") for message in self.messages)
+        given = {"tools": self.tools, "tool_calls": calls, **self.variables}
+        return [name for name, value in given.items() if value]
+
     def _mappings(self, values: object, name: str) -> list[dict[str, Any]]:
         if not isinstance(values, list | tuple) or not all(isinstance(value, Mapping) for value in values):
             raise InputError(f"{name} should be a list of dicts.")
@@ -57,6 +63,8 @@ def _as_transformers_passes(message: dict[str, Any]) -> dict[str, Any]:
     role = message.get("role")
     if not isinstance(role, str):
         raise InputError("Every message needs a 'role', as a string.")
+    if role != "assistant" and message.get("content") is None:
+        raise InputError(f"A message with the role {role[:20]!r} needs a 'content'.")
     message = {key: value for key, value in message.items() if value is not None}
     if role in _ROLES:
         message["role"] = authorship.written(role)

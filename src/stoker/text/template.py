@@ -74,12 +74,13 @@ class ChatTemplate:
     def _render(self, conversation: Conversation, add_generation_prompt: bool) -> str:
         if conversation.tools is not None and self._for_tools:
             return self._for_tools._render(conversation, add_generation_prompt)
-        if conversation.tools and "tools" not in self.source:
-            warnings.warn(
-                "The chat template has no place for tools, so the model will not see them.",
-                StokerWarning,
-                stacklevel=3,
-            )
+        for name in conversation.optional_parts():
+            if name not in self.source:
+                warnings.warn(
+                    f"The chat template has no place for {name}, so the model will not see that.",
+                    StokerWarning,
+                    stacklevel=3,
+                )
         messages = conversation.messages
         values = {
             **self._token_names,

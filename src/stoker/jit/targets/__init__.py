@@ -23,4 +23,6 @@ def choose_target(name: str | None = None) -> Target:
         if name in ("", target.name):
             return target
     choices = " or ".join(target.name for target in targets)
-    raise InputError(f"This CPU cannot run the target {name!r}. Set STOKER_TARGET to {choices}, or unset it.")
+    raise InputError(
+        f"Stoker has no target {name!r} for this CPU. Set STOKER_TARGET to {choices}, or unset it."
+    )

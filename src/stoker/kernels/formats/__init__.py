@@ -3,9 +3,8 @@
 from stoker.kernels.formats.base import Format
 from stoker.kernels.formats.floats import BrainFloat16, Float16, Float32
 from stoker.kernels.formats.k_quants import Q4K, Q5K, Q6K
-from stoker.kernels.formats.small_blocks import Q4, Q5, Q8
+from stoker.kernels.formats.small_blocks import Q4, Q5, Q8, Q4WithMin, Q5WithMin
 
-FORMATS: dict[str, Format] = {
-    format.name: format
-    for format in (Float32(), Float16(), BrainFloat16(), Q4(), Q5(), Q8(), Q4K(), Q5K(), Q6K())
-}
+_FLOATS = (Float32, Float16, BrainFloat16)
+_QUANTIZED = (Q4, Q4WithMin, Q5, Q5WithMin, Q8, Q4K, Q5K, Q6K)
+FORMATS: dict[str, Format] = {kind.name: kind() for kind in (*_FLOATS, *_QUANTIZED)}

@@ -89,7 +89,9 @@ class IntegerFormat(Format):
             if self.runs > 1:
                 factor *= (unpacked["scales"][run * LANES + lane] >> 16).to(F32)
             weights = (codes - self.zero).to(F32) * factor
-            if self.has_mins:
+            if self.has_mins and self.runs == 1:
+                weights -= unpacked["dmin"][lane]
+            elif self.has_mins:
                 pair = (unpacked["offsets"] + run // 2 * LANES + lane).cast(I16)
                 weights -= unpacked["dmin"][lane] * pair[run % 2].to(F32)
             out[step * 4] = weights

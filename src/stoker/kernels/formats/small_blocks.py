@@ -1,4 +1,4 @@
-"""Q4_0, Q5_0 and Q8_0: 32 weights and one scale a block."""
+"""Q4_0, Q4_1, Q5_0, Q5_1 and Q8_0: 32 weights and one scale a block."""
 
 import operator
 from functools import reduce
@@ -44,3 +44,20 @@ class Q5(Q4):
 
     def codes(self, block: Record, step: int) -> Value:
         return super().codes(block, step) | bit_field(lanes_of(block, "fifths"), step, 1, to_bit=4)
+
+
+class Q4WithMin(Q4):
+    name = "Q4_1"
+    layout = Layout(d=U16, dmin=U16, nibbles=U32[4])
+    zero = 0
+
+    def rearrange(self, k: Builder, block: Record) -> None:
+        """GGUF adds these formats' minimum; a panel subtracts it, as in the K-quants."""
+        super().rearrange(k, block)
+        block["dmin"][0] = lanes_of(block, "dmin") ^ 0x8000
+
+
+class Q5WithMin(Q4WithMin, Q5):
+    name = "Q5_1"
+    layout = Layout(d=U16, dmin=U16, fifths=U32, nibbles=U32[4])
+    largest = 31
