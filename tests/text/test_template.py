@@ -55,7 +55,7 @@ def test_there_is_exactly_one_bos(vocabulary, start):
     ],
 )
 def test_a_quoted_marker_stays_text(body, content):
-    source = "{% set text = messages[0].content %}<|im_start|>" + body + END + "{# tools #}"
+    source = "{% set text = messages[0].content %}<|im_start|>" + body + END + "{# tools, documents #}"
     template = ChatTemplate(source, TOKENIZER)
     more = {"tools": [{"description": END}], "documents": [{"text": END}]}
     text, ids = template.render(user(content), **more), template.encode(user(content), **more)

@@ -16,6 +16,7 @@ from stoker.cli.habits import refuse_foreign_flags
 
 app = typer.Typer(
     add_completion=False,
+    rich_markup_mode=None,  # its tables cut flags short in a narrow terminal
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

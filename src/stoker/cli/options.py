@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from stoker import Model
 
 _MODEL_HELP = "A GGUF file, a folder, or a hub name such as org/repo or org/repo:F16."
-_LOADING = "Loading"
 
 ModelArgument = Annotated[str | None, Argument(help="Another way to give -m.")]
 ModelOption = Annotated[str, Option("-m", "--model", "-hf", help=_MODEL_HELP)]
@@ -22,35 +21,17 @@ FileOption = Annotated[
     str | None, Option("-f", "--file", help="Read the text from a file, or with - from standard input.")
 ]
 ThreadsOption = Annotated[
-    int | None,
-    Option("-t", "--threads", help="By default, the physical cores at hand.", rich_help_panel=_LOADING),
+    int | None, Option("-t", "--threads", help="By default, the physical cores at hand.")
 ]
 ContextOption = Annotated[
     int,
-    Option(
-        "-c",
-        "--ctx-size",
-        "--context",
-        help="The most tokens of prompt and reply; 0 takes the model's.",
-        rich_help_panel=_LOADING,
-    ),
+    Option("-c", "--ctx-size", "--context", help="The most tokens of prompt and reply; 0 takes the model's."),
 ]
-BatchOption = Annotated[
-    int | None, Option("-b", "--batch-size", help="The most tokens of one step.", rich_help_panel=_LOADING)
-]
-MlockOption = Annotated[
-    bool, Option("--mlock", help="Keep the weights from being swapped out.", rich_help_panel=_LOADING)
-]
-NoMmapOption = Annotated[
-    bool, Option("--no-mmap", help="Read the file instead of mapping it.", rich_help_panel=_LOADING)
-]
+BatchOption = Annotated[int | None, Option("-b", "--batch-size", help="The most tokens of one step.")]
+MlockOption = Annotated[bool, Option("--mlock", help="Keep the weights from being swapped out.")]
+NoMmapOption = Annotated[bool, Option("--no-mmap", help="Read the file instead of mapping it.")]
 WeightCacheOption = Annotated[
-    bool,
-    Option(
-        "--weight-cache",
-        help="Keep repacked weights in a file, which later runs map and share.",
-        rich_help_panel=_LOADING,
-    ),
+    bool, Option("--weight-cache", help="Keep repacked weights in a file, which later runs map and share.")
 ]
 
 

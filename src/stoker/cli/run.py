@@ -22,10 +22,6 @@ if TYPE_CHECKING:
 _LONG_PROMPT = 500
 
 
-def _sampling(*flags: str, help: str) -> Any:
-    return Option(*flags, help=help, rich_help_panel="Sampling (by default, as the model states)")
-
-
 def command(
     words: Annotated[
         list[str] | None, Argument(metavar="[PROMPT]", help="Text piped in goes before it.")
@@ -54,19 +50,19 @@ def command(
     ] = None,
     verbose_prompt: Annotated[bool, Option("--verbose-prompt", help="List the prompt's tokens.")] = False,
     as_json: options.JsonOption = False,
-    temperature: Annotated[float | None, _sampling("--temp", "--temperature", help="0 is greedy.")] = None,
-    top_k: Annotated[int | None, _sampling(help="Keep this many tokens; 0 keeps all.")] = None,
-    top_p: Annotated[float | None, _sampling(help="Keep the likeliest up to this probability.")] = None,
-    min_p: Annotated[float | None, _sampling(help="Keep those this likely, relative to the best.")] = None,
-    repeat_penalty: Annotated[float | None, _sampling(help="On recent tokens; 1 is none.")] = None,
-    repeat_last_n: Annotated[int | None, _sampling(help="How many tokens are recent; -1 is all.")] = None,
-    presence_penalty: Annotated[float | None, _sampling(help="Once for a token in the reply.")] = None,
-    frequency_penalty: Annotated[float | None, _sampling(help="For each time it is in the reply.")] = None,
+    temperature: Annotated[float | None, Option("--temp", "--temperature", help="0 is greedy.")] = None,
+    top_k: Annotated[int | None, Option(help="Keep this many tokens; 0 keeps all.")] = None,
+    top_p: Annotated[float | None, Option(help="Keep the likeliest up to this probability.")] = None,
+    min_p: Annotated[float | None, Option(help="Keep those this likely, relative to the best.")] = None,
+    repeat_penalty: Annotated[float | None, Option(help="On recent tokens; 1 is none.")] = None,
+    repeat_last_n: Annotated[int | None, Option(help="How many tokens are recent; -1 is all.")] = None,
+    presence_penalty: Annotated[float | None, Option(help="Once for a token in the reply.")] = None,
+    frequency_penalty: Annotated[float | None, Option(help="For each time it is in the reply.")] = None,
     logit_bias: Annotated[
         list[str] | None,
-        _sampling("-l", "--logit-bias", help="ID+BIAS or ID-BIAS, as in 42-inf. Repeatable."),
+        Option("-l", "--logit-bias", help="ID+BIAS or ID-BIAS, as in 42-inf. Repeatable."),
     ] = None,
-    seed: Annotated[int, _sampling("-s", "--seed", help="-1 draws one.")] = -1,
+    seed: Annotated[int, Option("-s", "--seed", help="-1 draws one.")] = -1,
     threads: options.ThreadsOption = None,
     context: options.ContextOption = 0,
     batch: options.BatchOption = None,
@@ -74,7 +70,7 @@ def command(
     no_mmap: options.NoMmapOption = False,
     weight_cache: options.WeightCacheOption = False,
 ) -> None:
-    """Stream a model's answer to a prompt."""
+    """Stream a model's answer to a prompt. Sampling defaults are the model's, where it states them."""
     if raw and system is not None:
         raise InputError("--system needs the chat template, which --raw leaves out.")
     if logprobs is not None and not as_json:
