@@ -119,8 +119,8 @@ def compare_start(options, model, peaks):
 
 def report_memory(model, peaks):
     file = open_gguf(model)
-    kv_per_token = sum(4 * block.state.heads.kv_width for block in describe(file).blocks if block.state)
-    over, peak = max((peak - file.size - tokens * kv_per_token, peak) for peak, tokens in peaks)
+    spec = describe(file)
+    over, peak = max((peak - file.size - spec.state_bytes(tokens, tokens), peak) for peak, tokens in peaks)
     row(model.stem, "peak memory", f"{peak / 1e6:.0f} MB", "", f"file + KV + {over / 1e6:.0f} MB", "")
 
 

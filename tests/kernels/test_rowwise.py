@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from stoker.jit.kernel import Extent
 from stoker.jit.targets import available_targets
-from stoker.kernels import reference, rowwise
+from stoker.kernels import functions, reference, residual, rowwise
 from stoker.kernels.activations import FLOATS, INT8_BY_32, INT8_BY_256
 from stoker.kernels.buffers import Encoded, Rows, padded_vector
 from stoker.kernels.softmax import exponentials
@@ -50,13 +50,42 @@ def test_rms_norm(tokens, width, seed):
     np.testing.assert_allclose(actual, reference.rms_norm(rows.values, weights, 1e-5), rtol=1e-6)
 
 
+@pytest.mark.parametrize(("name", "spread"), [("silu", 50), ("gelu", 3)])
 @settings(max_examples=30)
 @shapes
-def test_swiglu(tokens, width, seed):
+def test_glu(name, spread, tokens, width, seed):
     rng, count = np.random.default_rng(seed), Extent(tokens)
-    gate, up = (filled(count, rng.standard_normal((tokens, width)) * scale) for scale in (50, 1))
-    actual = floats_from(lambda target, out: rowwise.swiglu(target, gate, up, out), count, width)
-    np.testing.assert_allclose(actual, reference.swiglu(gate.values, up.values), rtol=1e-6, atol=1e-30)
+    gate, up = (filled(count, rng.standard_normal((tokens, width)) * scale) for scale in (spread, 1))
+    actual = floats_from(lambda t, out: rowwise.glu(t, getattr(functions, name), gate, up, out), count, width)
+    expected = getattr(reference, name)(gate.values) * up.values
+    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-30 if name == "silu" else 1e-8)
+
+
+@pytest.mark.parametrize("size", [6, 48])
+def test_gated_head_norm(size):
+    rng, count = np.random.default_rng(size), Extent(3)
+    rows, gate = (filled(count, rng.standard_normal((3, 5 * size))) for _ in range(2))
+    weights = rng.standard_normal(size, np.float32)
+    actual = floats_from(
+        lambda t, out: rowwise.gated_head_norm(t, rows, size, weights, 1e-6, gate, out), count, 5 * size
+    )
+    normed = reference.rms_norm(rows.values.reshape(3, 5, size), weights, 1e-6).reshape(3, -1)
+    np.testing.assert_allclose(actual, normed * reference.silu(gate.values), rtol=1e-6)
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+@settings(max_examples=20)
+@shapes
+def test_post_norm_scale_and_cap(target, tokens, width, seed):
+    rng, count = np.random.default_rng(seed), Extent(tokens)
+    rows, out = (filled(count, rng.standard_normal((tokens, width))) for _ in range(2))
+    weights, add = rng.standard_normal(width, np.float32), seed % 2 == 1
+    total = reference.rms_norm(rows.values, weights, 1e-6) + out.values * add
+    residual.post_norm(target, rows, padded_vector(weights), 1e-6, out, add=add).run_here()
+    residual.scale(target, out, 20).run_here()
+    residual.soft_cap(target, out, 30).run_here()
+    np.testing.assert_allclose(out.values, 30 * np.tanh(total * 20 / 30), atol=3e-5)
+    assert not out.memory[:, width:].any()
 
 
 @pytest.mark.parametrize("encoding", [INT8_BY_32, INT8_BY_256], ids=lambda encoding: encoding.name)
@@ -79,7 +108,7 @@ def test_int8_blocks(target, encoding):
 
 def test_gather():
     rows, out = filled(Extent(4), np.arange(4 * 33).reshape(4, 33)), Rows(Extent(3), 33)
-    rowwise.gather(TARGETS[0], rows, np.array([3, 0, 3]), out).run_here()
+    residual.gather(TARGETS[0], rows, np.array([3, 0, 3]), out).run_here()
     np.testing.assert_array_equal(out.values, rows.values[[3, 0, 3]])
 
 

@@ -106,8 +106,11 @@ def test_mlock_past_the_limit_is_an_error(generated):
     [
         ({"metadata": {"general.architecture": "mamba"}}, "architecture 'mamba'"),
         ({"metadata": {"general.type": "adapter"}}, "adapter"),
-        ({"metadata": {"llama.expert_count": 8}}, "mixture of experts"),
-        ({"metadata": {"llama.rope.scaling.type": "yarn"}}, "'yarn'"),
+        ({"tensors": {"blk.0.ffn_gate_inp.weight": np.ones((8, 256), "f4")}}, "expert_count.*missing"),
+        ({"metadata": {"llama.attn_logit_softcapping": 50.0}}, "cap on attention"),
+        ({"metadata": {"llama.attention.head_count_kv": [2]}}, "one for each of the 2 layers"),
+        ({"tensors": {"rope_factors_long.weight": np.ones(16, "f4")}}, "RoPE factors"),
+        ({"metadata": {"llama.rope.scaling.type": "dynamic"}}, "'dynamic'"),
         ({"metadata": {"llama.block_count": 2**31 - 1}}, "block_count"),
         ({"metadata": {"llama.block_count": 3}}, r"lacks.*blk\.2"),
         ({"metadata": {"llama.block_count": 1}}, r"do not use.*blk\.1"),
@@ -116,7 +119,7 @@ def test_mlock_past_the_limit_is_an_error(generated):
         ({"metadata": {"llama.attention.head_count": 512}}, "head_count.*at most"),
         ({"metadata": {"llama.attention.head_count": 256}}, "heads of size 1 "),
         ({"metadata": {"llama.attention.causal": False}}, "not causal"),
-        ({"metadata": {"llama.rope.scaling.attn_factor": 1.5}}, "attention factor"),
+        ({"metadata": {"llama.rope.scaling.attn_factor": 0.0}}, "attn_factor"),
         ({"metadata": {"prism.hadamard.version": 1}}, "Hadamard"),
         ({"metadata": {"llama.embedding_length": None}}, "embedding_length.*missing"),
         ({"metadata": {"llama.rope.freq_base": 0.0}}, "freq_base"),
@@ -145,7 +148,9 @@ def test_nan_in_a_matrix_is_an_error_every_time_it_is_read(generated, tmp_path):
             str(reply)
 
 
-@pytest.mark.parametrize("options", [{"threads": 0}, {"threads": 10**6}, {"context": 0}, {"batch": 1.5}])
+@pytest.mark.parametrize(
+    "options", [{"threads": 0}, {"threads": 10**6}, {"context": 0}, {"batch": 1.5}, {"kv_type": "Q4_0"}]
+)
 def test_a_bad_setting_is_refused_by_name(generated, options):
     with pytest.raises(stoker.InputError, match=next(iter(options))):
         stoker.load(generated, **options)

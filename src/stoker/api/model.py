@@ -23,6 +23,7 @@ from stoker.files.gguf import GGUFFile, open_gguf
 from stoker.jit.cores import default_threads
 from stoker.jit.targets import choose_target
 from stoker.jit.worker import MAX_THREADS
+from stoker.kernels.tiles import TILES
 from stoker.models.decoder import Decoder
 from stoker.models.families import describe
 from stoker.models.weights import loading_weights
@@ -141,6 +142,7 @@ def load(
     context: int | None = None,
     *,
     batch: int | None = None,
+    kv_type: str = "F16",
     mmap: bool = True,
     mlock: bool = False,
     weight_cache: bool = False,
@@ -150,18 +152,21 @@ def load(
     """Opens a GGUF file, a folder, or a hub name such as "org/repo:F16".
 
     `context` is the most tokens of a prompt and its reply, by default what the model was trained for;
-    memory is taken only as tokens come. `batch` is the most tokens of one step.
+    memory is taken only as tokens come. `batch` is the most tokens of one step. `kv_type` "Q8_0" halves
+    the memory of keys and values.
     """
     threads = default_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
     context = None if context is None else whole_number("context", context, 1)
     batch = None if batch is None else whole_number("batch", batch, 1, MAX_BATCH)
+    if not isinstance(kv_type, str) or kv_type.upper() not in TILES:
+        raise InputError(f"kv_type must be {' or '.join(TILES)}, not {kv_type!r}.")
     chosen = choose_target(target)
     with progress_bar() if progress is True else nullcontext(progress or silent) as report:
         file = open_gguf(resolve(source, report))
-        spec = describe(file)
+        spec = describe(file, context, kv_type.upper())
         context, batch = context or spec.trained_context, batch or spec.default_batch(file.size)
         with loading_weights(
-            file, chosen, threads, mmap=mmap, mlock=mlock, cache=weight_cache, progress=report
+            file, spec.parts, chosen, threads, mmap=mmap, mlock=mlock, cache=weight_cache, progress=report
         ) as weights:
             decoder = Decoder(spec, weights, chosen, threads=threads, batch=min(batch, context))
             model = Model(file, Engine(decoder, context))

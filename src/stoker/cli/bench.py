@@ -19,6 +19,7 @@ def command(
     threads: options.ThreadsOption = None,
     context: options.ContextOption = 0,
     batch: options.BatchOption = None,
+    kv_type: options.KvTypeOption = "F16",
     mlock: options.MlockOption = False,
     no_mmap: options.NoMmapOption = False,
     weight_cache: options.WeightCacheOption = False,
@@ -26,7 +27,7 @@ def command(
     """Measure how fast a model reads a prompt and generates, sampling included."""
     from stoker.api.bench import measure
 
-    loaded = options.load_model(model, threads, context, batch, mlock, no_mmap, weight_cache)
+    loaded = options.load_model(model, threads, context, batch, mlock, no_mmap, weight_cache, kv_type=kv_type)
     speeds = measure(loaded, prompt_tokens, new_tokens, repetitions)
     if as_json:
         results = {

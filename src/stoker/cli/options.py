@@ -1,6 +1,6 @@
 """The options that several commands share. Their names follow llama.cpp's."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -28,6 +28,9 @@ ContextOption = Annotated[
     Option("-c", "--ctx-size", "--context", help="The most tokens of prompt and reply; 0 takes the model's."),
 ]
 BatchOption = Annotated[int | None, Option("-b", "--batch-size", help="The most tokens of one step.")]
+KvTypeOption = Annotated[
+    str, Option("--kv-type", "-ctk", "-ctv", help="F16, or Q8_0 to halve the memory of keys and values.")
+]
 MlockOption = Annotated[bool, Option("--mlock", help="Keep the weights from being swapped out.")]
 NoMmapOption = Annotated[bool, Option("--no-mmap", help="Read the file instead of mapping it.")]
 WeightCacheOption = Annotated[
@@ -42,7 +45,14 @@ def one_model(argument: str | None, option: str) -> str:
 
 
 def load_model(
-    source: str, threads: int | None, context: int, batch: int | None, mlock: bool, no_mmap: bool, cache: bool
+    source: str,
+    threads: int | None,
+    context: int,
+    batch: int | None,
+    mlock: bool,
+    no_mmap: bool,
+    cache: bool,
+    **more: Any,
 ) -> "Model":
     from stoker.api.model import load
 
@@ -54,4 +64,5 @@ def load_model(
         mmap=not no_mmap,
         mlock=mlock,
         weight_cache=cache,
+        **more,
     )

@@ -66,6 +66,7 @@ def command(
     threads: options.ThreadsOption = None,
     context: options.ContextOption = 0,
     batch: options.BatchOption = None,
+    kv_type: options.KvTypeOption = "F16",
     mlock: options.MlockOption = False,
     no_mmap: options.NoMmapOption = False,
     weight_cache: options.WeightCacheOption = False,
@@ -80,7 +81,7 @@ def command(
         words, file = None, "-"
     text = _prompt_text(typed_text(words, prompt, model, escape=escape), file, raw)
     system = system and argument_text(system, escape=escape)
-    loaded = options.load_model(model, threads, context, batch, mlock, no_mmap, weight_cache)
+    loaded = options.load_model(model, threads, context, batch, mlock, no_mmap, weight_cache, kv_type=kv_type)
     if not raw and system is None and not loaded.has_chat_template:
         note(f"{loaded.path.name} has no chat template, so it continues the text, as with --raw.")
         raw = True

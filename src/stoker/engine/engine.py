@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.engine.pages import PagedState, PagePool
+from stoker.engine.pages import PagePool, new_state
 from stoker.errors import ContextError, ModelFileError
 from stoker.models.decoder import Decoder
 from stoker.models.state import Feed, LayerState, StateSpec
@@ -52,12 +52,12 @@ class Engine:
     def __init__(self, decoder: Decoder, context: int) -> None:
         self.decoder = decoder
         self.context = context
-        self.pools = {spec: PagePool(spec.page_bytes(n)) for spec, n in decoder.state_layers.items()}
+        self.pools = {spec: PagePool(n * spec.heads.layer_bytes) for spec, n in decoder.state_layers.items()}
         self._turn = threading.Lock()
         _engines.add(self)
 
     def stream(self) -> Stream:
-        return Stream({spec: PagedState(pool) for spec, pool in self.pools.items()})
+        return Stream({spec: new_state(spec, pool) for spec, pool in self.pools.items()})
 
     def check_fits(self, length: int, what: str = "The input") -> None:
         if length > self.context:
@@ -70,13 +70,15 @@ class Engine:
         """Each stream's logits. If the step fails or is interrupted, no stream has moved."""
         if len({advance.stream for advance in batch}) < len(batch):
             raise ValueError("a stream can be in a step only once")
+        if not all(len(advance.tokens) for advance in batch):
+            raise ValueError("a stream in a step needs tokens")
         with self._turn:
             feeds = []
             for advance in batch:
                 stream = advance.stream
                 self.check_fits(stream.length + len(advance.tokens))
                 for state in stream.states.values():
-                    state.reserve(stream.length + len(advance.tokens))
+                    state.reserve(stream.length, stream.length + len(advance.tokens))
                 feeds.append(Feed(advance.tokens, stream.length, stream.states, advance.outputs))
             logits = self.decoder.step(feeds).copy()
         if not np.isfinite(logits).all():

@@ -3,12 +3,13 @@
 import math
 
 from stoker.jit.types import F32, I32
-from stoker.jit.values import Value, fma, intrinsic, minimum, where
+from stoker.jit.values import Value, fma, intrinsic, maximum, minimum, where
 
 _ROUNDER = 1.5 * (1 << 23)  # beside it, a float's last place is worth 1
 _ROUNDER_BITS = 0x4B400000
 _LOG2_E = 1.4426950408889634
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469057e-4  # the first has few bits: its multiples are exact
+_GELU_SLOPE = 1.5957691216057308  # 2 * sqrt(2 / pi)
 EXP_FLOOR = -80.0
 
 
@@ -32,6 +33,42 @@ def exp(x: Value) -> Value:
 
 def silu(x: Value) -> Value:
     return x / (1 + exp(-x))
+
+
+def sigmoid(x: Value) -> Value:
+    return 1 / (1 + exp(-x))
+
+
+def gelu(x: Value) -> Value:
+    """The form with tanh, which is x times the sigmoid of twice its argument."""
+    return x / (1 + exp(x * fma(x * x, -_GELU_SLOPE * 0.044715, -_GELU_SLOPE)))
+
+
+def tanh(x: Value) -> Value:
+    """Within 2e-7, which near zero is not a relative bound."""
+    return 1 - 2 / (1 + exp(x * 2))
+
+
+def log(x: Value) -> Value:
+    """Of a finite number from 1 up."""
+    bits = x.view(I32)
+    fraction = (bits & 0x7FFFFF | 127 << 23).view(F32) - 1
+    return fma(((bits >> 23) - 127).to(F32), _LN2_HIGH + _LN2_LOW, _log_of_one_plus(fraction))
+
+
+def softplus(x: Value) -> Value:
+    """ln(1 + exp(x))"""
+    return maximum(x, 0) + _log_of_one_plus(exp(minimum(x, -x)))
+
+
+def _log_of_one_plus(x: Value) -> Value:
+    """From 0 to 1, as 2 * atanh(x / (2 + x))."""
+    ratio = x / (2 + x)
+    square = ratio * ratio
+    series = fma(square, 2 / 15, 2 / 13)
+    for power in range(11, 0, -2):
+        series = fma(series, square, 2 / power)
+    return series * ratio
 
 
 def sqrt(x: Value) -> Value:

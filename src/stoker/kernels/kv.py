@@ -1,4 +1,4 @@
-"""The layout of KV pages, and how a ragged batch tells the kernels where its pages are."""
+"""The pages of a sequence's state, and how a ragged batch tells the kernels where they are."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from stoker.jit.builder import Builder
 from stoker.jit.kernel import Argument, Extent
-from stoker.jit.targets.base import LANES
-from stoker.jit.types import I64, U8, U16, Layout
+from stoker.jit.types import I64, U8, Layout
 from stoker.jit.values import Record, Value
-from stoker.kernels.buffers import require, round_up
+from stoker.kernels.buffers import require
+from stoker.kernels.tiles import PAGE_TOKENS, TILES, HalfTile
 
-PAGE_TOKENS = 64  # also attention's tile, so changing it changes the bits
 SPAN_TOKENS = 16
 _SPAN = Layout(token=I64, count=I64, position=I64, pages=I64)
 
@@ -26,6 +25,7 @@ class Heads:
     kv: int
     group: int
     size: int
+    kv_type: str = "F16"
 
     @property
     def query_width(self) -> int:
@@ -38,16 +38,11 @@ class Heads:
     @property
     def layer_bytes(self) -> int:
         """What one layer takes of a page: a tile for each key-value head."""
-        return self.kv * self.tile.size
-
-    @property
-    def padded_size(self) -> int:
-        return round_up(self.size, LANES)
+        return self.kv * self.tile.layout.size
 
     @cached_property
-    def tile(self) -> Layout:
-        """F16. Keys are [dimension, position] and values [position, dimension]: no sum crosses lanes."""
-        return Layout(keys=U16[self.size * PAGE_TOKENS], values=U16[PAGE_TOKENS * self.padded_size])
+    def tile(self) -> HalfTile:
+        return TILES[self.kv_type](self.size)
 
 
 @dataclass(frozen=True)
@@ -56,10 +51,20 @@ class PageTable:
 
     addresses: NDArray[np.int64]
     page_bytes: int
+    first: int = 0  # the pages before this one are gone
 
 
-class Spans:
-    """A step's tokens, cut into runs of one sequence that lie within one page."""
+Place = tuple[int, int, PageTable]
+"""A sequence in a step: its first position, its token count and its pages."""
+
+
+def first_page_seen(position: int, window: int | None) -> int:
+    """A window counts the token itself."""
+    return 0 if window is None else max(position + 1 - window, 0) // PAGE_TOKENS
+
+
+class Runs:
+    """A step's tokens, as runs of one sequence."""
 
     def __init__(self, tokens: Extent, page_bytes: int) -> None:
         self.tokens = tokens
@@ -69,39 +74,61 @@ class Spans:
         self._table = np.zeros((tokens.capacity, len(_SPAN.fields)), np.int64)
         self._in_use: Sequence[object] = ()
 
-    def set(self, sequences: Sequence[tuple[int, int, PageTable]]) -> None:
-        """For each sequence in the batch's order: its first position, its token count and its pages."""
+    def set(self, sequences: Sequence[Place]) -> None:
+        """In the batch's order."""
         rows, token = [], 0
         for position, count, pages in sequences:
-            stop = position + count
-            require(position >= 0 and stop <= len(pages.addresses) * PAGE_TOKENS, "a page for every token")
-            require(pages.page_bytes == self.page_bytes, "pages of this model")
-            while position < stop:
-                length = min(stop - position, SPAN_TOKENS - position % SPAN_TOKENS)
+            require(pages.page_bytes == self.page_bytes and position >= 0, "pages of this model")
+            for length in self._lengths(position, count, pages) if count else ():
                 rows.append((token, length, position, pages.addresses.ctypes.data))
                 token, position = token + length, position + length
-        require(token == self.tokens.cell[0] > 0, "a place for each token")
-        self._table[: len(rows)] = rows
+        require(token == self.tokens.cell[0], "a place for each token")
+        if rows:
+            self._table[: len(rows)] = rows
         self.count.set(len(rows))
         self._in_use = sequences
 
-    def arguments(self, heads: Heads, layer: int) -> dict[str, Argument]:
+    def arguments(self, layer_bytes: int, layer: int) -> dict[str, Argument]:
         """What `Span` reads. `layer` counts the layers that share these pages."""
-        require(0 <= layer < self.page_bytes // heads.layer_bytes, "a layer within the page")
-        return {"spans": self._table, "span_count": self.count, "layer_offset": layer * heads.layer_bytes}
+        require(0 <= layer < self.page_bytes // layer_bytes, "a layer within the page")
+        return {"spans": self._table, "span_count": self.count, "layer_offset": layer * layer_bytes}
+
+    def _lengths(self, position: int, count: int, pages: PageTable) -> list[int]:
+        """A recurrence takes a sequence's tokens whole, from its first page to its second."""
+        require(len(pages.addresses) == 2, "a state to read and one to write")
+        return [count]
+
+
+class Spans(Runs):
+    """Short runs that lie within one KV page."""
+
+    def __init__(self, tokens: Extent, page_bytes: int, window: int | None = None) -> None:
+        super().__init__(tokens, page_bytes)
+        self.window = window
+
+    def _lengths(self, position: int, count: int, pages: PageTable) -> list[int]:
+        stop, lengths = position + count, []
+        require(stop <= len(pages.addresses) * PAGE_TOKENS, "a page for every token")
+        require(pages.first <= first_page_seen(position, self.window), "the pages of the window")
+        while position < stop:
+            lengths.append(min(stop - position, SPAN_TOKENS - position % SPAN_TOKENS))
+            position += lengths[-1]
+        return lengths
 
 
 class Span:
-    """In a kernel, one unit of work: a span's tokens for one key-value head."""
+    """In a kernel, one unit of work: a run's tokens for one part of a layer, such as a head."""
 
-    def __init__(self, k: Builder, heads: Heads, unit: Value) -> None:
+    def __init__(self, k: Builder, unit: Value) -> None:
         count = k.extent("span_count")
         span = k.array("spans", U8).record(_SPAN, unit % count)
-        self.head = unit // count
+        self.part = unit // count
         self.token, self.count, self.position = span["token"][0], span["count"][0], span["position"][0]
         self._pages = span["pages"][0].pointer_to(I64)
-        self._offset = k.integer("layer_offset") + self.head * heads.tile.size
-        self._layout = heads.tile
+        self._offset = k.integer("layer_offset")
 
-    def tile(self, page: Value) -> Record:
-        return (self._pages[page] + self._offset).pointer_to(U8).record(self._layout)
+    def layer(self, page: Value | int, layout: Layout) -> Record:
+        return (self._pages[page] + self._offset).pointer_to(U8).record(layout)
+
+    def tile(self, page: Value, heads: Heads) -> Record:
+        return self.layer(page, heads.tile.layout) + self.part

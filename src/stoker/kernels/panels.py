@@ -14,9 +14,9 @@ from stoker.kernels.buffers import Rows, require
 from stoker.kernels.formats.base import Format
 
 
-def panel_shape(format: Format, rows: int, columns: int) -> tuple[int, int, int]:
+def panel_shape(format: Format, rows: int, columns: int, stack: int = 1) -> tuple[int, int, int]:
     """Panels, blocks in a panel, and bytes in a block. Zeros fill up the last of each."""
-    return -(-rows // LANES), -(-columns // format.encoding.values), format.packed.size
+    return -(-rows // LANES) * stack, -(-columns // format.encoding.values), format.packed.size
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +25,11 @@ class Matrix:
     rows: int
     columns: int
     panels: NDArray[np.uint8]
+    stack: int = 1  # experts' matrices lie one after another, each in whole panels
 
     def __post_init__(self) -> None:
-        require(self.panels.shape == panel_shape(self.format, self.rows, self.columns), "whole panels")
+        shape = panel_shape(self.format, self.rows, self.columns, self.stack)
+        require(self.panels.shape == shape, "whole panels")
 
     @property
     def blocks(self) -> int:

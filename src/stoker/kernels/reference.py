@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.kernels.activations import FLOATS, SMALLEST_PEAK, Encoding
+from stoker.kernels.delta_net import DeltaHeads
 from stoker.kernels.kv import Heads
+from stoker.kernels.rope import Pairs
 
 Floats = NDArray[np.floating]
 
@@ -29,25 +31,85 @@ def rms_norm(rows: Floats, weights: Floats, epsilon: float) -> Floats:
     return rows / root * weights
 
 
-def swiglu(gate: Floats, up: Floats) -> Floats:
-    decay: Floats = np.exp(-gate.astype(np.float64))
-    return gate / (1 + decay) * up
+def sigmoid(x: Floats) -> Floats:
+    decay: Floats = np.exp(-np.logaddexp(0, -x.astype(np.float64)))
+    return decay
 
 
-def rotate(rows: Floats, turns: Floats, positions: NDArray[np.int64]) -> Floats:
-    """Turns each head's neighbouring pairs, as complex numbers."""
-    pairs = rows.astype(np.float64).view(np.complex128).reshape(len(rows), -1, len(turns))
-    turned: NDArray[np.complex128] = pairs * np.exp(2j * np.pi * positions[:, None, None] * turns)
-    return turned.view(np.float64).reshape(rows.shape)
+def silu(x: Floats) -> Floats:
+    return x * sigmoid(x)
 
 
-def attention(heads: Heads, queries: Floats, keys: Floats, values: Floats) -> Floats:
-    """Of one whole sequence, with keys and values rounded as the cache holds them."""
+def gelu(x: Floats) -> Floats:
+    wide = x.astype(np.float64)
+    bent: Floats = np.tanh(np.sqrt(2 / np.pi) * (wide + 0.044715 * wide**3))
+    return wide * (1 + bent) / 2
+
+
+def rotate(rows: Floats, size: int, pairs: Pairs, turns: Floats, positions: NDArray[np.int64]) -> Floats:
+    """Turns each head's pairs, as complex numbers."""
+    heads = rows.astype(np.float64).reshape(len(rows), -1, size)
+    first = np.arange(pairs.count) * (2 if pairs.neighbours else 1)
+    second = first + (1 if pairs.neighbours else pairs.count)
+    turned = (heads[..., first] + 1j * heads[..., second]) * np.exp(
+        2j * np.pi * positions[:, None, None] * turns
+    )
+    heads[..., first], heads[..., second] = turned.real, turned.imag
+    return heads.reshape(rows.shape)
+
+
+def cached(heads: Heads, rows: Floats) -> Floats:
+    """Keys or values as the cache holds them: [token, head, dimension]."""
+    exact = rows.astype(np.float32).reshape(len(rows), heads.kv, heads.size)
+    if heads.kv_type == "F16":
+        return exact.astype(np.float16).astype(np.float64)
+    padded = np.pad(exact, [(0, 0), (0, 0), (0, heads.tile.padded_size - heads.size)])
+    blocks = padded.reshape(-1, heads.tile.block)
+    peak = np.abs(blocks).max(-1, keepdims=True)
+    values: Floats = np.rint(blocks * (127 / peak)).astype(np.float64) * (peak / 127).astype(np.float16)
+    return values.reshape(padded.shape)[..., : heads.size]
+
+
+def attention(
+    heads: Heads, queries: Floats, keys: Floats, values: Floats, window: int | None = None
+) -> Floats:
+    """Of one whole sequence."""
     count = len(queries)
     q = queries.astype(np.float64).reshape(count, heads.kv, heads.group, heads.size)
-    k, v = (x.astype(np.float16).astype(np.float64).reshape(count, heads.kv, -1) for x in (keys, values))
-    scores = np.einsum("thgd,shd->hgts", q, k) / np.sqrt(heads.size)
-    scores = np.where(np.tri(count, dtype=bool), scores, -np.inf)
+    scores = np.einsum("thgd,shd->hgts", q, cached(heads, keys)) / np.sqrt(heads.size)
+    seen = np.tri(count, dtype=bool) & ~np.tri(count, k=-(window or count), dtype=bool)
+    scores = np.where(seen, scores, -np.inf)
     weights = np.exp(scores - scores.max(-1, keepdims=True))
-    mixed: Floats = np.einsum("hgts,shd->thgd", weights / weights.sum(-1, keepdims=True), v)
+    mixed: Floats = np.einsum(
+        "hgts,shd->thgd", weights / weights.sum(-1, keepdims=True), cached(heads, values)
+    )
     return mixed.reshape(count, -1)
+
+
+def convolve(rows: Floats, taps: Floats) -> Floats:
+    """`taps` is [tap, channel], the newest last."""
+    padded = np.pad(rows.astype(np.float64), [(len(taps) - 1, 0), (0, 0)])
+    return silu(np.sum([padded[age : age + len(rows)] * tap for age, tap in enumerate(taps)], 0))
+
+
+def recur(heads: DeltaHeads, rows: Floats, log_decays: Floats, betas: Floats) -> Floats:
+    """Of one whole sequence. `log_decays` and `betas` are [token, value head]."""
+    pairs = rows[:, : -heads.value_width].reshape(len(rows), 2, heads.keys, heads.key_size)
+    pairs = pairs / np.sqrt(np.square(pairs).sum(-1, keepdims=True) + 1e-6)
+    values = rows[:, -heads.value_width :].reshape(len(rows), heads.values, -1)
+    state, out = np.zeros((heads.values, heads.key_size, heads.value_size)), np.zeros(values.shape)
+    for token, (query, key) in enumerate(np.tile(pairs, (heads.values // heads.keys, 1))):
+        state *= np.exp(log_decays[token])[:, None, None]
+        change = (values[token] - np.einsum("hk,hkv->hv", key, state)) * betas[token][:, None]
+        state += np.einsum("hk,hv->hkv", key, change)
+        out[token] = np.einsum("hk,hkv->hv", query, state) / np.sqrt(heads.key_size)
+    return out.reshape(len(rows), -1)
+
+
+def routing(scores: Floats, used: int, renormalize: bool) -> Floats:
+    """Each expert's weight for each token: zero unless it is chosen."""
+    weights: Floats = np.exp(scores.astype(np.float64) - scores.max(-1, keepdims=True))
+    total = weights.sum(-1, keepdims=True)
+    np.put_along_axis(weights, np.argsort(-scores, -1, kind="stable")[:, used:], 0, -1)
+    shares: Floats = weights / (weights.sum(-1, keepdims=True) if renormalize else total)
+    return shares

@@ -1,16 +1,21 @@
 """What happens to a token's row between two matmuls. Each kernel ends by encoding it for the next."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.jit.builder import Builder
 from stoker.jit.kernel import Argument, Call, kernel
 from stoker.jit.targets.base import LANES, Target
-from stoker.jit.types import F32, I64, U8
+from stoker.jit.types import F32, U8
 from stoker.jit.values import Pointer, Value, fma, fold_lanes
 from stoker.kernels.activations import Encoding, encode_block
 from stoker.kernels.buffers import ROW_MULTIPLE, Encoded, Rows, require
 from stoker.kernels.functions import silu, sqrt
+
+Activation = Callable[[Value], Value]
 
 
 def encode(target: Target, rows: Rows, out: Encoded) -> Call:
@@ -31,19 +36,50 @@ def rms_norm(target: Target, rows: Rows, weights: NDArray[np.float32], epsilon: 
     )
 
 
-def swiglu(target: Target, gate: Rows, up: Rows, out: Encoded) -> Call:
-    """silu(gate) * up"""
+def glu(target: Target, activation: Activation, gate: Rows, up: Rows, out: Encoded) -> Call:
+    """activation(gate) * up"""
     require(up.count is gate.count and up.width == gate.width, "matching shapes")
-    return _swiglu(target, out.encoding).bind(
+    return _glu(target, out.encoding, activation).bind(
         out.count, scratch=4 * gate.stride, times=1, up=up.memory, **_arguments(gate, out)
     )
 
 
-def gather(target: Target, rows: Rows, indices: NDArray[np.int64], out: Rows) -> Call:
-    """out = rows[indices]. Whoever fills `indices` checks their range."""
-    require(rows.width == out.width and len(indices) >= out.count.capacity, "matching shapes")
-    return _gather(target).bind(
-        out.count, rows=rows.memory, stride=rows.stride, indices=indices, out=out.memory
+def gated_head_norm(
+    target: Target,
+    rows: Rows,
+    size: int,
+    weights: NDArray[np.float32],
+    epsilon: float,
+    gate: Rows,
+    out: Encoded,
+) -> Call:
+    """rms_norm(each head of `size` columns) * silu(gate)"""
+    require(gate.count is rows.count and gate.width == rows.width, "matching shapes")
+    require(rows.width % size == 0 and len(weights) >= size, "whole heads")
+    return _gated_head_norm(target, out.encoding, size).bind(
+        out.count,
+        scratch=4 * rows.stride,
+        times=1,
+        width=rows.width,
+        weights=weights,
+        epsilon=float(epsilon),
+        gate=gate.memory,
+        **_arguments(rows, out),
+    )
+
+
+def inverse_rms(
+    k: Builder, row: Pointer, padded: Value | int, lanes: int, width: Value | int, epsilon: Value
+) -> Value:
+    """1 / sqrt(mean(row ** 2) + epsilon), summed in `lanes` lanes up to `padded`."""
+    squares = k.variable(F32[lanes])
+    with k.loop(0, padded, lanes) as column:
+        x = row.load(column, lanes)
+        squares.value = fma(x, x, squares.value)
+    total = fold_lanes(squares.value, Value.__add__)
+    # `total - total` turns an overflow into NaN, which is reported, instead of a row of zeros.
+    return 1 / sqrt(total / (width.to(F32) if isinstance(width, Value) else width) + epsilon) + (
+        total - total
     )
 
 
@@ -81,31 +117,33 @@ def _rms_norm(k: Builder, encoding: Encoding) -> None:
     weights, epsilon, width = k.array("weights", F32), k.number("epsilon"), k.integer("width")
     with k.loop(k.begin, k.end) as token:
         row = stage.rows + token * stage.stride
-        squares = k.variable(F32[ROW_MULTIPLE])
-        with k.loop(0, stage.stride, ROW_MULTIPLE) as column:
-            x = row.load(column, ROW_MULTIPLE)
-            squares.value = fma(x, x, squares.value)
-        total = fold_lanes(squares.value, Value.__add__)
-        # `total - total` turns an overflow into NaN, which is reported, instead of a row of zeros.
-        factor = 1 / sqrt(total / width.to(F32) + epsilon) + (total - total)
+        factor = inverse_rms(k, row, stage.stride, ROW_MULTIPLE, width, epsilon)
         with k.loop(0, stage.stride, LANES) as column:
             result[column] = row.load(column, LANES) * factor * weights.load(column, LANES)
         stage.encode(token, result)
 
 
 @kernel
-def _swiglu(k: Builder, encoding: Encoding) -> None:
+def _glu(k: Builder, encoding: Encoding, activation: Activation) -> None:
     stage, up, result = _Stage(k, encoding), k.array("up", F32), k.scratch.cast(F32)
     with k.loop(k.begin, k.end) as token:
         with k.loop(0, stage.stride, LANES) as column:
             index = token * stage.stride + column
-            result[column] = silu(stage.rows.load(index, LANES)) * up.load(index, LANES)
+            result[column] = activation(stage.rows.load(index, LANES)) * up.load(index, LANES)
         stage.encode(token, result)
 
 
 @kernel
-def _gather(k: Builder) -> None:
-    rows, stride = k.array("rows", F32), k.integer("stride")
-    indices, out = k.array("indices", I64), k.array("out", F32)
-    with k.loop(k.begin, k.end) as token, k.loop(0, stride, LANES) as column:
-        out[token * stride + column] = rows.load(indices[token] * stride + column, LANES)
+def _gated_head_norm(k: Builder, encoding: Encoding, size: int) -> None:
+    stage, result, lanes = _Stage(k, encoding), k.scratch.cast(F32), math.gcd(size, LANES)
+    width, weights, epsilon = k.integer("width"), k.array("weights", F32), k.number("epsilon")
+    gate = k.array("gate", F32)
+    with k.loop(k.begin, k.end) as token:
+        result[stage.stride - ROW_MULTIPLE] = k.constant(F32[ROW_MULTIPLE], 0)
+        with k.loop(0, width, size) as first:
+            head, gates = (start + (token * stage.stride + first) for start in (stage.rows, gate))
+            factor = inverse_rms(k, head, size, lanes, size, epsilon)
+            with k.loop(0, size, lanes) as column:
+                normed = head.load(column, lanes) * factor * weights.load(column, lanes)
+                result[first + column] = normed * silu(gates.load(column, lanes))
+        stage.encode(token, result)

@@ -1,7 +1,7 @@
 """Where each matrix's panels lie in one block of memory, and how they get there from the file."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,9 @@ from stoker.jit.pool import Plan
 from stoker.jit.targets.base import LANES, Target
 from stoker.kernels.buffers import round_up
 from stoker.kernels.formats import FORMATS
+from stoker.kernels.formats.base import Format
 from stoker.kernels.panels import Matrix, panel_shape, repack
+from stoker.models.parts import Linear
 from stoker.progress import Progress
 
 _PIECE_BYTES = 32 << 20  # the most of a model that is in memory twice
@@ -21,11 +23,36 @@ _CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
-class Piece:
-    """Some whole panels of a matrix, from `start` to `stop` of the arena."""
+class Slot:
+    """One matrix's place in the arena."""
 
+    linear: Linear
     tensor: TensorInfo
-    panels: range
+    start: int
+
+    @property
+    def format(self) -> Format:
+        return FORMATS[self.tensor.type.name]
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return panel_shape(self.format, self.linear.rows, self.linear.columns, self.linear.experts or 1)
+
+    def stretches(self) -> list[range]:
+        """The tensor's rows that it takes, counted through all experts. Each stretch starts a panel."""
+        linear, stack = self.linear, self.linear.experts or 1
+        if not linear.fused_rows and linear.rows % LANES == 0:
+            return [range(stack * linear.rows)]
+        firsts = (expert * linear.shape[-2] + linear.first for expert in range(stack))
+        return [range(first, first + linear.rows) for first in firsts]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some rows of a tensor, whose panels lie from `start` to `stop` of the arena."""
+
+    slot: Slot
+    rows: range
     start: int
     stop: int
 
@@ -33,30 +60,30 @@ class Piece:
 class Arena:
     """It holds no pointers, so it can as well be a mapped file."""
 
-    def __init__(self, tensors: Iterable[TensorInfo]) -> None:
-        self.starts: dict[TensorInfo, int] = {}
+    def __init__(self, tensors: Mapping[str, TensorInfo], linears: Iterable[Linear]) -> None:
+        self.slots: list[Slot] = []
         self.size = 0
-        for tensor in tensors:
-            self.starts[tensor] = round_up(self.size, _CACHE_LINE)
-            self.size = self.starts[tensor] + math.prod(_shape(tensor))
+        for linear in sorted(linears, key=lambda x: (tensors[x.tensor].path, tensors[x.tensor].offset)):
+            slot = Slot(linear, tensors[linear.tensor], round_up(self.size, _CACHE_LINE))
+            self.slots.append(slot)
+            self.size = slot.start + math.prod(slot.shape)
 
     def pieces(self) -> Iterator[Piece]:
-        for tensor, start in self.starts.items():
-            count, blocks, block_bytes = _shape(tensor)
-            panel_bytes = blocks * block_bytes
-            at_once = max(_PIECE_BYTES // panel_bytes, 1)
-            for first in range(0, count, at_once):
-                stop = min(first + at_once, count)
-                yield Piece(
-                    tensor, range(first, stop), start + first * panel_bytes, start + stop * panel_bytes
-                )
+        for slot in self.slots:
+            start, panel_bytes = slot.start, math.prod(slot.shape[1:])
+            at_once = max(_PIECE_BYTES // panel_bytes, 1) * LANES
+            for stretch in slot.stretches():
+                for first in range(0, len(stretch), at_once):
+                    rows = stretch[first : first + at_once]
+                    stop = start + -(-len(rows) // LANES) * panel_bytes
+                    yield Piece(slot, rows, start, stop)
+                    start = stop
 
-    def matrices(self, memory: NDArray[np.uint8]) -> dict[str, Matrix]:
+    def matrices(self, memory: NDArray[np.uint8]) -> dict[Linear, Matrix]:
         matrices = {}
-        for tensor, start in self.starts.items():
-            (rows, columns), shape = tensor.shape, _shape(tensor)
-            panels = memory[start : start + math.prod(shape)].reshape(shape)
-            matrices[tensor.name] = Matrix(FORMATS[tensor.type.name], rows, columns, panels)
+        for slot in self.slots:
+            linear, panels = slot.linear, memory[slot.start :][: math.prod(slot.shape)].reshape(slot.shape)
+            matrices[linear] = Matrix(slot.format, linear.rows, linear.columns, panels, linear.experts or 1)
         return matrices
 
 
@@ -68,15 +95,9 @@ class Repacker:
     progress: Progress
 
     def fill(self, piece: Piece, destination: NDArray[np.uint8], arena_size: int) -> None:
-        tensor = piece.tensor
-        row_bytes = tensor.nbytes // tensor.shape[0]
-        start, stop = (panel * LANES * row_bytes for panel in (piece.panels.start, piece.panels.stop))
-        panels = destination.reshape(-1, *_shape(tensor)[1:])
-        with self.reader.bytes(tensor, start, min(stop, tensor.nbytes)) as data:
-            call = repack(self.target, FORMATS[tensor.type.name], data.reshape(-1, row_bytes), panels)
-            Plan([[call]]).run(self.threads)
+        slot, rows = piece.slot, piece.rows
+        row_bytes = slot.tensor.type.nbytes(slot.linear.columns)
+        panels = destination.reshape(-1, *slot.shape[1:])
+        with self.reader.bytes(slot.tensor, rows.start * row_bytes, rows.stop * row_bytes) as data:
+            Plan([[repack(self.target, slot.format, data.reshape(-1, row_bytes), panels)]]).run(self.threads)
         self.progress("Loading", piece.stop, arena_size)
-
-
-def _shape(tensor: TensorInfo) -> tuple[int, int, int]:
-    return panel_shape(FORMATS[tensor.type.name], *tensor.shape)

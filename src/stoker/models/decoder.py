@@ -3,20 +3,20 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.jit.kernel import Extent
 from stoker.jit.pool import Plan
 from stoker.jit.targets.base import Target
+from stoker.kernels import residual
 from stoker.kernels.buffers import Rows, require
-from stoker.kernels.panels import look_up
-from stoker.kernels.rowwise import gather
-from stoker.models.blocks import Block
+from stoker.models.blocks.base import Block
+from stoker.models.blocks.layer_inputs import LayerInputs
 from stoker.models.graph import Graph
-from stoker.models.parts import Linear, Norm, Shapes
-from stoker.models.state import Feed
+from stoker.models.parts import Linear, Norm, Vector, parts_of
+from stoker.models.state import Feed, KeysAndValues, StateSpec
 from stoker.models.weights import Weights
 
 # A step past this many multiplications takes long enough for Ctrl-C to have to end it.
@@ -33,16 +33,40 @@ class DecoderSpec:
     norm: Norm
     head: Linear
     trained_context: int
+    embedding_scale: float = 1.0
+    layer_inputs: LayerInputs | None = None
+    logit_cap: float = 0.0
+    experts_used: int = 0
+    spare_tensors: frozenset[str] = frozenset()  # which the family's files may hold, and text does not need
 
-    def shapes(self) -> Shapes:
-        for part in (self.embedding, self.norm, self.head):
-            yield from part.shapes()
-        for block in self.blocks:
-            yield from block.shapes()
+    @cached_property
+    def parts(self) -> tuple[Linear | Vector, ...]:
+        members = (self.embedding, self.layer_inputs, self.blocks, self.norm, self.head)
+        return tuple(dict.fromkeys(parts_of(members)))
+
+    @property
+    def linears(self) -> list[Linear]:
+        return [part for part in self.parts if isinstance(part, Linear)]
+
+    @property
+    def state_layers(self) -> Counter[StateSpec]:
+        return Counter(block.state for block in self.blocks if block.state)
+
+    def state_bytes(self, length: int, batch: int) -> int:
+        """The most that one sequence holds on its way to `length` tokens, `batch` at a time."""
+        kinds = self.state_layers.items()
+        return sum(
+            state.most_pages(length, batch) * layers * state.heads.layer_bytes for state, layers in kinds
+        )
 
     def default_batch(self, file_bytes: int) -> int:
         """Fewer tokens only where a step's buffers would dwarf the weights, as in no trained model."""
-        widest = max(size for block in self.blocks for _, shape in block.shapes() for size in shape)
+        tables = (self.embedding, self.head, self.layer_inputs and self.layer_inputs.table)
+        widest = max(
+            max(linear.rows, linear.columns) * (self.experts_used if linear.experts else 1)
+            for linear in self.linears
+            if linear not in tables
+        )
         return max(1, min(_BATCH, max(file_bytes, _FREE_BUFFER_BYTES) // (_BYTES_A_COLUMN * widest)))
 
 
@@ -55,15 +79,20 @@ class Decoder:
         self.threads = threads
         self.batch = batch
         self.vocabulary = spec.embedding.rows
-        self.state_layers = Counter(block.state for block in spec.blocks if block.state)
-        self._tokens, self._outputs = Extent(batch), Extent(batch)
-        self._ids, self._output_rows = np.zeros((2, batch), np.int64)
-        self._logits = Rows(self._outputs, self.vocabulary)
-        self._graph = Graph(target, weights, self._tokens, self.state_layers)
-        self._build(weights)
+        self.state_layers = spec.state_layers
+        self._graph = Graph(target, weights, batch, self.state_layers)
+        self._logits = Rows(self._graph.outputs.count, self.vocabulary)
+        self._build()
         self._plan = Plan(self._graph.phases)
-        self._weight_count = sum(matrix.rows * matrix.columns for matrix in weights.matrices.values())
-        self._query_width = sum(state.heads.query_width * n for state, n in self.state_layers.items())
+        self._weight_count = sum(
+            linear.rows * linear.columns * (spec.experts_used if linear.experts else 1)
+            for linear in spec.linears
+        )
+        self._query_width = sum(
+            state.heads.query_width * layers
+            for state, layers in self.state_layers.items()
+            if isinstance(state, KeysAndValues)
+        )
 
     def step(self, feeds: Sequence[Feed]) -> NDArray[np.float32]:
         """The logits that the feeds ask for, in their order. The next step overwrites them."""
@@ -76,29 +105,39 @@ class Decoder:
             positions += range(feed.position, feed.position + len(feed.tokens))
             output_rows += range(len(ids) - feed.outputs, len(ids))
         require(min(ids) >= 0 and max(ids) < self.vocabulary, "tokens of the vocabulary")
-        self._tokens.set(len(ids))
-        self._outputs.set(len(output_rows))
-        self._ids[: len(ids)] = ids
-        self._graph.positions[: len(ids)] = positions
-        self._output_rows[: len(output_rows)] = output_rows
-        for state, spans in self._graph.spans.items():
-            spans.set([(feed.position, len(feed.tokens), feed.states[state].pages) for feed in feeds])
+        tokens, outputs = self._graph.tokens, self._graph.outputs
+        tokens.count.set(len(ids))
+        outputs.count.set(len(output_rows))
+        self._graph.ids[: len(ids)] = ids
+        tokens.positions[: len(ids)] = positions
+        outputs.rows[: len(output_rows)] = output_rows
+        for state, runs in tokens.runs.items():
+            runs.set([(feed.position, len(feed.tokens), feed.states[state].pages) for feed in feeds])
+        for state, runs in outputs.runs.items():
+            outputs.positions[: len(output_rows)] = tokens.positions[output_rows]
+            runs.set(
+                [(f.position + len(f.tokens) - f.outputs, f.outputs, f.states[state].pages) for f in feeds]
+            )
         work = len(ids) * self._weight_count + 2 * sum(positions) * self._query_width
         self._plan.run(self.threads, long=work > _LONG_STEP)
         return self._logits.values
 
-    def _build(self, weights: Weights) -> None:
+    def _build(self) -> None:
         spec, graph = self.spec, self._graph
-        residual = Rows(self._tokens, spec.embedding.columns)
-        graph.then(
-            look_up(self.target, weights.matrices[f"{spec.embedding.name}.weight"], self._ids, residual)
-        )
-        mixing = max((place for place, block in enumerate(spec.blocks, 1) if block.state), default=0)
-        for block in spec.blocks[:mixing]:
-            block.build(graph, residual)
-        # From here on no token sees another, so only those that give logits go on.
-        wanted = Rows(self._outputs, residual.width)
-        graph.then(gather(self.target, residual, self._output_rows, wanted))
-        for block in spec.blocks[mixing:]:
-            block.build(graph, wanted)
+        rows = Rows(graph.tokens.count, spec.embedding.columns)
+        graph.embed(spec.embedding, rows)
+        if spec.embedding_scale != 1:
+            graph.then(residual.scale(self.target, rows, spec.embedding_scale))
+        if spec.layer_inputs:
+            spec.layer_inputs.build(graph, rows)
+        writing = max((place for place, block in enumerate(spec.blocks, 1) if block.state), default=0)
+        for block in spec.blocks[:writing]:
+            block.build(graph, rows, rows)
+        # From here on nothing is kept for later tokens, so only those that give logits go on.
+        wanted = Rows(graph.outputs.count, rows.width)
+        graph.then(residual.gather(self.target, rows, graph.outputs.rows, wanted))
+        for block in spec.blocks[writing:]:
+            block.build(graph, wanted, wanted)
         graph.project(graph.normed(spec.norm, wanted), (spec.head, self._logits))
+        if spec.logit_cap:
+            graph.then(residual.soft_cap(self.target, self._logits, spec.logit_cap))

@@ -1,61 +1,59 @@
-"""The frozen pieces that blocks are described with. Each names its tensors and their shapes."""
+"""The frozen pieces that blocks are described with. Each names its tensor and that tensor's shape."""
 
-import decimal
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from decimal import Decimal
 
-import numpy as np
-from numpy.typing import NDArray
 
-Shapes = Iterator[tuple[str, tuple[int, ...]]]
-_TAU = Decimal("6.283185307179586476925286766559005768")
+@dataclass(frozen=True)
+class Vector:
+    """A small tensor, held as float32."""
+
+    name: str
+    shape: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Linear:
+    """The matrix `name.weight`, or one for each expert. Of a fused tensor, `rows` rows from `first`."""
+
     name: str
     rows: int
     columns: int
-    bias: bool = False
+    bias: Vector | None = None
+    experts: int = 0
+    first: int = 0
+    fused_rows: int = 0
 
-    def shapes(self) -> Shapes:
-        yield f"{self.name}.weight", (self.rows, self.columns)
-        if self.bias:
-            yield f"{self.name}.bias", (self.rows,)
+    @property
+    def tensor(self) -> str:
+        return f"{self.name}.weight"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        matrix = (self.fused_rows or self.rows, self.columns)
+        return (self.experts, *matrix) if self.experts else matrix
 
 
 @dataclass(frozen=True)
 class Norm:
-    name: str
-    width: int
+    """An RMS norm, whose weights are multiplied by `factor`."""
+
+    weights: Vector
     epsilon: float
-
-    def shapes(self) -> Shapes:
-        yield f"{self.name}.weight", (self.width,)
+    factor: float = 1.0
 
 
-@dataclass(frozen=True)
-class Rope:
-    """Rotates the first `rotated` of a head's `size` dimensions, in neighbouring pairs."""
-
-    size: int
-    rotated: int
-    base: float
-    slowdown: float = 1.0  # linear scaling
-    slowdowns: str | None = None  # a tensor of one more for each pair: Llama 3's scaling
-
-    def shapes(self) -> Shapes:
-        if self.slowdowns:
-            yield self.slowdowns, (self.rotated // 2,)
-
-    def turns(self, slowdowns: NDArray[np.float32] | None) -> NDArray[np.float64]:
-        """Each pair's angle for one position. `decimal`, unlike libm, is the same everywhere."""
-        turns = np.zeros(self.size // 2)
-        with decimal.localcontext(decimal.Context(prec=34, rounding=decimal.ROUND_HALF_EVEN)):
-            ratio = (Decimal(self.base).ln() * -2 / self.rotated).exp()
-            angle = 1 / (_TAU * Decimal(self.slowdown))
-            for pair in range(self.rotated // 2):
-                turns[pair] = float(angle if slowdowns is None else angle / Decimal(float(slowdowns[pair])))
-                angle *= ratio
-        return turns
+def parts_of(description: object) -> Iterator[Linear | Vector]:
+    """All that a description holds, through any nesting of dataclasses and tuples."""
+    if isinstance(description, Linear | Vector):
+        yield description
+    if isinstance(description, tuple):
+        members = description
+    elif dataclasses.is_dataclass(description):
+        members = tuple(vars(description).values())
+    else:
+        return
+    for member in members:
+        if not isinstance(member, int | float | str | None):
+            yield from parts_of(member)

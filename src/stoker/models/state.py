@@ -4,17 +4,43 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from stoker.kernels.kv import Heads, PageTable
+from stoker.jit.kernel import Extent
+from stoker.kernels.delta_net import DeltaHeads
+from stoker.kernels.kv import Heads, PageTable, Runs, Spans
+from stoker.kernels.tiles import PAGE_TOKENS
 
 
 @dataclass(frozen=True)
-class StateSpec:
-    """What a layer remembers of a sequence. Layers with equal specs keep it in the same pages."""
+class KeysAndValues:
+    """Of every earlier token, or of a window that counts the token itself."""
 
     heads: Heads
+    window: int | None = None
 
-    def page_bytes(self, layers: int) -> int:
-        return layers * self.heads.layer_bytes
+    def runs(self, tokens: Extent, layers: int) -> Spans:
+        return Spans(tokens, layers * self.heads.layer_bytes, self.window)
+
+    def most_pages(self, length: int, batch: int) -> int:
+        """That a sequence holds at once on its way to `length` tokens, `batch` at a time."""
+        pages = -(-length // PAGE_TOKENS)
+        return pages if self.window is None else min(pages, -(-(self.window + batch - 2) // PAGE_TOKENS) + 1)
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """A state of fixed size: a page for the start of a step, and one for its end."""
+
+    heads: DeltaHeads
+
+    def runs(self, tokens: Extent, layers: int) -> Runs:
+        return Runs(tokens, layers * self.heads.layer_bytes)
+
+    def most_pages(self, length: int, batch: int) -> int:
+        return 2
+
+
+StateSpec = KeysAndValues | Recurrence
+"""What a layer remembers of a sequence. Layers with equal specs keep it in the same pages."""
 
 
 class LayerState(Protocol):
@@ -23,8 +49,8 @@ class LayerState(Protocol):
     @property
     def pages(self) -> PageTable: ...
 
-    def reserve(self, length: int) -> None:
-        """Makes room for the sequence's first `length` tokens."""
+    def reserve(self, start: int, stop: int) -> None:
+        """Makes room for a step from `start` tokens to `stop`. It can always rewind to `start` after."""
 
     def can_rewind(self, length: int) -> bool:
         """Whether it can go back to `length` tokens. A window or a recurrence may have forgotten them."""

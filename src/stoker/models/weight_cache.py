@@ -25,7 +25,7 @@ _HEADER_BYTES = 4096
 def cached_arena(file: GGUFFile, arena: Arena, repacker: Repacker, *, mmap: bool) -> NDArray[np.uint8]:
     place = hashlib.sha256(os.fsencode(file.path.resolve())).hexdigest()[:16]
     path = storage.home() / "weights" / f"{file.path.stem[:60]}-{place}.panels"
-    sources = [(t.name, t.type.name, t.shape, t.offset, t.stamp, start) for t, start in arena.starts.items()]
+    sources = [(s.linear, s.tensor.type.name, s.tensor.offset, s.tensor.stamp, s.start) for s in arena.slots]
     header = (_MAGIC + hashlib.sha256(repr(sources).encode()).digest()).ljust(_HEADER_BYTES, b"\0")
     try:
         memory = _open(path, header, arena.size, mmap)

@@ -1,6 +1,6 @@
 """A model's weights in memory, held once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -16,6 +16,7 @@ from stoker.jit.targets.base import Target
 from stoker.kernels.buffers import padded_vector
 from stoker.kernels.panels import Matrix
 from stoker.models.arena import Arena, Repacker
+from stoker.models.parts import Linear, Vector
 from stoker.models.weight_cache import cached_arena
 from stoker.progress import Progress, silent
 
@@ -24,13 +25,14 @@ VECTOR_TYPES = ("F32", "F16", "BF16")
 
 @dataclass(frozen=True)
 class Weights:
-    matrices: dict[str, Matrix]
-    vectors: dict[str, NDArray[np.float32]]  # padded like rows
+    matrices: dict[Linear, Matrix]
+    vectors: dict[str, NDArray[np.float32]]  # flat, and padded like rows
 
 
 @contextmanager
 def loading_weights(
     file: GGUFFile,
+    parts: Sequence[Linear | Vector],
     target: Target,
     threads: int,
     *,
@@ -43,13 +45,13 @@ def loading_weights(
 
     Taking fresh memory from the system is the slowest part of a load, so it goes on beside the block.
     """
-    arena = Arena(tensor for tensor in file.tensors.values() if len(tensor.shape) == 2)
+    arena = Arena(file.tensors, (part for part in parts if isinstance(part, Linear)))
     if arena.size > 2 * file.size + (16 << 20):
         raise ModelFileError(
             f"{file.path.name} has matrices so narrow that they would take {arena.size / 1e6:,.0f} MB."
         )
     with TensorReader(mmap) as reader:
-        vectors = {name: _vector(reader, info) for name, info in file.tensors.items() if len(info.shape) == 1}
+        vectors = {p.name: _vector(reader, file.tensors[p.name]) for p in parts if isinstance(p, Vector)}
         repacker = Repacker(reader, target, threads, progress)
         if cache:
             memory = cached_arena(file, arena, repacker, mmap=mmap)

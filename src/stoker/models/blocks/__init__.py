@@ -1,0 +1,1 @@
+"""The mechanisms that layers are made of."""
