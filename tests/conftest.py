@@ -40,3 +40,13 @@ def generated(tmp_path_factory):
     path = tmp_path_factory.mktemp("generated") / "generated.gguf"
     write_model(path)
     return path
+
+
+@pytest.fixture(scope="session", params=["llama", "gemma4", "qwen35moe"])
+def generated_family(request, tmp_path_factory):
+    """In turn, small models that keep every token, a window too, and a recurrence too."""
+    from stoker.convert.synthetic import write_model
+
+    path = tmp_path_factory.mktemp("generated") / f"{request.param}.gguf"
+    write_model(path, family=request.param)
+    return path

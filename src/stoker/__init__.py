@@ -14,7 +14,8 @@ from stoker.errors import (
 )
 
 if TYPE_CHECKING:
-    from stoker.api.model import Model, load
+    from stoker.api.loading import load
+    from stoker.api.model import Model
     from stoker.api.reply import Reply, Usage
     from stoker.api.tokenizer import Tokenizer
 
@@ -35,7 +36,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that a command that needs no model does not wait for NumPy and LLVM.
-_MODULES = {"Model": "model", "load": "model", "Reply": "reply", "Usage": "reply", "Tokenizer": "tokenizer"}
+_MODULES = {"Model": "model", "load": "loading", "Reply": "reply", "Usage": "reply", "Tokenizer": "tokenizer"}
 
 if not TYPE_CHECKING:
 

@@ -1,5 +1,4 @@
 import math
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import engine_cases as cases
@@ -18,6 +17,9 @@ def model(smollm_q8):
 
 
 def pages_in_use(model):
+    """Outside the prefix cache, which this empties."""
+    model._runner.settle()
+    model._runner.batcher.cache.shrink(0)
     return sum(pool.in_use for pool in model._engine.pools.values())
 
 
@@ -130,7 +132,6 @@ def test_a_closed_or_abandoned_reply_frees_its_pages(model):
         ({"logit_bias": {1: math.inf}}, "logit bias"),
         ({"logit_bias": dict.fromkeys(range(49152), -math.inf)}, "every token"),
         ({"stop": [""]}, "stop string"),
-        ({"speculate": True}, "speculat"),
     ],
 )
 def test_a_bad_request_is_refused_at_once_by_name(model, options, named):
@@ -166,20 +167,25 @@ def test_numpy_integers_serve_as_counts(model):
     assert [len(choice.top) for choice in reply.logprobs] == [100] * 3
 
 
-def test_closing_from_another_thread_starts_no_further_step(generated, monkeypatch):
-    model, steps = stoker.load(generated, batch=8), []
-    reply, step = model.generate([5] * 400), model._engine.step
-    closer = threading.Thread(target=reply.close)
+def test_closing_from_another_thread_brakes_the_step_and_leaves_its_neighbour_intact(generated, monkeypatch):
+    model, outcomes = stoker.load(generated, batch=32), []
+    alone = model.generate([7, 8], 20, min_tokens=20, seed=1, cache=False).tokens
+    closed, other = model.generate([5] * 400), model.generate([7, 8], 20, min_tokens=20, seed=1)
+    step = model._engine.step
 
-    def step_while_closing(batch):
-        steps.append(batch)
-        if len(steps) == 2:
-            closer.start()
-            closer.join(0.5)  # it waits for this step
-        return step(batch)
+    def step_while_closing(batch, brake):
+        if any(advance.tokens[0] == 5 and len(advance.tokens) > 20 for advance in batch):
+            outcomes.append("braked")
+            if len(outcomes) == 2:
+                closed.close()
+            results = step(batch, brake)
+            outcomes[-1] = "done"
+            return results
+        return step(batch, brake)
 
     monkeypatch.setattr(model._engine, "step", step_while_closing)
-    assert (reply.finish_reason, len(steps), pages_in_use(model)) == ("cancelled", 2, 0)
+    assert other.tokens == alone
+    assert (closed.finish_reason, outcomes, pages_in_use(model)) == ("cancelled", ["done", "braked"], 0)
 
 
 def test_what_a_chat_prompt_would_lose_is_refused_or_warned_of(model):

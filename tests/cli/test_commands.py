@@ -185,7 +185,7 @@ def test_selftest_passes_and_can_fail(monkeypatch):
     result = stoker("selftest")
     assert (result.returncode, result.stdout) == (0, f"PASS {selftest.EXPECTED_DIGEST}\n")
     original = selftest.write_model
-    monkeypatch.setattr(selftest, "write_model", lambda path: original(path, ["Q8_0"]))
+    monkeypatch.setattr(selftest, "write_model", lambda path, family: original(path, ["Q8_0"], family))
     failed = CliRunner().invoke(app, ["selftest"])
     assert (failed.exit_code, failed.stdout[:4]) == (1, "FAIL")
 

@@ -26,7 +26,7 @@ PROGRAM = """
     attempt(source)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     outcomes = collections.Counter()
-    for seed in range(1200):
+    for seed in range(600):
         rng, data = random.Random(seed), bytearray(original)
         if seed % 4 == 0:
             for _ in range(rng.randint(1, 4)):
@@ -53,7 +53,9 @@ PROGRAM = """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss counts kilobytes on Linux")
-def test_a_mutated_file_runs_or_is_refused_and_takes_little_memory(generated, tmp_path):
-    ran, refused, grown_kilobytes = map(int, python(PROGRAM, generated, tmp_path / "mutant.gguf").split())
-    assert min(ran, refused) > 50, "the mutations should reach both the checks and the kernels"
+def test_a_mutated_file_runs_or_is_refused_and_takes_little_memory(generated_family, tmp_path):
+    ran, refused, grown_kilobytes = map(
+        int, python(PROGRAM, generated_family, tmp_path / "mutant.gguf").split()
+    )
+    assert min(ran, refused) > 25, "the mutations should reach both the checks and the kernels"
     assert grown_kilobytes < 64_000

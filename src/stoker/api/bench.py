@@ -31,10 +31,12 @@ def measure(model: Model, prompt_tokens: int, new_tokens: int, repetitions: int)
     prompt = random.Random(0).choices(range(model.tokenizer.size), k=max(prompt_tokens, 1))
 
     def read() -> float:
-        return prompt_tokens / model.generate(prompt, 1, temperature=0).timings.prompt_seconds
+        return prompt_tokens / model.generate(prompt, 1, temperature=0, cache=False).timings.prompt_seconds
 
     def write(count: int) -> float:
-        timings = model.generate(prompt[:1], count + 1, min_tokens=count + 1, seed=0).timings
+        timings = model.generate(
+            prompt[:1], count + 1, min_tokens=count + 1, seed=0, speculate=False, cache=False
+        ).timings
         return count / timings.generation_seconds
 
     write(1)  # the first step takes the buffers' memory and starts the threads

@@ -1,10 +1,8 @@
-"""Loading a model, and asking it for text and logits."""
+"""A loaded model, and asking it for text and logits."""
 
-import os
+import itertools
 import secrets
-import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,34 +11,28 @@ from numpy.typing import NDArray
 
 from stoker.api.reply import Reply
 from stoker.api.tokenizer import Tokenizer
-from stoker.convert.source import DEFAULT_MODEL, resolve
-from stoker.engine.checks import token_ids, whole_number
+from stoker.engine.batcher import Batcher
+from stoker.engine.checks import token_ids
+from stoker.engine.drafting import DraftModel
 from stoker.engine.engine import Engine
-from stoker.engine.generation import Generation, Request
+from stoker.engine.generation import Request
+from stoker.engine.runner import Runner
 from stoker.engine.sampling import model_defaults
-from stoker.errors import InputError, ModelFileError, StokerWarning, TemplateError, UnsupportedError
-from stoker.files.gguf import GGUFFile, open_gguf
-from stoker.jit.cores import default_threads
-from stoker.jit.targets import choose_target
-from stoker.jit.worker import MAX_THREADS
-from stoker.kernels.tiles import TILES
-from stoker.models.decoder import Decoder
-from stoker.models.families import describe
-from stoker.models.weights import loading_weights
-from stoker.progress import Progress, progress_bar, silent
+from stoker.engine.states import Bytes
+from stoker.errors import InputError, ModelFileError, TemplateError
+from stoker.files.gguf import GGUFFile
 from stoker.text.stream import TextStream
 
 if TYPE_CHECKING:
     from stoker.text.template import ChatTemplate
 
-MAX_BATCH = 8192
 TokenIds = Sequence[int] | NDArray[np.integer]
 
 
 class Model:
-    """A loaded model: see `stoker.load`. Threads may share one; their steps take turns."""
+    """A loaded model: see `stoker.load`. Threads may share one; their requests are batched."""
 
-    def __init__(self, file: GGUFFile, engine: Engine) -> None:
+    def __init__(self, file: GGUFFile, engine: Engine, cache_memory: int, draft: "Model | None") -> None:
         self.path = file.path
         self.metadata = file.metadata
         self.tokenizer = Tokenizer(file.metadata)
@@ -49,6 +41,10 @@ class Model:
             raise ModelFileError(f"{file.path.name} has {tokens} tokens, but embeddings for {embeddings}.")
         self.defaults = model_defaults(file.metadata)
         self._engine = engine
+        if draft:
+            _check_same_tokens(self, draft)
+        drafts = DraftModel(draft._engine, engine, min(cache_memory, 1)) if draft else None
+        self._runner = Runner(Batcher(engine, cache_memory, drafts))
 
     @property
     def context(self) -> int:
@@ -85,11 +81,10 @@ class Model:
         stop: str | Sequence[str] | None = None,
         logprobs: int | None = None,
         parse_special: bool = True,
-        speculate: bool = False,
+        speculate: bool = True,
+        cache: bool = True,
     ) -> Reply:
         """Continues a text or token ids, with no chat template. A setting left at None is the model's."""
-        if speculate:
-            raise UnsupportedError("Stoker has no speculative decoding. Pass speculate=False.")
         sampling = self.defaults.changed(
             temperature=temperature,
             top_k=top_k,
@@ -104,6 +99,8 @@ class Model:
         if isinstance(prompt, str):
             prompt = self.tokenizer.encode(prompt, add_special=True, parse_special=parse_special)
         tokens = token_ids(prompt, self.tokenizer.size)
+        stop = list(stop) if isinstance(stop, Iterator) else stop
+        text, watched = (TextStream(self.tokenizer, () if stop is None else stop) for _ in range(2))
         request = Request(
             tokens,
             sampling,
@@ -112,10 +109,11 @@ class Model:
             max_tokens=max_tokens,
             min_tokens=min_tokens,
             logprobs=logprobs,
+            speculate=bool(speculate),
+            cache=bool(cache),
+            stops=_stopping(watched, min_tokens) if stop else None,
         )
-        return Reply(
-            Generation(self._engine, request), TextStream(self.tokenizer, () if stop is None else stop)
-        )
+        return Reply(self._runner.submit(request), text)
 
     def logits(self, tokens: TokenIds) -> NDArray[np.float32]:
         """Float32, one row a token: the scores of whatever follows it."""
@@ -129,6 +127,19 @@ class Model:
             raise InputError("Give the system prompt as a first message with the role 'system'.")
         return self._template.encode(messages, **variables)
 
+    def _dump_state(self, tokens: Sequence[int]) -> tuple[int, Iterator[Bytes]]:
+        """For how many of the first tokens the prefix cache has state, and that state's pages."""
+        self._runner.settle()
+        stream = self._runner.batcher.cache.find(tokens).stream
+        return (stream.length, stream.dump()) if stream else (0, iter(()))
+
+    def _load_state(self, tokens: Sequence[int], fill: Callable[[Bytes], None]) -> None:
+        """Gives the prefix cache these tokens' state. `fill` writes each dumped page, or raises."""
+        self._engine.check_fits(len(tokens))
+        stream = self._engine.stream()
+        stream.load(len(tokens), fill)
+        self._runner.batcher.cache.add(token_ids(tokens, self.tokenizer.size), stream)
+
     @cached_property
     def _template(self) -> "ChatTemplate | None":
         from stoker.text.template import ChatTemplate
@@ -136,45 +147,23 @@ class Model:
         return ChatTemplate.from_metadata(self.metadata, self.tokenizer)
 
 
-def load(
-    source: str | os.PathLike[str] = DEFAULT_MODEL,
-    threads: int | None = None,
-    context: int | None = None,
-    *,
-    batch: int | None = None,
-    kv_type: str = "F16",
-    mmap: bool = True,
-    mlock: bool = False,
-    weight_cache: bool = False,
-    target: str | None = None,
-    progress: Progress | bool = True,
-) -> Model:
-    """Opens a GGUF file, a folder, or a hub name such as "org/repo:F16".
+def _stopping(text: TextStream, min_tokens: int) -> Callable[[int], bool]:
+    """Ends a reply at its stop string even while nobody reads it."""
+    counts = itertools.count(1)
 
-    `context` is the most tokens of a prompt and its reply, by default what the model was trained for;
-    memory is taken only as tokens come. `batch` is the most tokens of one step. `kv_type` "Q8_0" halves
-    the memory of keys and values.
-    """
-    threads = default_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
-    context = None if context is None else whole_number("context", context, 1)
-    batch = None if batch is None else whole_number("batch", batch, 1, MAX_BATCH)
-    if not isinstance(kv_type, str) or kv_type.upper() not in TILES:
-        raise InputError(f"kv_type must be {' or '.join(TILES)}, not {kv_type!r}.")
-    chosen = choose_target(target)
-    with progress_bar() if progress is True else nullcontext(progress or silent) as report:
-        file = open_gguf(resolve(source, report))
-        spec = describe(file, context, kv_type.upper())
-        context, batch = context or spec.trained_context, batch or spec.default_batch(file.size)
-        with loading_weights(
-            file, spec.parts, chosen, threads, mmap=mmap, mlock=mlock, cache=weight_cache, progress=report
-        ) as weights:
-            decoder = Decoder(spec, weights, chosen, threads=threads, batch=min(batch, context))
-            model = Model(file, Engine(decoder, context))
-    if context > spec.trained_context:
-        warnings.warn(
-            f"The context of {context} tokens is longer than the {spec.trained_context} that the model "
-            "was trained for. Past those, its answers degrade.",
-            StokerWarning,
-            stacklevel=2,
+    def stops(token: int) -> bool:
+        text.push(token, may_stop=next(counts) > min_tokens)
+        return text.stopped
+
+    return stops
+
+
+def _check_same_tokens(model: Model, draft: Model) -> None:
+    """Sizes of one family may differ in the padding at the end."""
+    ours, theirs = (each.metadata.texts("tokenizer.ggml.tokens") for each in (model, draft))
+    different = sum(a != b for a, b in zip(ours, theirs, strict=False)) + abs(len(ours) - len(theirs))
+    if different > len(ours) // 100:
+        raise InputError(
+            f"{draft.path.name} cannot draft for {model.path.name}: {different:,} of their tokens differ. "
+            "Use a smaller model of the same family."
         )
-    return model

@@ -1,6 +1,7 @@
 """One reply, which streams or gives its whole text."""
 
 import threading
+import weakref
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from stoker.text.stream import TextStream
 class Usage:
     prompt_tokens: int
     completion_tokens: int
+    cached_tokens: int = field(default=0, compare=False)  # of the prompt's, which were not computed again
 
     @property
     def total_tokens(self) -> int:
@@ -42,6 +44,7 @@ class Reply:
         self._turn = threading.RLock()
         # It must not refer to the reply, or an abandoned one would hold its pages until a collection.
         self._source = _compute(generation, text, self._made)
+        weakref.finalize(self, generation.cancel).atexit = False
 
     def __iter__(self) -> Iterator[str]:
         position = 0
@@ -59,8 +62,8 @@ class Reply:
         self.close()
 
     def close(self) -> None:
-        """Ends the reply and frees its memory: at once, or after another thread's step in progress."""
-        self._generation.cancelled = True
+        """Ends the reply after what was read of it. Any thread may call it; its work stops within a step."""
+        self._generation.cancel()
         with self._turn:
             self._source.close()
 
@@ -84,7 +87,7 @@ class Reply:
 
     @property
     def usage(self) -> Usage:
-        return Usage(len(self._generation.request.prompt), len(self.tokens))
+        return Usage(len(self._generation.request.prompt), len(self.tokens), self._generation.cached_tokens)
 
     @property
     def timings(self) -> Timings:
@@ -119,9 +122,10 @@ def _compute(generation: Generation, text: TextStream, made: _Made) -> Generator
             if piece := text.push(token, may_stop=len(made.tokens) > generation.request.min_tokens):
                 made.pieces.append(piece)
             if text.stopped:
+                generation.finish_reason = "stop"
                 break
             yield
-    if generation.cancelled:
+    if generation.finish_reason == "cancelled":
         return
     if rest := text.finish():
         made.pieces.append(rest)

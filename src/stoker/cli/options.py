@@ -54,7 +54,7 @@ def load_model(
     cache: bool,
     **more: Any,
 ) -> "Model":
-    from stoker.api.model import load
+    from stoker.api.loading import load
 
     return load(
         source,

@@ -173,9 +173,10 @@ def _summary(model: "Model", reply: "Reply") -> str:
         return f", {tokens / seconds:.1f} tokens/s" if seconds else ""
 
     usage, timings = reply.usage, reply.timings
+    later_tokens = timings.generation_steps + timings.accepted_tokens
     return (
         f"prompt: {usage.prompt_tokens} tokens{rate(usage.prompt_tokens, timings.prompt_seconds)} | "
-        f"reply: {usage.completion_tokens} tokens{rate(timings.generation_steps, timings.generation_seconds)}"
+        f"reply: {usage.completion_tokens} tokens{rate(later_tokens, timings.generation_seconds)}"
         f"{', cut at the limit' if reply.finish_reason == 'length' else ''} | "
         f"seed {reply.seed} | {model.target}, {model.threads} thread{'s' * (model.threads > 1)}"
     )

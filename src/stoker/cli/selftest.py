@@ -10,7 +10,7 @@ from stoker.cli.options import JsonOption
 
 
 def command(as_json: JsonOption = False) -> None:
-    """Check that a generated model gives the same bits as on every other machine."""
+    """Check that generated models give the same bits as on every other machine."""
     from stoker.api.selftest import EXPECTED_DIGEST, trials
 
     done = []

@@ -1,18 +1,67 @@
-"""A small generated model, the same bytes on every machine, that uses every weight format."""
+"""Small generated models, the same bytes on every machine, that use every weight format and mechanism."""
 
 import hashlib
 import itertools
+import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.files.gguf import GGUFFile
+from stoker.files.metadata import Metadata
+from stoker.files.tensors import TYPES_BY_NAME, TensorInfo
 from stoker.kernels.formats import FORMATS
+from stoker.models.description import Description
+from stoker.models.families import FAMILIES
+from stoker.models.parts import Linear, Vector
 
-_WIDTH, _HIDDEN, _LAYERS = 256, 512, 2
-_HEADS, _KV_HEADS, _HEAD_SIZE = 8, 2, 32
+_TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+_SHARED_KEYS = {
+    "context_length": 512,
+    "embedding_length": 256,
+    "feed_forward_length": 512,
+    "block_count": 2,
+    "attention.head_count": 8,
+    "attention.head_count_kv": 2,
+    "attention.layer_norm_rms_epsilon": 1e-5,
+}
+_EXPERT_KEYS = {"expert_count": 4, "expert_used_count": 2, "expert_feed_forward_length": 256}
+# For each family, its own keys and the optional tensors that it gets.
+GENERATED_FAMILIES: dict[str, tuple[dict[str, Any], list[str]]] = {
+    "llama": ({}, ["output", "rope_freqs"]),
+    "gemma4": (
+        _EXPERT_KEYS
+        | {
+            "block_count": 3,
+            "attention.sliding_window": 40,
+            "attention.sliding_window_pattern": [True, False, True],
+            "attention.shared_kv_layers": 1,
+            "embedding_length_per_layer_input": 256,
+            "final_logit_softcapping": 30.0,
+        },
+        ["output", "blk.1.ffn_gate_inp"],
+    ),
+    "qwen35moe": (
+        _EXPERT_KEYS
+        | {
+            "expert_shared_feed_forward_length": 256,
+            "full_attention_interval": 2,
+            "rope.dimension_count": 16,
+            "rope.scaling.type": "yarn",
+            "rope.scaling.factor": 4.0,
+            "ssm.conv_kernel": 4,
+            "ssm.group_count": 2,
+            "ssm.inner_size": 256,
+            "ssm.state_size": 64,
+            "ssm.time_step_rank": 4,
+        },
+        ["blk.0.ffn_gate_inp", "blk.1.ffn_gate_inp"],
+    ),
+}
 # Values of `d` and `dmin` that give random codes weights of about 0.05, centred on zero.
 _FACTORS = {
     "Q4_0": (1e-2, 0),
@@ -26,43 +75,52 @@ _FACTORS = {
 }
 
 
-def write_model(path: Path, types: Sequence[str] = tuple(FORMATS)) -> None:
-    """A llama model whose matrices take `types` in turn, with a token for each byte."""
-    writer = gguf.GGUFWriter(path, "llama")
+def write_model(path: Path, types: Sequence[str] = tuple(FORMATS), family: str = "llama") -> None:
+    """A model whose matrices take `types` in turn, with a token for each byte."""
+    own_keys, optional = GENERATED_FAMILIES[family]
+    keys = {f"{family}.{key}": value for key, value in (_SHARED_KEYS | own_keys).items()}
+    writer, kinds = gguf.GGUFWriter(path, family), gguf.TokenType
     writer.add_name("Generated")
-    writer.add_context_length(512)
-    writer.add_embedding_length(_WIDTH)
-    writer.add_feed_forward_length(_HIDDEN)
-    writer.add_block_count(_LAYERS)
-    writer.add_head_count(_HEADS)
-    writer.add_head_count_kv(_KV_HEADS)
-    writer.add_layer_norm_rms_eps(1e-5)
-    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
-    kinds = gguf.TokenType
+    adders = {
+        int: writer.add_uint32,
+        float: writer.add_float32,
+        str: writer.add_string,
+        list: writer.add_array,
+    }
+    for key, value in keys.items():
+        adders[type(value)](key, value)  # type: ignore[operator]
     writer.add_tokenizer_model("llama")
-    writer.add_token_list(tokens)
-    writer.add_token_scores([0.0] * len(tokens))
+    writer.add_token_list(_TOKENS)
+    writer.add_token_scores([0.0] * len(_TOKENS))
     writer.add_token_types([kinds.UNKNOWN, kinds.CONTROL, kinds.CONTROL, *[kinds.BYTE] * 256])
     writer.add_bos_token_id(1)
     writer.add_eos_token_id(2)
-
-    matrices = {"token_embd": (len(tokens), _WIDTH), "output": (len(tokens), _WIDTH)}
-    vectors = {"output_norm": _WIDTH, "rope_freqs": _HEAD_SIZE // 2}
-    for layer in range(_LAYERS):
-        vectors |= {f"blk.{layer}.attn_norm": _WIDTH, f"blk.{layer}.ffn_norm": _WIDTH}
-        shapes = dict.fromkeys(["attn_q", "attn_output"], (_WIDTH, _WIDTH))
-        shapes |= dict.fromkeys(["attn_k", "attn_v"], (_KV_HEADS * _HEAD_SIZE, _WIDTH))
-        shapes |= {"ffn_gate": (_HIDDEN, _WIDTH), "ffn_up": (_HIDDEN, _WIDTH), "ffn_down": (_WIDTH, _HIDDEN)}
-        matrices |= {f"blk.{layer}.{name}": shape for name, shape in shapes.items()}
-    for name, length in vectors.items():
-        writer.add_tensor(f"{name}.weight", 1 + _floats(name, length) * 4)
-    for (name, shape), kind in zip(matrices.items(), itertools.cycle(types)):
-        stored = random_matrix(name, kind, *shape)
-        writer.add_tensor(f"{name}.weight", stored, raw_dtype=gguf.GGMLQuantizationType[kind])
+    cycle = itertools.cycle(types)
+    for part in _parts(path, family, keys, optional):
+        if isinstance(part, Vector):
+            values = 1 + _floats(part.name, math.prod(part.shape)).reshape(part.shape) * 4
+            writer.add_tensor(
+                part.name, -values if part.name.endswith("ssm_a") else values
+            )  # a rate of decay
+        else:
+            kind = next(cycle)
+            stored = random_matrix(part.name, kind, math.prod(part.shape[:-1]), part.columns)
+            writer.add_tensor(
+                part.tensor, stored.reshape(*part.shape[:-1], -1), raw_dtype=gguf.GGMLQuantizationType[kind]
+            )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def _parts(path: Path, family: str, keys: dict[str, Any], optional: list[str]) -> Sequence[Linear | Vector]:
+    """What the family asks of a file with these keys, and with a token table and these optional tensors."""
+    values = {key: np.array(value) if isinstance(value, list) else value for key, value in keys.items()}
+    names = [f"{name}.weight" for name in ("token_embd", *optional)]
+    tensors = {name: TensorInfo(name, TYPES_BY_NAME["F32"], (len(_TOKENS),), path, 0, 0) for name in names}
+    outline = GGUFFile((path,), 3, 32, Metadata(values | {"general.architecture": family}), tensors, 0)
+    return FAMILIES[family](Description(outline, None, "F16")).parts
 
 
 def random_matrix(seed: str, kind: str, rows: int, columns: int) -> NDArray[np.uint8]:

@@ -1,5 +1,7 @@
-"""Sequences, and the steps that move any number of them forward together."""
+"""The steps that move any number of streams forward together."""
 
+import bisect
+import functools
 import itertools
 import os
 import sys
@@ -7,36 +9,19 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.engine.pages import PagePool, new_state
+from stoker.engine.pages import PagePool
+from stoker.engine.states import new_state
+from stoker.engine.stream import Stream
 from stoker.errors import ContextError, ModelFileError
+from stoker.jit.pool import Brake
+from stoker.kernels.buffers import round_up
+from stoker.kernels.tiles import PAGE_TOKENS
 from stoker.models.decoder import Decoder
-from stoker.models.state import Feed, LayerState, StateSpec
-
-
-@dataclass(eq=False)
-class Stream:
-    """One sequence of tokens as the model has seen it. Leaving a `with` block frees its pages."""
-
-    states: dict[StateSpec, LayerState]
-    length: int = 0
-
-    def rewind(self, length: int) -> None:
-        if not 0 <= length <= self.length or not all(s.can_rewind(length) for s in self.states.values()):
-            raise ValueError(f"a stream of {self.length} tokens cannot go back to {length}")
-        self.length = length
-        for state in self.states.values():
-            state.rewind(length)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.rewind(0)
+from stoker.models.state import Feed, KeysAndValues
 
 
 @dataclass(frozen=True)
@@ -49,12 +34,28 @@ class Advance:
 
 
 class Engine:
-    def __init__(self, decoder: Decoder, context: int) -> None:
+    def __init__(self, decoder: Decoder, context: int, budget: int = sys.maxsize) -> None:
+        """`budget` is the most bytes of state for all requests together."""
         self.decoder = decoder
         self.context = context
+        self.budget = budget
+        self._state_bytes = functools.cache(functools.partial(decoder.spec.state_bytes, batch=decoder.batch))
+        self.capacity = bisect.bisect_right(range(1, context + 1), budget, key=self.state_bytes)
+        """The most tokens of one request."""
+        self.forgets = any(not isinstance(s, KeysAndValues) or s.window for s in decoder.state_layers)
+        """Whether a stream may be unable to go back."""
         self.pools = {spec: PagePool(n * spec.heads.layer_bytes) for spec, n in decoder.state_layers.items()}
         self._turn = threading.Lock()
         _engines.add(self)
+
+    @property
+    def capacity_name(self) -> str:
+        if self.capacity == self.context:
+            return f"the context of {self.context}"
+        return f"the {self.capacity} tokens that {self.budget / 1e6:,.0f} MB of KV memory hold"
+
+    def state_bytes(self, length: int) -> int:
+        return self._state_bytes(round_up(length, PAGE_TOKENS))
 
     def stream(self) -> Stream:
         return Stream({spec: new_state(spec, pool) for spec, pool in self.pools.items()})
@@ -65,9 +66,19 @@ class Engine:
                 f"{what} has {length} tokens, but the context holds {self.context}. Shorten it, or ask "
                 f"for a larger context; the model was trained for {self.decoder.spec.trained_context}."
             )
+        if length > self.capacity:
+            raise ContextError(
+                f"{what} has {length} tokens, more than {self.capacity_name}. Shorten it, or allow more."
+            )
 
-    def step(self, batch: Sequence[Advance]) -> list[NDArray[np.float32]]:
-        """Each stream's logits. If the step fails or is interrupted, no stream has moved."""
+    @staticmethod
+    def finite(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+        if not np.isfinite(logits).all():
+            raise ModelFileError("The model computed NaN or infinity, so its weights are damaged.")
+        return logits
+
+    def step(self, batch: Sequence[Advance], brake: Brake | None = None) -> list[NDArray[np.float32]]:
+        """Each stream's logits, for `finite` to check. A step that fails or is braked moves no stream."""
         if len({advance.stream for advance in batch}) < len(batch):
             raise ValueError("a stream can be in a step only once")
         if not all(len(advance.tokens) for advance in batch):
@@ -79,10 +90,9 @@ class Engine:
                 self.check_fits(stream.length + len(advance.tokens))
                 for state in stream.states.values():
                     state.reserve(stream.length, stream.length + len(advance.tokens))
-                feeds.append(Feed(advance.tokens, stream.length, stream.states, advance.outputs))
-            logits = self.decoder.step(feeds).copy()
-        if not np.isfinite(logits).all():
-            raise ModelFileError("The model computed NaN or infinity, so its weights are damaged.")
+                pages = {spec: state.pages for spec, state in stream.states.items()}
+                feeds.append(Feed(advance.tokens, stream.length, pages, advance.outputs))
+            logits = self.decoder.step(feeds, brake).copy()
         for advance in batch:
             advance.stream.length += len(advance.tokens)
         bounds = itertools.accumulate((advance.outputs for advance in batch), initial=0)
@@ -93,7 +103,8 @@ class Engine:
         logits = np.empty((len(tokens), self.decoder.vocabulary), np.float32)
         with self.stream() as stream:
             for start, chunk in self.chunks(tokens):
-                (logits[start : start + len(chunk)],) = self.step([Advance(stream, chunk, len(chunk))])
+                (rows,) = self.step([Advance(stream, chunk, len(chunk))])
+                logits[start : start + len(chunk)] = self.finite(rows)
         return logits
 
     def chunks(self, tokens: Sequence[int]) -> Iterator[tuple[int, Sequence[int]]]:

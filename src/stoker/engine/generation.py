@@ -1,20 +1,36 @@
-"""One request, from its prompt's tokens to its reply's."""
+"""One request, as its caller and the runner's thread both see it."""
 
 import dataclasses
 import math
-import time
+import queue
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stoker.engine.checks import whole_number
-from stoker.engine.engine import Advance, Engine
-from stoker.engine.sampler import Sampler, TokenLogprob, log_probabilities
+from stoker.engine.engine import Engine
+from stoker.engine.sampler import TokenLogprob
 from stoker.engine.sampling import MAX_SEED, Sampling
 from stoker.errors import ContextError, InputError, StokerWarning
+from stoker.jit.pool import Brake
 
 FinishReason = Literal["stop", "length", "cancelled"]
+Choice = tuple[int, TokenLogprob | None]
+_LOOKAHEAD = 2  # tokens computed beyond those read, so that reading overlaps the next step
+_PATIENCE = 0.1  # seconds of one wait: on Windows, Ctrl-C does not end it
+
+
+class Constraint(Protocol):
+    """Limits a reply to a grammar. It is told only of tokens that were really chosen."""
+
+    def allowed(self) -> NDArray[np.bool_] | None:
+        """For each token, whether it may come next; None allows all. End tokens are among them."""
+
+    def accept(self, token: int) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -26,64 +42,78 @@ class Request:
     max_tokens: int | None = None
     min_tokens: int = 0
     logprobs: int | None = None  # how many alternatives to report; None reports nothing
+    choice: int = 0  # among replies to one request, each of which draws its own numbers
+    speculate: bool = True
+    cache: bool = True  # whether it may use the prefix cache, and add to it
+    constraint: Constraint | None = None
+    stops: Callable[[int], bool] | None = None  # is given each token, and says whether it ends the reply
 
 
 @dataclass
 class Timings:
-    """Seconds spent computing. The first token comes with the prompt, so its time is the prompt's."""
+    """The seconds of the steps that it was in. The first token counts as the prompt's time."""
 
     prompt_seconds: float = 0.0
     generation_seconds: float = 0.0
     generation_steps: int = 0
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0  # of those drafted: each saved a step
 
 
 class Generation:
-    """Checks a request at once, and computes it as `steps` is read."""
+    """Checks a request at once. Its caller takes no lock, so it can be interrupted or collected anywhere."""
 
-    def __init__(self, engine: Engine, request: Request) -> None:
-        self.request = _checked(engine, request)
-        self.cancelled = False  # any thread may set it: no further step is started
+    def __init__(self, engine: Engine, request: Request, wake: Callable[[], None]) -> None:
+        self.request = request = _checked(engine, request)
+        room = engine.capacity - len(request.prompt)
+        self.limit = room if request.max_tokens is None else min(request.max_tokens, room)
         self.timings = Timings()
-        self.finish_reason: FinishReason | None = None
-        self._engine = engine
+        self.cached_tokens = 0
+        self.finish_reason: FinishReason | None = None  # once all tokens are read
+        self.cancelled = False
+        self.brake: Brake | None = None  # of the step in progress, if that is mostly this request's
+        self.demand = 0  # the runner works until the reply has this many tokens
+        self.news: queue.SimpleQueue[Choice | FinishReason | BaseException] = queue.SimpleQueue()
+        self._engine, self._wake = engine, wake
 
-    def steps(self) -> Generator[tuple[int, TokenLogprob | None], None, None]:
-        """Each token of the reply, without the one that ends it."""
-        engine, request, target = self._engine, self.request, self._engine.decoder.target
-        room = engine.context - len(request.prompt)
-        limit = room if request.max_tokens is None else min(request.max_tokens, room)
-        sampler = Sampler(target, request.sampling, request.prompt, request.seed)
-        unseen = request.prompt
-        with engine.stream() as stream:
-            for count in range(limit):
-                started = time.perf_counter()
-                for start, chunk in engine.chunks(unseen):
-                    if self.cancelled:
-                        return
-                    (rows,) = engine.step([Advance(stream, chunk, int(start + len(chunk) == len(unseen)))])
-                logits = rows[0]
-                token = sampler.sample(logits, request.end_tokens if count < request.min_tokens else ())
-                wanted = request.logprobs
-                report = None if wanted is None else log_probabilities(target, logits, token, wanted)
-                if count:
-                    self.timings.generation_seconds += time.perf_counter() - started
-                    self.timings.generation_steps += 1
-                else:
-                    self.timings.prompt_seconds = time.perf_counter() - started
-                if token in request.end_tokens:
-                    self.finish_reason = "stop"
-                    return
-                sampler.accept(token)
-                unseen = [token]
-                yield token, report
-        self.finish_reason = "length"
-        if limit != request.max_tokens:
+    def cancel(self) -> None:
+        """From any thread."""
+        if self.cancelled or self.finish_reason:
+            return
+        self.cancelled = True
+        if brake := self.brake:
+            brake.pull()
+        self.news.put("cancelled")
+        self._wake()
+
+    def steps(self) -> Generator[Choice, None, None]:
+        """Each token of the reply, without the one that ends it. Leaving it early cancels the request."""
+        count = 0
+        try:
+            while isinstance(news := self._next(count), tuple) and not self.cancelled:
+                count += 1
+                yield news
+            if isinstance(news, BaseException):
+                raise news
+            self.finish_reason = "cancelled" if self.cancelled or isinstance(news, tuple) else news
+        finally:
+            self.cancel()
+        if self.finish_reason == "length" and self.limit != self.request.max_tokens:
             warnings.warn(
-                f"The reply was cut after {limit} tokens: with the prompt's {len(request.prompt)}, "
-                f"they fill the context of {engine.context}.",
+                f"The reply was cut after {self.limit} tokens: with the prompt's {len(self.request.prompt)}, "
+                f"they fill {self._engine.capacity_name}.",
                 StokerWarning,
                 stacklevel=2,
             )
+
+    def _next(self, count: int) -> Choice | FinishReason | BaseException:
+        self.demand = count + _LOOKAHEAD
+        while True:
+            self._wake()
+            try:
+                return self.news.get(timeout=_PATIENCE)
+            except queue.Empty:
+                continue
 
 
 def _checked(engine: Engine, request: Request) -> Request:
@@ -92,6 +122,7 @@ def _checked(engine: Engine, request: Request) -> Request:
     request = dataclasses.replace(
         request,
         seed=whole_number("seed", request.seed, 0, MAX_SEED),
+        choice=whole_number("choice", request.choice),
         min_tokens=whole_number("min_tokens", request.min_tokens),
         max_tokens=None if most is None else whole_number("max_tokens", most),
         logprobs=None if alternatives is None else whole_number("logprobs", alternatives, 0, vocabulary),
@@ -107,9 +138,9 @@ def _checked(engine: Engine, request: Request) -> Request:
         raise InputError("The prompt is empty, and the model has no start token to begin from.")
     engine.check_fits(length, "The prompt")
     needed = max(request.min_tokens, 1)
-    if length + needed > engine.context:
+    if length + needed > engine.capacity:
         raise ContextError(
             f"The prompt's {length} tokens leave no room for a reply of {needed} "
-            f"in the context of {engine.context}. Shorten it, or ask for a larger context."
+            f"in {engine.capacity_name}. Shorten it, or ask for more room."
         )
     return request

@@ -42,12 +42,16 @@ class Sampler:
         self._biased = np.array(list(settings.logit_bias), np.intp)
         self._biases = np.array(list(settings.logit_bias.values()), np.float32)
 
-    def sample(self, logits: Floats, banned: Collection[int] = ()) -> int:
-        """The token at the next position. It is not remembered until `accept`."""
+    def sample(self, logits: Floats, banned: Collection[int] = (), ahead: int = 0) -> int:
+        """The token at the next position, or a guess at one further `ahead`. `accept` remembers it."""
         ids, weights = self.candidates(logits, banned)
         bounds = np.cumsum(weights, dtype=np.float64)
-        point = uniform(self._seed, self._choice, len(self._history)) * bounds[-1]
+        point = uniform(self._seed, self._choice, len(self._history) + ahead) * bounds[-1]
         return int(ids[min(int(np.searchsorted(bounds, point, "right")), len(ids) - 1)])
+
+    def has_choice(self, logits: Floats, banned: Collection[int]) -> bool:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return bool(self._adjusted(logits, banned).max() > -np.inf)
 
     def accept(self, token: int) -> None:
         self._history.append(token)

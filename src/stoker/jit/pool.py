@@ -22,6 +22,20 @@ _PAGE = 4096
 _SIGNAL_MICROSECONDS = 20_000
 
 
+class Braked(Exception):
+    """A plan was ended early, and its outputs are undefined."""
+
+
+class Brake:
+    """Lets any thread end a run, after the shares in progress."""
+
+    def __init__(self) -> None:
+        self.cell = ctypes.c_int64()
+
+    def pull(self) -> None:
+        self.cell.value = 1
+
+
 class Plan:
     """Phases of calls. The calls of a phase run together, after all of the phase before."""
 
@@ -43,10 +57,12 @@ class Plan:
         self.end = self.start + self._table.nbytes
         self.scratch_bytes = max((call.scratch_bytes for call in self._calls), default=0)
 
-    def run(self, threads: int, *, long: bool = False) -> None:
+    def run(self, threads: int, *, long: bool = False, brake: Brake | None = None) -> None:
         """One native call. With `long`, Ctrl-C ends it early and leaves its outputs undefined."""
         with _turn:
-            _shared_pool().run(self, threads, long)
+            _shared_pool().run(self, threads, long, brake or _NEVER_PULLED)
+        if brake and brake.cell.value:
+            raise Braked
 
 
 class _Pool:
@@ -73,7 +89,7 @@ class _Pool:
         # Workers outlive the interpreter, and read the board to the last.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
-    def run(self, plan: Plan, threads: int, long: bool) -> None:
+    def run(self, plan: Plan, threads: int, long: bool, brake: Brake) -> None:
         if not 1 <= threads <= worker.MAX_THREADS:
             raise ValueError(f"the pool has 1 to {worker.MAX_THREADS} threads")
         while len(self._workers) + 1 < threads:
@@ -87,7 +103,8 @@ class _Pool:
             self._scratch = scratch
         board[_WORD["following"]], board[_WORD["end"]] = plan.start, plan.end
         board[_WORD["threads"]], board[_WORD["abort"]], board[_WORD["running"]] = threads, 0, 1
-        if long and threading.current_thread() is threading.main_thread():
+        board[_WORD["brake"]] = ctypes.addressof(brake.cell)
+        if long and threading.get_ident() == threading.main_thread().ident:
             self._lead_from_another_thread()
         else:
             self._lead.run_here()
@@ -133,6 +150,7 @@ def _new_lock(*, held: bool) -> int:
     return lock
 
 
+_NEVER_PULLED = Brake()
 _turn = threading.Lock()
 _pool: _Pool | None = None
 

@@ -26,12 +26,13 @@ BOARD = Layout(
     end=I64,  # the address after the plan's last call
     threads=I64,
     abort=I64,
+    brake=I64,  # the address of another such flag, which belongs to this run
     scratch=I64,
     scratch_bytes=I64,  # for each thread
     leading=I64,  # a lock, held while a thread of its own leads
     PyThread_acquire_lock_timed=I64,  # Python's own locks work on every system, and need no GIL
     PyThread_release_lock=I64,
-    PyThread_start_new_thread=I64[8],
+    PyThread_start_new_thread=I64[7],
     asleep=I64[MAX_THREADS],
     locks=I64[MAX_THREADS],
 )
@@ -96,7 +97,7 @@ def _work(k: Builder, board: Record, seat: Value) -> None:
             # Large shares first and small ones last: long streams of memory, and an even finish.
             count = maximum((stop - first) // (2 * board["threads"].atomic_load()), 1)
             with k.when(board["taken"].compare_exchange(first, first + count)):
-                with k.when(board["abort"].atomic_load().equals(0)):
+                with k.when(~_aborted(board)):
                     _run_tickets(k, board, seat, first, count)
                 with k.when((board["finished"].atomic_add(count) + count).equals(stop)):
                     _open_next_phase(k, board)
@@ -135,7 +136,7 @@ def _open_next_phase(k: Builder, board: Record) -> None:
     threads = board["threads"][0]
     address, tickets = Variable(board["following"][0]), k.variable(I64)
     with k.repeat() as stop_looking_if:
-        stop_looking_if(address.value.equals(board["end"][0]) | (board["abort"].atomic_load() > 0))
+        stop_looking_if(address.value.equals(board["end"][0]) | _aborted(board))
         board["phase"][0] = address.value
         with k.repeat() as leave_if:
             call = address.value.pointer_to(U8).record(CALL)
@@ -153,6 +154,10 @@ def _open_next_phase(k: Builder, board: Record) -> None:
         asleep = board["asleep"] + seat
         with k.when(asleep.atomic_load() > 0), k.when(asleep.exchange(0) > 0):
             k.call(board["PyThread_release_lock"][0], board["locks"][seat])
+
+
+def _aborted(board: Record) -> Value:
+    return (board["abort"].atomic_load() | board["brake"][0].pointer_to(I64).atomic_load()) > 0
 
 
 def _acquire(k: Builder, board: Record, lock: Value, microseconds: Value) -> Value:

@@ -8,6 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+from numpy.typing import NDArray
+
 from stoker.jit.builder import Builder
 from stoker.jit.targets.base import LANES
 from stoker.jit.types import F32, I8, I32, U16, Layout
@@ -36,6 +39,15 @@ class HalfTile:
     @cached_property
     def layout(self) -> Layout:
         return Layout(keys=U16[self.size * PAGE_TOKENS], values=U16[PAGE_TOKENS * self.padded_size])
+
+    def cleared_from(self, tiles: NDArray[np.uint8], slot: int) -> NDArray[np.uint8]:
+        """A copy without the later slots, which hold whatever another sequence left."""
+        cleared = tiles.reshape(-1, self.layout.size).copy()
+        for name, field in self.layout.fields.items():
+            part = cleared[:, self.layout.offsets[name] :][:, : field.size]
+            slot_bytes = field.scalar.size if name.startswith("key") else field.size // PAGE_TOKENS
+            part[:, np.arange(field.size) // slot_bytes % PAGE_TOKENS >= slot] = 0
+        return cleared.reshape(-1)
 
     def can_load(self, lanes: int) -> bool:
         return True

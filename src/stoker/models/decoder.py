@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.jit.pool import Plan
+from stoker.jit.pool import Brake, Plan
 from stoker.jit.targets.base import Target
 from stoker.kernels import residual
 from stoker.kernels.buffers import Rows, require
@@ -84,7 +84,7 @@ class Decoder:
         self._logits = Rows(self._graph.outputs.count, self.vocabulary)
         self._build()
         self._plan = Plan(self._graph.phases)
-        self._weight_count = sum(
+        self.weight_count = sum(
             linear.rows * linear.columns * (spec.experts_used if linear.experts else 1)
             for linear in spec.linears
         )
@@ -94,7 +94,7 @@ class Decoder:
             if isinstance(state, KeysAndValues)
         )
 
-    def step(self, feeds: Sequence[Feed]) -> NDArray[np.float32]:
+    def step(self, feeds: Sequence[Feed], brake: Brake | None = None) -> NDArray[np.float32]:
         """The logits that the feeds ask for, in their order. The next step overwrites them."""
         ids: list[int] = []
         positions: list[int] = []
@@ -112,14 +112,12 @@ class Decoder:
         tokens.positions[: len(ids)] = positions
         outputs.rows[: len(output_rows)] = output_rows
         for state, runs in tokens.runs.items():
-            runs.set([(feed.position, len(feed.tokens), feed.states[state].pages) for feed in feeds])
+            runs.set([(feed.position, len(feed.tokens), feed.pages[state]) for feed in feeds])
         for state, runs in outputs.runs.items():
             outputs.positions[: len(output_rows)] = tokens.positions[output_rows]
-            runs.set(
-                [(f.position + len(f.tokens) - f.outputs, f.outputs, f.states[state].pages) for f in feeds]
-            )
-        work = len(ids) * self._weight_count + 2 * sum(positions) * self._query_width
-        self._plan.run(self.threads, long=work > _LONG_STEP)
+            runs.set([(f.position + len(f.tokens) - f.outputs, f.outputs, f.pages[state]) for f in feeds])
+        work = len(ids) * self.weight_count + 2 * sum(positions) * self._query_width
+        self._plan.run(self.threads, long=work > _LONG_STEP, brake=brake)
         return self._logits.values
 
     def _build(self) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from stoker.jit.kernel import Extent
 from stoker.kernels.delta_net import DeltaHeads
@@ -43,27 +42,11 @@ StateSpec = KeysAndValues | Recurrence
 """What a layer remembers of a sequence. Layers with equal specs keep it in the same pages."""
 
 
-class LayerState(Protocol):
-    """One sequence's memory in the layers of one `StateSpec`."""
-
-    @property
-    def pages(self) -> PageTable: ...
-
-    def reserve(self, start: int, stop: int) -> None:
-        """Makes room for a step from `start` tokens to `stop`. It can always rewind to `start` after."""
-
-    def can_rewind(self, length: int) -> bool:
-        """Whether it can go back to `length` tokens. A window or a recurrence may have forgotten them."""
-
-    def rewind(self, length: int) -> None:
-        """Forgets all but `length` tokens and gives back the room. Every state can rewind to 0."""
-
-
 @dataclass(frozen=True)
 class Feed:
     """One sequence's part of a step: its next tokens, of which the last `outputs` give logits."""
 
     tokens: Sequence[int]
     position: int
-    states: Mapping[StateSpec, LayerState]
+    pages: Mapping[StateSpec, PageTable]
     outputs: int

@@ -1,0 +1,90 @@
+"""From a model's name and the settings of `stoker.load` to a model that runs."""
+
+import os
+import sys
+import warnings
+from contextlib import nullcontext
+
+from stoker.api.model import Model
+from stoker.convert.source import DEFAULT_MODEL, resolve
+from stoker.engine.checks import whole_number
+from stoker.engine.engine import Engine
+from stoker.errors import InputError, StokerWarning
+from stoker.files.gguf import open_gguf
+from stoker.jit.cores import default_threads
+from stoker.jit.targets import choose_target
+from stoker.jit.worker import MAX_THREADS
+from stoker.kernels.tiles import TILES
+from stoker.models.decoder import Decoder
+from stoker.models.families import describe
+from stoker.models.weights import loading_weights
+from stoker.progress import Progress, progress_bar, silent
+
+MAX_BATCH = 8192
+DEFAULT_CACHE_MEMORY = 1 << 30
+
+
+def load(
+    source: str | os.PathLike[str] = DEFAULT_MODEL,
+    threads: int | None = None,
+    context: int | None = None,
+    *,
+    batch: int | None = None,
+    kv_type: str = "F16",
+    kv_memory: int | None = None,
+    cache_memory: int = DEFAULT_CACHE_MEMORY,
+    draft: str | os.PathLike[str] | Model | None = None,
+    mmap: bool = True,
+    mlock: bool = False,
+    weight_cache: bool = False,
+    target: str | None = None,
+    progress: Progress | bool = True,
+) -> Model:
+    """Opens a GGUF file, a folder, or a hub name such as "org/repo:F16".
+
+    `context` is the most tokens of a prompt and its reply, by default what the model was trained for;
+    memory is taken only as tokens come. `batch` is the most tokens of one step. `kv_type` "Q8_0" halves
+    the memory of keys and values. `kv_memory` is the most bytes of those for all requests together, and
+    `cache_memory` the most of it that finished requests keep. `draft` is a small model with the same
+    tokens, whose guesses make replies come sooner.
+    """
+    threads = default_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
+    context = None if context is None else whole_number("context", context, 1)
+    batch = None if batch is None else whole_number("batch", batch, 1, MAX_BATCH)
+    budget = sys.maxsize if kv_memory is None else whole_number("kv_memory", kv_memory, 1, sys.maxsize)
+    cache_memory = whole_number("cache_memory", cache_memory, 0, sys.maxsize)
+    if not isinstance(kv_type, str) or kv_type.upper() not in TILES:
+        raise InputError(f"kv_type must be {' or '.join(TILES)}, not {kv_type!r}.")
+    chosen, asked_for_context = choose_target(target), context is not None
+    with progress_bar() if progress is True else nullcontext(progress or silent) as report:
+        file = open_gguf(resolve(source, report))
+        spec = describe(file, context, kv_type.upper())
+        context = context or spec.trained_context
+        batch = min(batch or spec.default_batch(file.size), context)
+        least = context if asked_for_context else 1
+        if budget < (needed := spec.state_bytes(least, batch)):
+            what = f"a context of {context}" if least > 1 else "a first page"
+            raise InputError(f"kv_memory is {budget:,} bytes, but {what} takes {needed:,}.")
+        if draft is not None and not isinstance(draft, Model):
+            draft = load(
+                draft,
+                threads,
+                mmap=mmap,
+                mlock=mlock,
+                weight_cache=weight_cache,
+                target=target,
+                progress=report,
+            )
+        with loading_weights(
+            file, spec.parts, chosen, threads, mmap=mmap, mlock=mlock, cache=weight_cache, progress=report
+        ) as weights:
+            decoder = Decoder(spec, weights, chosen, threads=threads, batch=batch)
+            model = Model(file, Engine(decoder, context, budget), cache_memory, draft)
+    if context > spec.trained_context:
+        warnings.warn(
+            f"The context of {context} tokens is longer than the {spec.trained_context} that the model "
+            "was trained for. Past those, its answers degrade.",
+            StokerWarning,
+            stacklevel=2,
+        )
+    return model

@@ -1,0 +1,202 @@
+"""Continuous batching: each round, requests join and leave, and one step moves all that run."""
+
+import time
+from collections import deque
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.engine.drafting import MOST_DRAFTED, DraftModel, Pace
+from stoker.engine.engine import Advance, Engine
+from stoker.engine.generation import Choice, Generation
+from stoker.engine.job import Job
+from stoker.engine.prefixes import PrefixCache, common_length
+from stoker.engine.scheduler import Scheduler
+from stoker.engine.stream import Stream
+from stoker.errors import StokerError
+from stoker.jit.pool import Brake, Braked
+
+_WORTH_SHARING = 32  # tokens: for fewer, a request neither waits for another nor ends a step early
+# A template writes a finished turn unlike the prompt for it, so the next request parts a little earlier.
+_SNAPSHOT_LEAD = 12
+_MOST_SPECULATING = 2  # with more streams a step is bound by arithmetic, and a guess costs a whole token
+
+
+class Batcher:
+    """One thread at a time calls `round`. Any may add to `arrivals`."""
+
+    def __init__(self, engine: Engine, cache_bytes: int, draft: DraftModel | None = None) -> None:
+        self.engine = engine
+        self.cache = PrefixCache(cache_bytes)
+        self.arrivals: deque[Generation] = deque()
+        self.scheduler: Scheduler[Job] = Scheduler(engine.decoder.batch, engine.budget, engine.state_bytes)
+        self.jobs: tuple[Job, ...] = ()  # replaced, never changed: other threads read it
+        self._draft = draft
+        self._pace = Pace()
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.arrivals) or any(job.wanted or job.generation.cancelled for job in self.jobs)
+
+    def round(self) -> None:
+        try:
+            while self.arrivals:
+                self._welcome(self.arrivals[0])
+                self.arrivals.popleft()
+            for job in self.jobs:
+                if job.outcome or job.generation.cancelled:
+                    self._retire(job, [])
+            if any(job.wanted for job in self.jobs):
+                self._arrange()
+                self._step(self.scheduler.shares())
+        except BaseException as error:
+            self._fail_all(error)
+
+    def forget_after_fork(self) -> None:
+        """Whatever another thread was changing is lost to the child, the caches' locks too."""
+        self._fail_all(StokerError("This reply was begun before the process forked. Ask again."))
+        self.cache = PrefixCache(self.cache.limit)
+        if self._draft:
+            self._draft.cache = PrefixCache(self._draft.cache.limit)
+
+    def _fail_all(self, error: BaseException) -> None:
+        """For a fault that is no one request's."""
+        generations = [job.generation for job in self.jobs]
+        self.jobs = ()
+        self.scheduler.running.clear()
+        self.scheduler.waiting.clear()
+        while self.arrivals:
+            generations.append(self.arrivals.popleft())
+        for generation in generations:
+            generation.news.put(error)
+
+    def _welcome(self, generation: Generation) -> None:
+        job = Job(generation, self.engine, self._draft)
+        self.jobs = (*self.jobs, job)
+        self.scheduler.waiting.append(job)
+
+    def _retire(self, job: Job, last: list[Choice]) -> None:
+        """The cache has its stream before its caller hears of the end."""
+        if not isinstance(job.outcome, BaseException):
+            self._remember(job)
+        job.close()
+        self.scheduler.remove(job)
+        self.jobs = tuple(other for other in self.jobs if other is not job)
+        for news in (*last, job.outcome or "cancelled"):
+            job.generation.news.put(news)
+
+    def _remember(self, job: Job) -> None:
+        if job.request.cache:
+            self.cache.add(job.tokens, job.stream)
+
+    def _arrange(self) -> None:
+        running = self.scheduler.running
+        for job in self.scheduler.preempt():
+            self._remember(job)
+            job.stream, job.leader = self.engine.stream(), None
+        for job in self.scheduler.admit():
+            self._resume(job)
+            self._follow(job, running[: running.index(job)])
+        for job in running:
+            if job.leader and (job.leader[0] not in running or job.leader[0].stream.length >= job.leader[1]):
+                job.leader = None
+                self._resume(job)
+
+    def _resume(self, job: Job) -> None:
+        """From the cache, but for the last token, whose logits are needed."""
+        if not job.request.cache or not self.cache.limit:
+            return
+        match = self.cache.find(job.tokens[:-1])
+        if match.stream and match.stream.length > job.stream.length:
+            _take_over(job, match.stream)
+        if self.engine.forgets:
+            job.marks.add(len(job.request.prompt) - _SNAPSHOT_LEAD)
+            if match.common >= job.stream.length + _WORTH_SHARING:
+                job.marks.add(match.common)  # where two requests parted, a third may
+
+    def _follow(self, job: Job, elders: list[Job]) -> None:
+        """A start that an elder is about to compute is not computed twice."""
+        if not job.request.cache or not self.cache.limit:
+            return
+        shared = {
+            elder: common_length(elder.tokens, job.tokens[:-1]) for elder in elders if elder.request.cache
+        }
+        for elder, length in sorted(shared.items(), key=lambda pair: -pair[1]):
+            if length < job.stream.length + _WORTH_SHARING:
+                return
+            if elder.stream.length < length:
+                elder.marks.add(length)
+                job.leader = (elder, length)
+                return
+            if (reach := elder.stream.rewind_point(length)) > job.stream.length:
+                _take_over(job, elder.stream.fork(reach))
+                return
+
+    def _step(self, shares: dict[Job, int]) -> None:
+        started, brake, total = time.perf_counter(), Brake(), sum(shares.values())
+        drafts, free = self._drafts(shares)
+        self.cache.shrink(free)
+        advances = []
+        for job, count in shares.items():
+            seen, drafted = job.stream.length, drafts.get(job, [])
+            outputs = (seen + count == job.known) + len(drafted)
+            advances.append(Advance(job.stream, job.tokens[seen : seen + count] + drafted, outputs))
+            job.generation.brake = brake if 2 * count > total else None
+        if any(job.generation.cancelled for job in shares):
+            return
+        stepped = time.perf_counter()
+        try:
+            results = self.engine.step(advances, brake)
+        except Braked:
+            return
+        finally:
+            for job in shares:
+                job.generation.brake = None
+        if total == 1 and all(job.streaming for job in shares):
+            self._pace.record(len(advances[0].tokens), time.perf_counter() - stepped)
+        for job, logits in zip(shares, results, strict=True):
+            self._advance(job, logits, drafts.get(job, []), started)
+
+    def _drafts(self, shares: dict[Job, int]) -> tuple[dict[Job, list[int]], int]:
+        """And the bytes of the budget that are left after them."""
+        drafts, free, cost = {}, self.scheduler.free_bytes, self.scheduler.cost
+        room = self.scheduler.batch - sum(shares.values())
+        if sum(shares.values()) <= _MOST_SPECULATING:
+            for job in shares:
+                if job.request.speculate and job.streaming and job.known == job.stream.length + 1:
+                    most = min(room, MOST_DRAFTED)
+                    if cost(job.known + most) - cost(job.known) <= free:
+                        drafts[job] = job.draft(most, self._pace.cost)
+                        room -= len(drafts[job])
+                        free -= cost(job.known + len(drafts[job])) - cost(job.known)
+        return drafts, free
+
+    def _advance(self, job: Job, logits: NDArray[np.float32], drafted: list[int], started: float) -> None:
+        timings, streaming, chosen = job.generation.timings, job.streaming, []
+        try:
+            chosen = job.choose(logits, drafted) if len(logits) else []
+        except Exception as error:
+            job.outcome = error
+        if drafted:  # a recurrence goes back to the step's start, and replays what was right in the next
+            job.stream.rewind(job.stream.rewind_point(job.known - 1))
+        if job.stream.length in job.marks and not job.outcome:
+            job.marks.remove(job.stream.length)
+            self._remember(job)
+        if streaming:
+            timings.generation_seconds += time.perf_counter() - started
+            timings.generation_steps += bool(len(logits))
+            timings.drafted_tokens += len(drafted)
+            timings.accepted_tokens += max(len(chosen) - 1, 0)
+        else:
+            timings.prompt_seconds += time.perf_counter() - started
+        if job.outcome:
+            self._retire(job, chosen)
+        else:
+            for choice in chosen:
+                job.generation.news.put(choice)
+
+
+def _take_over(job: Job, stream: Stream) -> None:
+    job.stream = stream
+    if not job.streaming:
+        job.generation.cached_tokens = stream.length

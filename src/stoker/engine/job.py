@@ -1,0 +1,104 @@
+"""A request on the runner's thread: its tokens, its stream, and the choice of each next token."""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.engine.drafting import DraftModel, Lookup, ModelDrafts
+from stoker.engine.engine import Engine
+from stoker.engine.generation import Choice, FinishReason, Generation
+from stoker.engine.sampler import Sampler, log_probabilities
+from stoker.errors import InputError
+
+
+class Job:
+    def __init__(self, generation: Generation, engine: Engine, draft: DraftModel | None) -> None:
+        self.generation = generation
+        self.request = request = generation.request
+        self.tokens = list(request.prompt)
+        self.stream = engine.stream()
+        self.marks: set[int] = set()  # lengths at which a step ends, and the prefix cache gets the stream
+        self.leader: tuple[Job, int] | None = None  # it waits for this job to reach this length
+        self.outcome: FinishReason | BaseException | None = None if generation.limit else "length"
+        self._engine = engine
+        self._sampler = Sampler(
+            engine.decoder.target, request.sampling, request.prompt, request.seed, request.choice
+        )
+        self._lookup = Lookup(len(request.prompt))
+        self._drafts = ModelDrafts(draft, self._sampler) if draft and request.speculate else None
+
+    @property
+    def known(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def made(self) -> int:
+        return len(self.tokens) - len(self.request.prompt)
+
+    @property
+    def ready(self) -> int:
+        seen = self.stream.length
+        return 0 if self.leader else min([self.known, *(mark for mark in self.marks if mark > seen)]) - seen
+
+    @property
+    def streaming(self) -> bool:
+        return self.made > 0
+
+    @property
+    def wanted(self) -> bool:
+        return self.made < self.generation.demand
+
+    def draft(self, most: int, cost: float) -> list[int]:
+        most = min(most, self.generation.limit - self.made - 1)
+        guesses = self._lookup.propose(self.tokens, most, cost)
+        return guesses or (self._drafts.propose(self.tokens, most, cost) if self._drafts else [])
+
+    def choose(self, logits: NDArray[np.float32], drafted: list[int]) -> list[Choice]:
+        """One token, and one more for each drafted token that it would have drawn."""
+        chosen: list[Choice] = []
+        for row, guess in zip(logits, [*drafted, None], strict=True):
+            token = self._sample(self._engine.finite(row))
+            if token in self.request.end_tokens:
+                self.outcome = "stop"
+                break
+            wanted = self.request.logprobs
+            chosen.append(
+                (
+                    token,
+                    None
+                    if wanted is None
+                    else log_probabilities(self._engine.decoder.target, row, token, wanted),
+                )
+            )
+            self._accept(token)
+            if self.outcome or token != guess:
+                break
+        return chosen
+
+    def close(self) -> None:
+        if self._drafts and self.request.cache:
+            self._drafts.close(self.tokens)
+        self.stream, self._drafts, self.leader = self._engine.stream(), None, None
+
+    def _sample(self, logits: NDArray[np.float32]) -> int:
+        request = self.request
+        banned: Collection[int] = request.end_tokens if self.made < request.min_tokens else ()
+        allowed = request.constraint.allowed() if request.constraint else None
+        if allowed is not None:
+            logits = np.where(allowed, logits, np.float32(-np.inf))
+            if not self._sampler.has_choice(logits, banned):
+                raise InputError(
+                    f"After {self.made} tokens, the grammar allows none that min_tokens and logit_bias allow."
+                )
+        return self._sampler.sample(logits, banned)
+
+    def _accept(self, token: int) -> None:
+        self.tokens.append(token)
+        self._sampler.accept(token)
+        if self.request.constraint:
+            self.request.constraint.accept(token)
+        if self.request.stops and self.request.stops(token):
+            self.outcome = "stop"
+        elif self.made == self.generation.limit:
+            self.outcome = "length"
