@@ -36,7 +36,15 @@ __all__ = [
 ]
 
 # Imported on first use, so that a command that needs no model does not wait for NumPy and LLVM.
-_MODULES = {"Model": "model", "load": "loading", "Reply": "reply", "Usage": "reply", "Tokenizer": "tokenizer"}
+_MODULES = {
+    "Model": "model",
+    "load": "loading",
+    "Reply": "reply",
+    "Usage": "reply",
+    "Tokenizer": "tokenizer",
+    "Chat": "chat",
+    "quantize": "quantizing",
+}
 
 if not TYPE_CHECKING:
 
