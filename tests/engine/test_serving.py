@@ -167,7 +167,7 @@ def test_a_reply_that_nobody_reads_causes_no_step_and_ends_at_its_stop_string(ge
     steps = watch_steps(model, monkeypatch)
     unread = model.generate([5], 400, stop="A", logit_bias={3 + ord("A"): 100})
     paused = model.generate([6], 400, speculate=False, **ENDLESS)
-    next(paused._source)
+    next(_reading := paused._source._generation.steps())
     paused.close()
     model._runner.settle()
     assert steps in ([[1, 1]], [[1, 1], [1]])

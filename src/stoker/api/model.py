@@ -4,12 +4,14 @@ import itertools
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.api.reply import Reply
+from stoker.api.settings import Constraints, SamplingSettings, Settings, check_names, given
+from stoker.api.source import LocalSource
 from stoker.api.tokenizer import Tokenizer
 from stoker.engine.batcher import Batcher
 from stoker.engine.checks import token_ids
@@ -19,11 +21,12 @@ from stoker.engine.generation import Request
 from stoker.engine.runner import Runner
 from stoker.engine.sampling import model_defaults
 from stoker.engine.states import Bytes
-from stoker.errors import InputError, ModelFileError, TemplateError
+from stoker.errors import InputError, ModelFileError, TemplateError, UnsupportedError
 from stoker.files.gguf import GGUFFile
 from stoker.text.stream import TextStream
 
 if TYPE_CHECKING:
+    from stoker.api.chat import Chat  # type: ignore[import-untyped, import-not-found, unused-ignore]
     from stoker.text.template import ChatTemplate
 
 TokenIds = Sequence[int] | NDArray[np.integer]
@@ -67,53 +70,37 @@ class Model:
         prompt: str | TokenIds,
         max_tokens: int | None = None,
         *,
-        min_tokens: int = 0,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        min_p: float | None = None,
-        repetition_penalty: float | None = None,
-        repetition_window: int | None = None,
-        presence_penalty: float | None = None,
-        frequency_penalty: float | None = None,
-        logit_bias: Mapping[int, float] | None = None,
-        seed: int | None = None,
-        stop: str | Sequence[str] | None = None,
-        logprobs: int | None = None,
         parse_special: bool = True,
-        speculate: bool = True,
-        cache: bool = True,
+        **settings: Unpack[Settings],
     ) -> Reply:
         """Continues a text or token ids, with no chat template. A setting left at None is the model's."""
-        sampling = self.defaults.changed(
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            min_p=min_p,
-            repetition_penalty=repetition_penalty,
-            repetition_window=repetition_window,
-            presence_penalty=presence_penalty,
-            frequency_penalty=frequency_penalty,
-            logit_bias=logit_bias,
-        )
         if isinstance(prompt, str):
             prompt = self.tokenizer.encode(prompt, add_special=True, parse_special=parse_special)
-        tokens = token_ids(prompt, self.tokenizer.size)
-        stop = list(stop) if isinstance(stop, Iterator) else stop
-        text, watched = (TextStream(self.tokenizer, () if stop is None else stop) for _ in range(2))
-        request = Request(
-            tokens,
-            sampling,
-            seed=secrets.randbits(32) if seed is None else seed,
-            end_tokens=self.tokenizer.end_tokens,
-            max_tokens=max_tokens,
-            min_tokens=min_tokens,
-            logprobs=logprobs,
-            speculate=bool(speculate),
-            cache=bool(cache),
-            stops=_stopping(watched, min_tokens) if stop else None,
+        return self._submit(token_ids(prompt, self.tokenizer.size), max_tokens, settings, starts_text=False)
+
+    def respond(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        max_tokens: int | None = None,
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] = "auto",
+        parallel_tool_calls: bool = True,
+        variables: Mapping[str, Any] | None = None,
+        **settings: Unpack[Settings],
+    ) -> Reply:
+        """The assistant's next turn, for messages in OpenAI's shape. `variables` go to the template."""
+        if tools or tool_choice not in ("auto", "none"):
+            raise UnsupportedError("Tool calls are not supported.")
+        return self._submit(
+            self.chat_prompt(messages, **variables or {}), max_tokens, settings, starts_text=True
         )
-        return Reply(self._runner.submit(request), text)
+
+    def chat(self, system: str | None = None, **options: Any) -> "Chat":
+        """A conversation that keeps its history."""
+        from stoker.api.chat import Chat
+
+        return Chat(self, system=system, **options)
 
     def logits(self, tokens: TokenIds) -> NDArray[np.float32]:
         """Float32, one row a token: the scores of whatever follows it."""
@@ -126,6 +113,32 @@ class Model:
         if "system" in variables:  # every template holds that word, but as a role
             raise InputError("Give the system prompt as a first message with the role 'system'.")
         return self._template.encode(messages, **variables)
+
+    def _submit(
+        self, prompt: list[int], max_tokens: int | None, settings: Settings, starts_text: bool
+    ) -> Reply:
+        check_names(settings)
+        if given(settings, Constraints):
+            raise UnsupportedError("Constrained output is not supported.")
+        seed, stop, min_tokens = settings.get("seed"), settings.get("stop"), settings.get("min_tokens", 0)
+        stop = list(stop) if isinstance(stop, Iterator) else stop
+        text, watched = (
+            TextStream(self.tokenizer, () if stop is None else stop, starts_text=starts_text)
+            for _ in range(2)
+        )
+        request = Request(
+            prompt,
+            self.defaults.changed(**given(settings, SamplingSettings)),
+            seed=secrets.randbits(32) if seed is None else seed,
+            end_tokens=self.tokenizer.end_tokens,
+            max_tokens=max_tokens,
+            min_tokens=min_tokens,
+            logprobs=settings.get("logprobs"),
+            speculate=bool(settings.get("speculate", True)),
+            cache=bool(settings.get("cache", True)),
+            stops=_stopping(watched, min_tokens) if stop else None,
+        )
+        return Reply(LocalSource(self._runner.submit(request), text))
 
     def _dump_state(self, tokens: Sequence[int]) -> tuple[int, Iterator[Bytes]]:
         """For how many of the first tokens the prefix cache has state, and that state's pages."""

@@ -1,15 +1,18 @@
 """One reply, which streams or gives its whole text."""
 
+import itertools
+import json
 import threading
 import weakref
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Literal, Protocol, Self
 
-from stoker.engine.generation import FinishReason, Generation, Timings
+from stoker.engine.generation import Timings
 from stoker.engine.sampler import TokenLogprob
-from stoker.text.stream import TextStream
+from stoker.text.events import Event, ReasoningDelta, TextDelta, ToolCallDelta
+
+FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
 
 
 @dataclass(frozen=True)
@@ -23,34 +26,57 @@ class Usage:
         return self.prompt_tokens + self.completion_tokens
 
 
-@dataclass
-class _Made:
-    pieces: list[str] = field(default_factory=list)
-    tokens: list[int] = field(default_factory=list)
-    logprobs: list[TokenLogprob] = field(default_factory=list)
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # a JSON object
+
+
+@dataclass(frozen=True)
+class Outcome:
+    finish_reason: FinishReason
+    usage: Usage
+    timings: Timings = field(default_factory=Timings)
+    tokens: Sequence[int] = ()
+    logprobs: Sequence[TokenLogprob] = ()
+
+
+class Source(Protocol):
+    """What makes a reply. It must not refer to the reply, or an abandoned one would not be cancelled."""
+
+    @property
+    def seed(self) -> int | None: ...
+
+    def events(self) -> Generator[Event, None, None]:
+        """Called once. It is closed if the reply ends early, and it raises if the reply fails."""
+
+    def outcome(self) -> Outcome:
+        """Asked for once the events have ended or were closed, perhaps before the first."""
+
+    def cancel(self) -> None:
+        """Makes `events` end soon. Any thread may call it, a finalizer too, and more than once."""
 
 
 class Reply:
-    """Iterate for pieces of text as they are computed. Reading a result computes what is left.
+    """Iterate for pieces of the answer as they are computed. Reading a result computes what is left.
 
     A reply is computed once: iterating again gives the same pieces.
     """
 
-    def __init__(self, generation: Generation, text: TextStream) -> None:
-        self.seed = generation.request.seed
-        self._generation = generation
-        self._made = _Made()
+    def __init__(self, source: Source) -> None:
+        self.seed = source.seed
+        self._source = source
+        self._coming = source.events()
+        self._events: list[Event] = []
+        self._state: Literal["open", "whole", "cut"] = "open"
         self._failure: Exception | None = None
+        self._callback: Callable[[Reply], None] | None = None
         self._turn = threading.RLock()
-        # It must not refer to the reply, or an abandoned one would hold its pages until a collection.
-        self._source = _compute(generation, text, self._made)
-        weakref.finalize(self, generation.cancel).atexit = False
+        weakref.finalize(self, source.cancel).atexit = False
 
     def __iter__(self) -> Iterator[str]:
-        position = 0
-        while self._has_piece(position):
-            yield self._made.pieces[position]
-            position += 1
+        return (event.text for event in self.events() if isinstance(event, TextDelta))
 
     def __str__(self) -> str:
         return self.text
@@ -61,73 +87,124 @@ class Reply:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def events(self) -> Iterator[Event]:
+        """Pieces of the answer, of the reasoning and of tool calls, in the order that they were written."""
+        position = 0
+        while self._has_event(position):
+            yield self._events[position]
+            position += 1
+
     def close(self) -> None:
         """Ends the reply after what was read of it. Any thread may call it; its work stops within a step."""
-        self._generation.cancel()
+        self._source.cancel()
         with self._turn:
-            self._source.close()
+            self._end("cut")
+
+    def on_end(self, callback: Callable[["Reply"], None]) -> None:
+        """Calls back once, when reading finishes, fails or is interrupted, or when the reply is closed."""
+        with self._turn:
+            if self._callback is not None:
+                raise RuntimeError("This reply already has a callback.")
+            self._callback = callback
+            if self._state != "open":
+                callback(self)
 
     @property
     def text(self) -> str:
         return "".join(self)
 
     @property
+    def reasoning(self) -> str:
+        return "".join(event.text for event in self.events() if isinstance(event, ReasoningDelta))
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """Only whole ones."""
+        deltas: dict[int, list[ToolCallDelta]] = {}
+        for event in self.events():
+            if isinstance(event, ToolCallDelta):
+                deltas.setdefault(event.index, []).append(event)
+        calls = (
+            ToolCall(pieces[0].id, pieces[0].name, "".join(piece.arguments for piece in pieces))
+            for pieces in deltas.values()
+        )
+        return [call for call in calls if _is_json(call.arguments)]
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The assistant's turn in OpenAI's shape, to go back into a history."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.text}
+        if reasoning := self.reasoning:
+            message["reasoning_content"] = reasoning
+        if calls := self.tool_calls:
+            message["content"] = message["content"] or None
+            message["tool_calls"] = [
+                {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+                for c in calls
+            ]
+        return message
+
+    @property
     def tokens(self) -> list[int]:
         """Those of a stop string are among them; the model's end token is not."""
-        return list(self._finished()._made.tokens)
+        return list(self._outcome().tokens)
 
     @property
     def logprobs(self) -> list[TokenLogprob]:
         """One for each token, if the request asked for them."""
-        return list(self._finished()._made.logprobs)
+        return list(self._outcome().logprobs)
 
     @property
     def finish_reason(self) -> FinishReason:
-        return self._finished()._generation.finish_reason or "cancelled"
+        reason = self._outcome().finish_reason
+        return reason if self._state == "whole" else "cancelled"
 
     @property
     def usage(self) -> Usage:
-        return Usage(len(self._generation.request.prompt), len(self.tokens), self._generation.cached_tokens)
+        return self._outcome().usage
 
     @property
     def timings(self) -> Timings:
-        return self._finished()._generation.timings
+        return self._outcome().timings
 
-    def _finished(self) -> Self:
-        while self._has_piece(len(self._made.pieces)):
+    def _outcome(self) -> Outcome:
+        while self._has_event(len(self._events)):
             pass
-        return self
+        return self._source.outcome()
 
-    def _has_piece(self, position: int) -> bool:
+    def _has_event(self, position: int) -> bool:
         with self._turn:
-            while position >= len(self._made.pieces):
-                if self._failure is not None:  # a failed reply must never pass for a short one
-                    raise self._failure
-                try:
-                    next(self._source)
-                except StopIteration:
-                    break
-                except Exception as error:
-                    self._failure = error
-            return position < len(self._made.pieces)
+            while position >= len(self._events) and self._state == "open":
+                self._advance()
+            if position >= len(self._events) and self._failure is not None:
+                raise self._failure  # a failed reply must never pass for a short one
+            return position < len(self._events)
+
+    def _advance(self) -> None:
+        count = len(self._events)
+        try:
+            self._events.extend(itertools.islice(self._coming, 1))  # in one step: no interrupt can lose it
+        except Exception as error:
+            self._failure = error
+        except BaseException:
+            self._end("cut")
+            raise
+        if len(self._events) == count:
+            self._end("whole")
+
+    def _end(self, state: Literal["whole", "cut"]) -> None:
+        if self._state != "open":
+            return
+        self._state = state
+        self._source.cancel()
+        self._coming.close()
+        if self._callback is not None:
+            self._callback(self)
 
 
-def _compute(generation: Generation, text: TextStream, made: _Made) -> Generator[None, None, None]:
-    """Pauses after each token. It stores the pieces itself: an interrupt could lose one on its way out."""
-    with closing(generation.steps()) as steps:
-        for token, logprob in steps:
-            made.tokens.append(token)
-            if logprob is not None:
-                made.logprobs.append(logprob)
-            if piece := text.push(token, may_stop=len(made.tokens) > generation.request.min_tokens):
-                made.pieces.append(piece)
-            if text.stopped:
-                generation.finish_reason = "stop"
-                break
-            yield
-    if generation.finish_reason == "cancelled":
-        return
-    if rest := text.finish():
-        made.pieces.append(rest)
-    if text.stopped:
-        generation.finish_reason = "stop"
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
