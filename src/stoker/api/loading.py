@@ -4,7 +4,9 @@ import os
 import sys
 import warnings
 from contextlib import nullcontext
+from dataclasses import replace
 
+from stoker.api.memory import estimate, state_budget
 from stoker.api.model import Model
 from stoker.convert.source import DEFAULT_MODEL, resolve
 from stoker.engine.checks import whole_number
@@ -44,9 +46,9 @@ def load(
 
     `context` is the most tokens of a prompt and its reply, by default what the model was trained for;
     memory is taken only as tokens come. `batch` is the most tokens of one step. `kv_type` "Q8_0" halves
-    the memory of keys and values. `kv_memory` is the most bytes of those for all requests together, and
-    `cache_memory` the most of it that finished requests keep. `draft` is a small model with the same
-    tokens, whose guesses make replies come sooner.
+    the memory of keys and values. `kv_memory` is the most bytes of those for all requests together, by
+    default what the system has left, and `cache_memory` the most of it that finished requests keep.
+    `draft` is a small model with the same tokens, whose guesses make replies come sooner.
     """
     threads = default_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
     context = None if context is None else whole_number("context", context, 1)
@@ -75,6 +77,12 @@ def load(
                 target=target,
                 progress=report,
             )
+        needs = estimate(spec, file.tensors, context, batch)
+        needs = replace(needs, state=spec.state_bytes(1, batch))
+        left = state_budget(file.path.name, needs, mapped=weight_cache and mmap and not mlock)
+        if kv_memory is None:
+            drafts = draft._engine.state_bytes(1) if draft else 0  # its state grows beside this model's
+            budget = max(left * needs.state // max(needs.state + drafts, 1), needs.state)
         with loading_weights(
             file, spec.parts, chosen, threads, mmap=mmap, mlock=mlock, cache=weight_cache, progress=report
         ) as weights:

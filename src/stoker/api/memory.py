@@ -1,0 +1,99 @@
+"""What a model needs of memory, and whether there is that much."""
+
+import math
+import os
+import sys
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from stoker.api.sizes import megabytes, parse_size
+from stoker.errors import StokerError, StokerWarning
+from stoker.files.tensors import TensorInfo
+from stoker.jit.capacity import Room, free_memory
+from stoker.models.arena import Arena
+from stoker.models.decoder import DecoderSpec
+from stoker.models.parts import Vector
+
+OVERRIDE = "STOKER_MEMORY"
+
+# benchmarks/memory.py holds these three against real runs.
+_PYTHON_BYTES = 80 * 10**6  # with its packages, before any model
+_KERNEL_BYTES = 35 * 10**6  # LLVM at work, the plan of a step, and the chat template
+_BYTES_A_TOKEN = 620  # of the vocabulary: its strings, and the tokenizer's tables
+
+_LOGIT_ROWS = 16  # of a step with drafts, and the sampler's copies
+_MARGIN, _MOST_MARGIN = 0.1, 512 << 20  # for the estimate's error, and for other programs
+
+
+@dataclass(frozen=True)
+class Needs:
+    """In bytes, for one request."""
+
+    weights: int
+    state: int
+    buffers: int
+    tokenizer: int
+    program: int
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.state + self.buffers + self.tokenizer + self.program
+
+
+def estimate(spec: DecoderSpec, tensors: Mapping[str, TensorInfo], context: int, batch: int) -> Needs:
+    """Of a process that fills the context, `batch` tokens at a time."""
+    vectors = sum(4 * math.prod(part.shape) for part in spec.parts if isinstance(part, Vector))
+    return Needs(
+        weights=Arena(tensors, spec.linears).size + vectors,
+        state=spec.state_bytes(context, batch),
+        buffers=4 * (min(batch, context) * _floats_a_token(spec) + _LOGIT_ROWS * spec.embedding.rows),
+        tokenizer=_BYTES_A_TOKEN * spec.embedding.rows,
+        program=_PYTHON_BYTES + _KERNEL_BYTES,
+    )
+
+
+def _floats_a_token(spec: DecoderSpec) -> int:
+    """A buffer for each matrix's output and each width of input, which the layers share."""
+    outputs, inputs = set(), set()
+    for linear in spec.linears:
+        if linear not in (spec.embedding, spec.head, spec.layer_inputs and spec.layer_inputs.table):
+            slots = spec.experts_used if linear.experts else 1
+            outputs.add((linear.name.rpartition(".")[2], linear.first, linear.rows * slots))
+            inputs.add(linear.columns * slots)
+    return sum(rows for *_, rows in outputs) + sum(inputs) // 2  # most inputs are bytes, and some floats
+
+
+def state_budget(name: str, needs: Needs, *, mapped: bool = False) -> int:
+    """The bytes left for state once the model is loaded, given its needs for a single token.
+
+    It refuses a model that cannot fit. `mapped` weights take none: the system reads them again as needed.
+    """
+    room = _room()
+    if room is None:
+        return sys.maxsize
+    weights = 0 if mapped else needs.weights
+    least = weights + needs.state + needs.tokenizer  # what is sure to be taken, so that no refusal is false
+    if least > room.total:
+        ways = "Use a smaller type (see stoker inspect --fit) or --weight-cache, which maps the weights"
+        raise StokerError(
+            f"{name} needs {megabytes(least)} of memory, but only {megabytes(room.total)} is left of "
+            f"{room.bound}.\n{'Use a smaller model' if mapped else ways}. "
+            f"To try regardless, set {OVERRIDE}={math.ceil(2 * needs.total / 2**30)}G."
+        )
+    if least > room.memory:
+        warnings.warn(
+            f"{name} needs {megabytes(least)} of memory, but only {megabytes(room.memory)} is free. "
+            "The system will swap, which is slow.",
+            StokerWarning,
+            stacklevel=3,
+        )
+    left = room.total - weights - needs.buffers - needs.tokenizer - _KERNEL_BYTES
+    return max(left - min(int(_MARGIN * left), _MOST_MARGIN), needs.state)
+
+
+def _room() -> Room | None:
+    if stated := os.environ.get(OVERRIDE):
+        left = max(parse_size(stated, OVERRIDE) - _PYTHON_BYTES, 0)
+        return Room(left, left, f"{OVERRIDE}={stated}")
+    return free_memory()

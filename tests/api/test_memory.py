@@ -1,0 +1,74 @@
+import re
+
+import pytest
+
+import stoker
+from stoker.api import memory
+from stoker.api.sizes import parse_size
+from stoker.errors import ContextError, InputError, StokerError, StokerWarning
+from stoker.jit.capacity import Room
+
+
+@pytest.mark.parametrize(
+    ("texts", "size"),
+    [
+        (["8G", "8g", "8 GiB", "8Gi", " 8gib ", "８Ｇ", "8192M", "8589934592", "8,589,934,592"], 8 << 30),
+        (["8GB", "8 gb", "8000MB", "8.000.000.000 B", "8_000_000_000"], 8 * 10**9),
+        (["7.5 GiB", "7,5G", "7,50\u00a0G"], 15 << 29),
+        (["512M", ".5G", "0,500G"], 1 << 29),
+    ],
+)
+def test_sizes_are_read_as_people_write_them(texts, size):
+    assert [parse_size(text, "--fit") for text in texts] == [size] * len(texts)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("8", "needs a unit: write 8G or 8M"),
+        ("16384", "needs a unit"),
+        ("1,024MiB", "ambiguous: write 1024MiB or 1.024MiB"),
+        ("0G", "above zero"),
+        ("9999999999T", "at most"),
+        *((text, "amount of memory") for text in ("", "-8G", "G", "8X", "1.2.3G", "nan", "1e9", ".")),
+    ],
+)
+def test_other_sizes_are_refused(text, message):
+    with pytest.raises(InputError, match=message):
+        parse_size(text, "--fit")
+
+
+def leave(monkeypatch, free, total=None):
+    monkeypatch.delenv("STOKER_MEMORY", raising=False)
+    monkeypatch.setattr(memory, "free_memory", lambda: Room(free, total or free, "the container's limit"))
+
+
+def test_a_model_that_cannot_fit_is_refused_and_each_way_out_works(generated, monkeypatch, tmp_path):
+    leave(monkeypatch, generated.stat().st_size - 1)
+    with pytest.raises(StokerError, match=r"needs [\d.]+ MB .* only [\d.]+ MB is left of the cont") as error:
+        stoker.load(generated)
+    assert "--weight-cache" in str(error.value)
+    with monkeypatch.context() as patch:
+        patch.setenv("STOKER_MEMORY", re.search(r"STOKER_MEMORY=(\w+)", str(error.value))[1])
+        expected = stoker.load(generated).generate([1, 2], 3, temperature=0).tokens
+    monkeypatch.setattr("stoker.models.weight_cache.storage.home", lambda: tmp_path)
+    assert stoker.load(generated, weight_cache=True).generate([1, 2], 3, temperature=0).tokens == expected
+    with pytest.raises(StokerError, match="is left of"):
+        stoker.load(generated, weight_cache=True, mmap=False)
+
+
+def test_swap_is_a_warning_and_an_unknown_system_no_obstacle(generated, monkeypatch):
+    leave(monkeypatch, 1000, 1 << 30)
+    with pytest.warns(StokerWarning, match="will swap"):
+        stoker.load(generated)
+    monkeypatch.setattr(memory, "free_memory", lambda: None)
+    assert stoker.load(generated, context=200).logits([1] * 200).shape[0] == 200
+
+
+def test_a_reply_that_fills_the_memory_ends_in_a_message(generated, monkeypatch):
+    leave(monkeypatch, 2 * generated.stat().st_size)
+    model = stoker.load(generated, context=200)
+    with pytest.warns(StokerWarning, match="64 tokens that .* of KV memory hold"):
+        assert len(model.generate([1] * 60, min_tokens=4, logit_bias={5: 100}).tokens) == 4
+    with pytest.raises(ContextError, match="KV memory"):
+        model.logits([1] * 65)
