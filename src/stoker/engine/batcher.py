@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -141,17 +142,17 @@ class Batcher:
             seen, drafted = job.stream.length, drafts.get(job, [])
             outputs = (seen + count == job.known) + len(drafted)
             advances.append(Advance(job.stream, job.tokens[seen : seen + count] + drafted, outputs))
-            job.generation.brake = brake if 2 * count > total else None
-        if any(job.generation.cancelled for job in shares):
-            return
+            job.generation.leave_step = partial(_brake_if_wasted, shares, brake)
         stepped = time.perf_counter()
         try:
+            if any(job.generation.cancelled for job in shares):
+                return
             results = self.engine.step(advances, brake)
         except Braked:
             return
         finally:
             for job in shares:
-                job.generation.brake = None
+                job.generation.leave_step = None
         if total == 1 and all(job.streaming for job in shares):
             self._pace.record(len(advances[0].tokens), time.perf_counter() - stepped)
         for job, logits in zip(shares, results, strict=True):
@@ -194,6 +195,12 @@ class Batcher:
         else:
             for choice in chosen:
                 job.generation.news.put(choice)
+
+
+def _brake_if_wasted(shares: dict[Job, int], brake: Brake) -> None:
+    """The others lose what the step has done for them, so it ends only if half of it is for nobody."""
+    if 2 * sum(count for job, count in shares.items() if job.generation.cancelled) >= sum(shares.values()):
+        brake.pull()
 
 
 def _take_over(job: Job, stream: Stream) -> None:

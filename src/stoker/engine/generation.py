@@ -16,7 +16,6 @@ from stoker.engine.engine import Engine
 from stoker.engine.sampler import TokenLogprob
 from stoker.engine.sampling import MAX_SEED, Sampling
 from stoker.errors import ContextError, InputError, StokerWarning
-from stoker.jit.pool import Brake
 
 FinishReason = Literal["stop", "length", "cancelled"]
 Choice = tuple[int, TokenLogprob | None]
@@ -71,7 +70,7 @@ class Generation:
         self.cached_tokens = 0
         self.finish_reason: FinishReason | None = None  # once all tokens are read
         self.cancelled = False
-        self.brake: Brake | None = None  # of the step in progress, if that is mostly this request's
+        self.leave_step: Callable[[], None] | None = None  # tells the step in progress of a cancellation
         self.demand = 0  # the runner works until the reply has this many tokens
         self.news: queue.SimpleQueue[Choice | FinishReason | BaseException] = queue.SimpleQueue()
         self._engine, self._wake = engine, wake
@@ -81,8 +80,8 @@ class Generation:
         if self.cancelled or self.finish_reason:
             return
         self.cancelled = True
-        if brake := self.brake:
-            brake.pull()
+        if leave_step := self.leave_step:
+            leave_step()
         self.news.put("cancelled")
         self._wake()
 
