@@ -130,7 +130,10 @@ def test_mlock_past_the_limit_is_an_error(generated):
         ),
         ({"tensors": {"rope_freqs.weight": np.zeros(16, "f4")}}, "rope_freqs.*positive"),
         ({"tensors": {"output_norm.weight": np.full(256, np.nan, "f4")}}, "output_norm.*NaN"),
-        ({"tensors": {"output.weight": (np.zeros((259, 84), "u1"), gguf.GGMLQuantizationType.Q2_K)}}, "Q2_K"),
+        (
+            {"tensors": {"output.weight": (np.zeros((259, 292), "u1"), gguf.GGMLQuantizationType.Q8_K)}},
+            "Q8_K",
+        ),
     ],
 )
 def test_a_model_that_cannot_run_is_refused_by_name(generated, tmp_path, change, message):

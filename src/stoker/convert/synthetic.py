@@ -72,10 +72,13 @@ _FACTORS = {
     "Q4_K": (2e-4, 1.5e-3),
     "Q5_K": (1e-4, 1.55e-3),
     "Q6_K": (4e-5, 0),
+    "Q2_K": (4e-3, 6e-3),
+    "Q3_K": (1e-3, 0),
 }
+_TYPES = tuple(FORMATS)[:11]
 
 
-def write_model(path: Path, types: Sequence[str] = tuple(FORMATS), family: str = "llama") -> None:
+def write_model(path: Path, types: Sequence[str] = _TYPES, family: str = "llama") -> None:
     """A model whose matrices take `types` in turn, with a token for each byte."""
     own_keys, optional = GENERATED_FAMILIES[family]
     keys = {f"{family}.{key}": value for key, value in (_SHARED_KEYS | own_keys).items()}

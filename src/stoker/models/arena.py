@@ -18,6 +18,9 @@ from stoker.kernels.panels import Matrix, panel_shape, repack
 from stoker.models.parts import Linear
 from stoker.progress import Progress
 
+READABLE = tuple(FORMATS)
+"""The types that a matrix may have in a file."""
+
 _PIECE_BYTES = 32 << 20  # the most of a model that is in memory twice
 _CACHE_LINE = 64
 

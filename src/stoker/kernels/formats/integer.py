@@ -152,10 +152,3 @@ class IntegerFormat(Format):
                 order += [zero, byte] if self.signed_scales else [byte, zero]
         shorts = words.view(U8).pick(order, k.constant(U8[4 * LANES], 0)).view(I16)
         return (shorts >> 8 if self.signed_scales else shorts).view(I32)
-
-
-def bit_field(words: Value, first_bit: int, bits: int, to_bit: int = 0) -> Value:
-    """The same few bits of every byte, moved within that byte."""
-    shift = first_bit - to_bit
-    moved = words >> shift if shift > 0 else words << -shift if shift else words
-    return moved & ((1 << bits) - 1 << to_bit) * 0x01010101

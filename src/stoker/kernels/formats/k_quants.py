@@ -1,10 +1,59 @@
-"""Q4_K, Q5_K and Q6_K: 256 weights a block, in runs with small integer scales."""
+"""Q2_K to Q6_K: 256 weights a block, in runs with small integer scales."""
 
+from stoker.jit.builder import Builder
+from stoker.jit.targets.base import LANES
 from stoker.jit.types import U16, U32, Layout
 from stoker.jit.values import Record, Value
 from stoker.kernels.activations import INT8_BY_256
 from stoker.kernels.formats.base import lanes_of
-from stoker.kernels.formats.integer import IntegerFormat, bit_field
+from stoker.kernels.formats.bits import bit_field, load_threes, signed_sixes, store_threes
+from stoker.kernels.formats.integer import IntegerFormat
+
+
+class Q2K(IntegerFormat):
+    name = "Q2_K"
+    # A byte of `fours` has a run's scale low and its min high.
+    layout = Layout(fours=U32[4], twos=U32[16], d=U16, dmin=U16)
+    encoding = INT8_BY_256
+    largest = 3
+    run_values = 16
+
+    def codes(self, block: Record, step: int) -> Value:
+        return _two_bit_codes(block, step)
+
+    def scales(self, block: Record, word: int) -> Value:
+        return bit_field(lanes_of(block, "fours", word), 0, 4)
+
+    def mins(self, block: Record, word: int) -> Value:
+        return bit_field(lanes_of(block, "fours", word), 4, 4)
+
+
+class Q3K(IntegerFormat):
+    name = "Q3_K"
+    # Bit r of byte j of `thirds` belongs to column 32 * r + j. Words 0 and 1 of `sixes` hold the scales'
+    # nibbles, the first eight low; word 2 holds their top two bits.
+    layout = Layout(thirds=U32[8], twos=U32[16], sixes=U32[3], d=U16)
+    encoding = INT8_BY_256
+    largest, zero = 7, 4
+    run_values = 16
+    signed_scales = True
+
+    def rearrange(self, k: Builder, block: Record) -> None:
+        """A panel takes `thirds` and `twos` as one field, in which most codes lie whole."""
+        steps = [
+            _two_bit_codes(block, step)
+            | bit_field(lanes_of(block, "thirds", step % 8), step // 8, 1, to_bit=2)
+            for step in range(64)
+        ]
+        for group in range(8):
+            store_threes(block["thirds"] + 3 * group * LANES, steps[8 * group :][:8])
+
+    def codes(self, block: Record, step: int) -> Value:
+        return load_threes(block["thirds"], step)
+
+    def scales(self, block: Record, word: int) -> Value:
+        low = bit_field(lanes_of(block, "sixes", word % 2), word // 2 * 4, 4)
+        return signed_sixes(low, bit_field(lanes_of(block, "sixes", 2), word * 2, 2, to_bit=4))
 
 
 class Q4K(IntegerFormat):
@@ -53,6 +102,11 @@ class Q6K(IntegerFormat):
 
     def scales(self, block: Record, word: int) -> Value:
         return lanes_of(block, "scales", word)
+
+
+def _two_bit_codes(block: Record, step: int) -> Value:
+    """Each 32 bytes of `twos` hold four times 32 columns, the first in the lowest bits."""
+    return bit_field(lanes_of(block, "twos", step // 32 * 8 + step % 8), step // 8 % 4 * 2, 2)
 
 
 def _six_bit_values(block: Record, which: int, word: int) -> Value:

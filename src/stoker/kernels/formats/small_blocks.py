@@ -8,7 +8,8 @@ from stoker.jit.types import U16, U32, Layout
 from stoker.jit.values import Record, Value
 from stoker.kernels.activations import INT8_BY_32
 from stoker.kernels.formats.base import lanes_of
-from stoker.kernels.formats.integer import IntegerFormat, bit_field
+from stoker.kernels.formats.bits import bit_field
+from stoker.kernels.formats.integer import IntegerFormat
 
 
 class Q8(IntegerFormat):
