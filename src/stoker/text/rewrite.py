@@ -67,6 +67,7 @@ class Rewriter(NodeTransformer):
             case nodes.Pair():
                 node.key = _hook(TICK, node.key)
             case nodes.For():
+                _break_once_idle(node)
                 node.body.insert(0, nodes.ExprStmt(_hook(TICK, nodes.Const(None)), lineno=node.lineno))
                 if node.test:  # The length of such a loop is found by listing its items.
                     node.test, node.iter = _hook(TICK, node.test), _hook(ITEMS, node.iter)
@@ -78,6 +79,33 @@ class Rewriter(NodeTransformer):
         ):
             return [nodes.ExprStmt(_hook(CLOSURE, nodes.Const(self._variables)), lineno=node.lineno), node]
         return node
+
+
+def _break_once_idle(loop: nodes.For) -> None:
+    """Templates for engines without `break` set a flag and idle through the rest of a range.
+
+    Gemma 4's does so for each message, which is quadratic. An idle turn changes nothing, the flag
+    included, so all that follow are idle too.
+    """
+    match loop:
+        case nodes.For(
+            target=nodes.Name(name=counter),
+            iter=nodes.Call(node=nodes.Name(name="range")),
+            body=[nodes.If() as gate],
+            else_=[],
+            test=None,
+        ):
+            match gate:
+                case nodes.If(test=nodes.Getattr(node=nodes.Name(name=holder)), body=[]):
+                    idle = gate.body
+                case nodes.If(
+                    test=nodes.Not(node=nodes.Getattr(node=nodes.Name(name=holder))), elif_=[], else_=[]
+                ):
+                    idle = gate.else_
+                case _:
+                    return
+            if holder not in (counter, "loop"):
+                idle.append(nodes.Break(lineno=gate.lineno))
 
 
 def _hook(name: str, value: nodes.Node, *arguments: nodes.Node) -> nodes.Filter:
