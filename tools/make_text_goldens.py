@@ -29,11 +29,14 @@ TEXT = (
 PRETOKENIZERS = """
     gpt-2 phi-2 mpt olmo jais gigachat mellum trillion granite-docling smollm starcoder refact command-r
     codeshell exaone minerva-7b llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 dbrx smaug-bpe qwen2
-    deepseek-r1-qwen stablelm2 megrez tekken pixtral gpt-4o llama4 deepseek-llm deepseek-coder falcon
-    poro-chat bloom gpt3-finnish viking default
+    qwen35 deepseek-r1-qwen stablelm2 megrez tekken pixtral gpt-4o llama4 deepseek-llm deepseek-coder
+    falcon poro-chat bloom gpt3-finnish viking default
 """
 CONTROLS = ["<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|user|>", "<|assistant|>", "<|system|>", "<|end|>"]
 ADDED = ["<think>", "</think>"]
+
+# Only some pre-tokenizers keep a combining mark with its word.
+MARKS = "e\u0301e\u0301"
 
 TEMPLATES = {
     "chatml": (
@@ -112,6 +115,15 @@ def byte_level() -> dict:
         "merges": [" ".join(pair) for pair in model["merges"]],
         "bos_token_id": len(words),
         "eos_token_id": len(words) + 1,
+    }
+
+
+def with_marks(vocabulary: dict) -> dict:
+    """One more merge, of a letter and the first byte of a combining mark."""
+    return vocabulary | {
+        "tokens": [*vocabulary["tokens"], "eÌ"],
+        "token_type": [*vocabulary["token_type"], 1],
+        "merges": [*vocabulary["merges"], "e Ì"],
     }
 
 
@@ -215,6 +227,10 @@ def main(program: str) -> None:
             "vocabulary": vocabulary,
             "text": TEXT,
             "cases": pretokenizer_cases(program, vocabulary),
+            "marks": {
+                name: llama_tokenize(program, with_marks(vocabulary) | {"pre": name}, MARKS)
+                for name in ("qwen2", "qwen35")
+            },
         },
         "sentencepiece": sentence_piece(program),
         "templates": template_cases(vocabulary),

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -6,7 +8,7 @@ from text.vocabularies import BYTE_LEVEL, SENTENCEPIECE, build, controls, extend
 
 from stoker.errors import InputError, ModelFileError, StokerWarning, UnsupportedError
 from stoker.files.gguf import open_gguf
-from stoker.text import bytelevel
+from stoker.text import bytelevel, merging
 from stoker.text.pretokenizers import PRETOKENIZERS
 from stoker.text.template import ChatTemplate
 from stoker.text.tokenizer import Tokenizer
@@ -49,6 +51,31 @@ def test_each_pretokenizer_matches_llama_cpp_whole_and_by_parts(name, monkeypatc
     assert tokenizer.encode(expected["text"]) == ids
     monkeypatch.setattr(bytelevel, "_PART_LENGTH", 1)
     assert tokenizer.encode(expected["text"]) == ids
+
+
+@pytest.mark.parametrize("name", ["qwen2", "qwen35"])
+def test_combining_marks_are_cut_as_in_llama_cpp_and_not_normalized(name):
+    tokenizer = build(extended(BYTE_LEVEL, ["eÌ"], 1), pre=name, merges=[*MERGES, "e Ì"])
+    ids = tokenizer.encode("e\u0301e\u0301")
+    assert ids == golden("byte_level")["marks"][name]
+    assert (len(TOKENS) in ids) == (name == "qwen35")
+
+
+def test_a_damaged_merge_deep_in_the_list_is_named_when_it_applies():
+    tokenizer = build(BYTE_LEVEL, merges=[*MERGES * 5, "q z", *MERGES * 5])
+    assert tokenizer.encode("Hello") == build(BYTE_LEVEL).encode("Hello")
+    with pytest.raises(ModelFileError, match="missing token 'qz'"):
+        tokenizer.encode("qz")
+
+
+def test_ranks_survive_equal_hashes_a_full_memo_and_pickling(monkeypatch):
+    text = golden("byte_level")["text"]
+    tokenizer = build(BYTE_LEVEL)
+    ids, pickled = tokenizer.encode(text), pickle.dumps(tokenizer)
+    monkeypatch.setattr(merging, "hash", lambda entry: -len(entry) << 40, raising=False)
+    monkeypatch.setattr(merging, "_MEMO_ENTRIES", 3)
+    assert build(BYTE_LEVEL).encode(text) == ids
+    assert pickle.loads(pickled).encode(text[::-1]) == build(BYTE_LEVEL).encode(text[::-1])
 
 
 def test_sentencepiece_matches_its_oracles():

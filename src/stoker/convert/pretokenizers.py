@@ -11,7 +11,7 @@ from stoker.text.pretokenizers import PRETOKENIZERS
 # A name is known by its splits, and by whether it takes a word in the vocabulary whole.
 # Of the names that share those, the first is the usual one.
 _NAMES = {(known.patterns, known.ignore_merges): name for name, known in reversed(PRETOKENIZERS.items())}
-_NORMALIZERS = {"qwen2": ["NFC"]}
+_NORMALIZERS = {"qwen2": ["NFC"], "qwen35": ["NFC"]}
 
 
 def steps(stage: Mapping[str, Any] | None) -> list[Mapping[str, Any]]:

@@ -88,6 +88,8 @@ def _adds_prefix(step: Mapping[str, Any], origin: str) -> bool:
             return True
         case {"type": "Replace", "pattern": {"String": " "}, "content": content} if content == SPACE:
             return False
+        case {"type": "Split", "pattern": {"String": " "}}:  # Gemma's, after the last space was replaced
+            return False
         case {"type": "Metaspace", "replacement": replacement} if replacement == SPACE:
             return step.get("prepend_scheme") != "never" and step.get("add_prefix_space") is not False
     raise UnsupportedError(f"{origin} has a {step['type']!r} step, which SentencePiece in GGUF lacks.")
@@ -95,7 +97,9 @@ def _adds_prefix(step: Mapping[str, Any], origin: str) -> bool:
 
 def _piece(fields: dict[int, Any]) -> Token:
     (score,) = struct.unpack("<f", fields.get(_SCORE, bytes(4)))
-    return Token(fields[_TEXT].decode(), Kind(fields.get(_KIND, Kind.NORMAL)), score)
+    text, kind = fields[_TEXT].decode(), Kind(fields.get(_KIND, Kind.NORMAL))
+    # In GGUF, a user-defined token is matched against the text as it is typed.
+    return Token(text.replace(SPACE, " ") if kind == Kind.USER_DEFINED else text, kind, score)
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, Any]]:

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,31 +32,37 @@ _MAX_TOKENS = 1 << 22
 # llama.cpp's scores for tokens that no merge makes.
 _ADDED_SCORE, _PADDING_SCORE = -1000.0, -10000.0
 # Some tokenizers forget to mark these as special.
-_LOOKS_LIKE_CONTROL = re.compile(r"<\|.*\|>|<｜.*｜>|<pad>|<mask>|<unused.*>")
+_LOOKS_LIKE_CONTROL = re.compile(r"<\|.*\|>|<｜.*｜>|<pad>|<mask>|<2mass>|\[@BOS@\]|<unused.*>")
+# Gemma 4 marks these as special, but a reply's thoughts and tool calls cannot be read without them.
+_VISIBLE = re.compile(r'<\|(channel|tool_call|tool_response)>|<(channel|tool_call|tool_response)\|>|<\|"\|>')
+# Gemma 3's sizes without vision share a tokenizer with the others, and lack this token's row on purpose.
+_IMAGE_PLACEHOLDER = "<image_soft_token>"
 
 
 def vocabulary_metadata(folder: Path, config: Metadata, generation: Metadata) -> dict[str, Any]:
     tokenizer = read_settings(folder / "tokenizer.json", required=False)
     settings = read_settings(folder / "tokenizer_config.json", required=False)
     with expected_structure(tokenizer.origin):
-        tokens, values = _base_vocabulary(folder, tokenizer, settings)
+        tokens, values = _base_vocabulary(folder, tokenizer, settings, config)
     with expected_structure(f"The tokenizer in {folder}"):
         for number, text, special in _added_tokens(folder, tokenizer, settings):
             tokens[number] = _added_token(text, special)
         table = _table(tokens, config, folder)
         texts = [token.text for token in table]
         values |= {"tokens": texts, "token_type": np.array([token.kind for token in table], np.int32)}
-        if values["model"] == "llama":
+        if values["model"] != "gpt2":
             values["scores"] = np.array([token.score for token in table], np.float32)
         roles = read_settings(folder / "special_tokens_map.json", required=False)
         settings_with_roles = Metadata({**roles, **settings}, settings.origin)
         values |= special_metadata(texts, tokenizer, settings_with_roles, config, generation)
+        if values["model"] == "gemma4":  # Its tokenizer leaves the BOS to the chat template.
+            values["add_bos_token"] = "bos_token_id" in values
         templates = _chat_templates(folder, settings)
     return {f"tokenizer.ggml.{key}": value for key, value in values.items()} | templates
 
 
 def _base_vocabulary(
-    folder: Path, tokenizer: Metadata, settings: Metadata
+    folder: Path, tokenizer: Metadata, settings: Metadata, config: Metadata
 ) -> tuple[dict[int, Token], dict[str, Any]]:
     model = tokenizer["model"] if tokenizer else {}
     kind = model.get("type", "BPE" if "merges" in model else None)  # the oldest files do not say
@@ -65,8 +72,13 @@ def _base_vocabulary(
             "pre": pre_tokenizer_name(tokenizer),
             "add_space_prefix": False,
         }
-        merges = [" ".join(pair) for pair in merge_pairs(tokenizer)]
-        return {number: Token(text) for text, number in model["vocab"].items()}, values | {"merges": merges}
+        tokens = {number: Token(text) for text, number in model["vocab"].items()}
+        return tokens, values | {"merges": _merges(tokenizer)}
+    if kind == "BPE" and model.get("byte_fallback") and config.text("model_type", "").startswith("gemma4"):
+        pieces = sentencepiece.from_tokenizer_json(tokenizer)
+        if not pieces.add_space_prefix:
+            tokens = {number: replace(token, score=_ADDED_SCORE) for number, token in pieces.tokens.items()}
+            return tokens, {"model": "gemma4", "add_space_prefix": False, "merges": _merges(tokenizer)}
     if (folder / "tokenizer.model").exists():
         pieces = sentencepiece.read_model(folder / "tokenizer.model")
     elif kind == "BPE" and model.get("byte_fallback"):
@@ -81,6 +93,10 @@ def _base_vocabulary(
     return pieces.tokens, {"model": "llama", "pre": "default", "add_space_prefix": prefix}
 
 
+def _merges(tokenizer: Metadata) -> list[str]:
+    return [" ".join(pair) for pair in merge_pairs(tokenizer)]
+
+
 def _added_tokens(folder: Path, tokenizer: Metadata, settings: Metadata) -> Iterator[tuple[int, str, bool]]:
     """Id, text and whether it is special, from each place that transformers has kept them, oldest first."""
     for text, number in read_settings(folder / "added_tokens.json", required=False).items():
@@ -92,7 +108,7 @@ def _added_tokens(folder: Path, tokenizer: Metadata, settings: Metadata) -> Iter
 
 
 def _added_token(text: str, special: bool) -> Token:
-    if _LOOKS_LIKE_CONTROL.fullmatch(text) or special:
+    if (special or _LOOKS_LIKE_CONTROL.fullmatch(text)) and not _VISIBLE.fullmatch(text):
         return Token(text, Kind.CONTROL, _ADDED_SCORE)
     # These are matched against the text as it is typed.
     return Token(text.replace(sentencepiece.SPACE, " "), Kind.USER_DEFINED, _ADDED_SCORE)
@@ -106,7 +122,9 @@ def _table(tokens: dict[int, Token], config: Metadata, folder: Path) -> list[Tok
         if type(number) is not int or not 0 <= number < _MAX_TOKENS:
             raise ModelFileError(f"The tokenizer in {folder} gives {token.text!r} the invalid id {number!r}.")
     size = config.integer("vocab_size", max(tokens) + 1, low=1, high=_MAX_TOKENS)
-    beyond = [token for number, token in tokens.items() if number >= size]
+    beyond = [
+        token for number, token in tokens.items() if number >= size and token.text != _IMAGE_PLACEHOLDER
+    ]
     if any(token.kind not in (Kind.CONTROL, Kind.USER_DEFINED) for token in beyond):
         raise ModelFileError(
             f"The tokenizer in {folder} has {max(tokens) + 1:,} tokens, but the model has only {size:,}."

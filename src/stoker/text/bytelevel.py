@@ -1,17 +1,19 @@
-"""Byte-level BPE, as GPT-2 brought it in, run by the `tokenizers` library."""
+"""Byte-level BPE, as GPT-2 brought it in.
+
+The `tokenizers` library cuts the words, but does not merge them: its model of a large vocabulary
+takes most of a second to build.
+"""
 
 import re
-import reprlib
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Iterator
 
 import tokenizers
 from tokenizers import pre_tokenizers
 
-from stoker.errors import InputError, StokerError, StokerWarning
+from stoker.errors import InputError, StokerWarning
 from stoker.files.metadata import Metadata
+from stoker.text.merging import Memo, MergeRanks, merge
 from stoker.text.pretokenizers import read_pretokenizer
 from stoker.text.vocabulary import Vocabulary
 
@@ -22,7 +24,7 @@ _BYTES = {character: byte for byte, character in enumerate(_CHARACTERS)}
 
 # The library takes over 100 bytes for each character, so long texts go in by parts, cut at a
 # place where every pre-tokenizer cuts too.
-_PART_LENGTH = 1 << 15
+_PART_LENGTH = 1 << 12
 _WORD_GAP = re.compile(r"(?<=[a-z]) (?=[a-z])")
 
 
@@ -32,14 +34,16 @@ class ByteLevelBpe:
     def __init__(self, metadata: Metadata, vocabulary: Vocabulary) -> None:
         words = read_pretokenizer(metadata)
         self.adds_bos = words.adds_bos
+        self._takes_words_whole = words.ignore_merges
         self._vocabulary = vocabulary
         ids = vocabulary.text_ids
         self._known_bytes = bytes(byte for character, byte in _BYTES.items() if character in ids)
-        merges = metadata.texts("tokenizer.ggml.merges")
-        self._backend = tokenizers.Tokenizer(_build_model(vocabulary, merges, words.ignore_merges))
-        splits = [pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated") for pattern in words.patterns]
-        spelling = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-        self._backend.pre_tokenizer = pre_tokenizers.Sequence([*splits, spelling])
+        self._spelling = [character if character in ids else None for character in _CHARACTERS]
+        self._merges = MergeRanks(metadata.texts("tokenizer.ggml.merges"), vocabulary)
+        self._splitter = pre_tokenizers.Sequence(
+            [pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated") for pattern in words.patterns]
+        )
+        self._word_tokens = Memo(self._encode_word)
 
     def encode(self, text: str) -> list[int]:
         if lost := text.encode().translate(None, self._known_bytes):
@@ -50,13 +54,9 @@ class ByteLevelBpe:
                 stacklevel=2,
             )
         tokens: list[int] = []
-        start = 0
-        with _rust_failures(lambda cause: InputError(f"The text cannot be tokenized: {cause}.")):
-            while start < len(text):
-                gap = _WORD_GAP.search(text, start + _PART_LENGTH)
-                end = gap.start() if gap else len(text)
-                tokens += self._backend.encode(text[start:end], add_special_tokens=False).ids
-                start = end
+        for part in _parts(text):
+            for word, _ in self._split(part):
+                tokens += self._word_tokens[word]
         return tokens
 
     def piece(self, token: int) -> bytes:
@@ -66,51 +66,27 @@ class ByteLevelBpe:
         except KeyError:  # An added token that was typed as normal: it is spelt as plain text.
             return spelling.encode()
 
+    def _split(self, text: str) -> list[tuple[str, tuple[int, int]]]:
+        try:
+            return list(self._splitter.pre_tokenize_str(text))
+        except BaseException as failure:
+            # A panic is no Exception, and its class cannot be imported.
+            if isinstance(failure, Exception) or type(failure).__name__ == "PanicException":
+                raise InputError(f"The text cannot be tokenized: {failure}.") from failure
+            raise
 
-def _build_model(vocabulary: Vocabulary, merges: list[str], ignore_merges: bool) -> tokenizers.models.BPE:
-    ids = vocabulary.text_ids
-    # Checking every merge in Python would double the start-up time, so the library tries first. But
-    # a merge that is longer than every token makes it panic, and write to stderr.
-    if _longest(merges) - len(" ") <= _longest(ids):
-        with suppress(Exception):
-            pairs: list[Any] = [tuple(merge.split(" ")) for merge in merges]
-            return tokenizers.models.BPE(ids, pairs, ignore_merges=ignore_merges)
-    pairs = _checked_merges(vocabulary, merges)
-    with _rust_failures(vocabulary.damaged):
-        return tokenizers.models.BPE(ids, pairs, ignore_merges=ignore_merges)
-
-
-def _longest(texts: Iterable[str]) -> int:
-    return max(map(len, map(str.encode, texts)), default=0)
-
-
-def _checked_merges(vocabulary: Vocabulary, merges: list[str]) -> list[tuple[str, str]]:
-    ids = vocabulary.text_ids
-    every_token: set[str] = set()
-    pairs = []
-    for merge in merges:
-        left, _, right = merge.partition(" ")
-        if left and right and left in ids and right in ids and left + right in ids:
-            pairs.append((left, right))
-            continue
-        if not left or not right:
-            raise vocabulary.damaged(f"the merge {reprlib.repr(merge)} is not two tokens and a space")
-        # A merge that takes or makes a control token is sound, but text must not use it.
-        every_token = every_token or set(vocabulary.tokens)
-        for needed in (left, right, left + right):
-            if needed not in every_token:
-                raise vocabulary.damaged(
-                    f"the merge {reprlib.repr(merge)} needs the missing token {reprlib.repr(needed)}"
-                )
-    return pairs
+    def _encode_word(self, word: str) -> tuple[int, ...]:
+        ids = self._vocabulary.text_ids
+        spelt = word.encode().decode("latin-1").translate(self._spelling)
+        if self._takes_words_whole and spelt in ids:
+            return (ids[spelt],)
+        return tuple(map(ids.__getitem__, merge(spelt, self._merges.rank)))
 
 
-@contextmanager
-def _rust_failures(error: Callable[[str], StokerError]) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as failure:
-        # A panic is no Exception, and its class cannot be imported.
-        if isinstance(failure, Exception) or type(failure).__name__ == "PanicException":
-            raise error(str(failure)) from failure
-        raise
+def _parts(text: str) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        gap = _WORD_GAP.search(text, start + _PART_LENGTH)
+        end = gap.start() if gap else len(text)
+        yield text[start:end]
+        start = end

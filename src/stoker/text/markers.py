@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 
 class MarkerFinder:
@@ -10,20 +10,31 @@ class MarkerFinder:
 
     def __init__(self, markers: Mapping[str, int]) -> None:
         self._markers = markers
+        # By the first two characters: Gemma has markers of many spaces, and a lone space is none of them.
         lengths = defaultdict(set)
         for marker in filter(None, markers):
-            lengths[marker[0]].add(len(marker))
-        self._lengths = {first: sorted(found, reverse=True) for first, found in lengths.items()}
-        self._first = re.compile(f"[{''.join(map(re.escape, lengths))}]" if lengths else "(?!)")
+            lengths[marker[:2]].add(len(marker))
+        self._lengths = {opening: [*sorted(found, reverse=True), 1] for opening, found in lengths.items()}
+        pairs = [opening for opening in lengths if len(opening) == 2]
+        self._opening = re.compile(
+            _any_of(pair[0] for pair in pairs)
+            + _any_of(pair[1] for pair in pairs)
+            + f"|{_any_of(opening for opening in lengths if len(opening) == 1)}"
+        )
 
     def find(self, text: str) -> Iterator[tuple[int, int, int]]:
         """Each marker's start, end and token: leftmost first, then longest, and never overlapping."""
         position = 0
-        while candidate := self._first.search(text, position):
+        while candidate := self._opening.search(text, position):
             start = candidate.start()
             position = start + 1
-            for length in self._lengths[text[start]]:
+            for length in self._lengths.get(candidate[0], (1,)):
                 if start + length <= len(text) and (marker := text[start : start + length]) in self._markers:
                     position = start + length
                     yield start, position, self._markers[marker]
                     break
+
+
+def _any_of(characters: Iterable[str]) -> str:
+    listed = "".join(map(re.escape, set(characters)))
+    return f"[{listed}]" if listed else "(?!)"

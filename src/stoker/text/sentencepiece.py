@@ -1,32 +1,29 @@
-"""SentencePiece's BPE: the neighbours that make the best-scored token merge first, leftmost on a tie.
+"""SentencePiece's BPE: characters are merged, a space is written U+2581, and bytes spell what is left."""
 
-The `tokenizers` library ranks pairs, not their results, so it cannot keep that rule for ties.
-"""
-
-import heapq
 import re
 import reprlib
 import warnings
+from abc import ABC, abstractmethod
 
 import numpy as np
 
 from stoker.errors import InputError, StokerWarning
 from stoker.files.metadata import Metadata
+from stoker.text.merging import MergeRanks, merge
 from stoker.text.vocabulary import Kind, Vocabulary
 
 _SPACE = "\u2581"
-_WORD = re.compile(f"{_SPACE}*[^{_SPACE}]+|{_SPACE}+")
-_INNER_SPACE = re.compile(f"[^{_SPACE}]{_SPACE}")
+_SEPARATOR = "\ud800"  # UTF-8 cannot hold it, so no token does.
+_INNER_SPACE = re.compile(f"{_SPACE}(?<=([^{_SPACE}{_SEPARATOR}]){_SPACE})")
 _BYTE_NAME = re.compile("<0x([0-9A-Fa-f]{2})>")
 
 
-class SentencePiece:
+class _CharacterBpe(ABC):
     adds_bos = True
 
-    def __init__(self, metadata: Metadata, vocabulary: Vocabulary) -> None:
-        self.adds_space = metadata.flag("tokenizer.ggml.add_space_prefix", True)
+    def __init__(self, vocabulary: Vocabulary, adds_space: bool) -> None:
+        self.adds_space = adds_space
         self._vocabulary = vocabulary
-        self._costs = _read_costs(metadata, vocabulary)
         self._byte_of: dict[int, int] = {}
         for name, token in vocabulary.of_kind(Kind.BYTE).items():
             if not (digits := _BYTE_NAME.fullmatch(name)):
@@ -35,16 +32,17 @@ class SentencePiece:
         self._token_of = {byte: token for token, byte in self._byte_of.items()}
         unknowns = [vocabulary.unknown, *vocabulary.of_kind(Kind.UNKNOWN).values()]
         self._unknown = next((token for token in unknowns if token is not None), None)
-        # Where no token spans two words, each distinct word is merged once, on its own.
-        self._merges_by_word = not any(map(_INNER_SPACE.search, vocabulary.text_ids))
+        # Each distinct word is merged once. A space starts a word, unless some token spans that place.
+        spanned = {_SPACE, *_INNER_SPACE.findall(_SEPARATOR.join(vocabulary.tokens))}
+        self._word_start = re.compile(f"(?={_SPACE})(?<![{re.escape(''.join(spanned))}])")
 
     def encode(self, text: str) -> list[int]:
         text = (_SPACE if self.adds_space else "") + text.replace(" ", _SPACE)
         seen: dict[str, list[int]] = {}
         tokens = []
-        for word in _WORD.findall(text) if self._merges_by_word else [text]:
+        for word in self._word_start.split(text):
             if word not in seen:
-                seen[word] = [token for symbol in self._merge(word) for token in self._spell(symbol)]
+                seen[word] = [token for symbol in merge(word, self._cost) for token in self._spell(symbol)]
             tokens += seen[word]
         return tokens
 
@@ -53,26 +51,8 @@ class SentencePiece:
             return bytes([self._byte_of[token]])
         return self._vocabulary.tokens[token].replace(_SPACE, " ").encode()
 
-    def _merge(self, word: str) -> list[str]:
-        ids, costs, length = self._vocabulary.text_ids, self._costs, len(word)
-        # The symbol that starts at i is word[i:ends[i]], or was merged away if ends[i] is 0.
-        ends = list(range(1, length + 1))
-        previous = list(range(-1, length))
-        queue: list[tuple[float, int, int, int]] = []
-
-        def offer(left: int, right: int) -> None:
-            if left >= 0 and right < length and (token := ids.get(word[left : ends[right]])) is not None:
-                heapq.heappush(queue, (costs[token], left, right, ends[right]))
-
-        for start in range(length - 1):
-            offer(start, start + 1)
-        while queue:
-            _, left, right, end = heapq.heappop(queue)
-            if ends[left] == right and ends[right] == end:
-                ends[left], ends[right], previous[end] = end, 0, left
-                offer(previous[left], left)
-                offer(left, end)
-        return [word[start:end] for start, end in enumerate(ends) if end]
+    @abstractmethod
+    def _cost(self, left: str, right: str) -> float | None: ...
 
     def _spell(self, symbol: str) -> list[int]:
         if (token := self._vocabulary.text_ids.get(symbol)) is not None:
@@ -90,6 +70,29 @@ class SentencePiece:
         return [self._unknown]
 
 
+class SentencePiece(_CharacterBpe):
+    """The neighbours that make the best-scored token merge first."""
+
+    def __init__(self, metadata: Metadata, vocabulary: Vocabulary) -> None:
+        super().__init__(vocabulary, metadata.flag("tokenizer.ggml.add_space_prefix", True))
+        self._costs = _read_costs(metadata, vocabulary)
+
+    def _cost(self, left: str, right: str) -> float | None:
+        token = self._vocabulary.text_ids.get(left + right)
+        return None if token is None else self._costs[token]
+
+
+class RankedSentencePiece(_CharacterBpe):
+    """Gemma 4's form, whose scores say nothing: a list of merges gives the order."""
+
+    def __init__(self, metadata: Metadata, vocabulary: Vocabulary) -> None:
+        super().__init__(vocabulary, adds_space=False)
+        self._merges = MergeRanks(metadata.texts("tokenizer.ggml.merges"), vocabulary)
+
+    def _cost(self, left: str, right: str) -> float | None:
+        return self._merges.rank(left, right)
+
+
 def _read_costs(metadata: Metadata, vocabulary: Vocabulary) -> list[float]:
     """Scores, negated for a heap that gives its least entry first."""
     key, size = "tokenizer.ggml.scores", len(vocabulary.tokens)
@@ -98,4 +101,5 @@ def _read_costs(metadata: Metadata, vocabulary: Vocabulary) -> list[float]:
         raise vocabulary.damaged(f"it has {size} tokens, but {key} has {scores.size} entries")
     if np.isnan(scores).any():
         raise vocabulary.damaged(f"{key} holds a NaN")
-    return [-score for score in scores.tolist()]
+    costs: list[float] = (-scores.astype(np.float64)).tolist()
+    return costs

@@ -1,15 +1,16 @@
 """Text to tokens and back, as a GGUF file's metadata describes."""
 
 import operator
+import re
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from stoker.errors import InputError, UnsupportedError
 from stoker.files.metadata import Metadata
 from stoker.text.bytelevel import ByteLevelBpe
 from stoker.text.markers import MarkerFinder
-from stoker.text.sentencepiece import SentencePiece
+from stoker.text.sentencepiece import RankedSentencePiece, SentencePiece
 from stoker.text.vocabulary import Kind, Vocabulary
 
 
@@ -24,7 +25,12 @@ class _Algorithm(Protocol):
     def piece(self, token: int) -> bytes: ...
 
 
-_ALGORITHMS: dict[str, type[_Algorithm]] = {"gpt2": ByteLevelBpe, "llama": SentencePiece}
+_ALGORITHMS: dict[str, type[_Algorithm]] = {
+    "gpt2": ByteLevelBpe,
+    "llama": SentencePiece,
+    "gemma4": RankedSentencePiece,
+}
+_WHITE_SPACE = re.compile(r"\s*", re.ASCII)
 
 
 class Tokenizer:
@@ -35,12 +41,13 @@ class Tokenizer:
         if name not in _ALGORITHMS:
             raise UnsupportedError(
                 f"{metadata.origin}: the tokenizer {reprlib.repr(name)} is not supported. "
-                "Stoker has 'gpt2' (byte-level BPE) and 'llama' (SentencePiece)."
+                "Stoker has 'gpt2' (byte-level BPE), 'llama' (SentencePiece) and 'gemma4'."
             )
         self._vocabulary = vocabulary = Vocabulary(metadata)
         self._algorithm = _ALGORITHMS[name](metadata, vocabulary)
         self._added = MarkerFinder(vocabulary.of_kind(Kind.USER_DEFINED))
         self._markers = MarkerFinder(vocabulary.of_kind(Kind.USER_DEFINED, Kind.CONTROL, Kind.UNKNOWN))
+        self._stripping = _stripping_markers(metadata, vocabulary) if name == "llama" else frozenset()
 
         self.size = len(vocabulary.tokens)
         self.bos = vocabulary.bos
@@ -50,12 +57,15 @@ class Tokenizer:
         self.end_tokens = vocabulary.end_tokens
         self.adds_space = self._algorithm.adds_space
         self.adds_bos = self._read_adds(metadata, "bos", self.bos, self._algorithm.adds_bos)
+        if name == "gemma4" and self.bos is not None:  # Early files say no, but the model needs it.
+            self.adds_bos = True
         self.adds_eos = self._read_adds(metadata, "eos", self.eos, False)
 
     def encode(self, text: str, add_special: bool = False, parse_special: bool = False) -> list[int]:
         """`add_special` adds the BOS and EOS that the model wants; `parse_special` reads control tokens."""
         check_text(text, "The text")
-        tokens = self._encode_around(text, (self._markers if parse_special else self._added).find(text))
+        markers = (self._markers if parse_special else self._added).find(text)
+        tokens = self._encode_around(text, markers, self._algorithm.encode)
         if add_special:
             tokens = self.with_bos(tokens)
             if self.adds_eos and self.eos is not None and tokens[self.adds_bos :][-1:] != [self.eos]:
@@ -65,13 +75,12 @@ class Tokenizer:
     def encode_mixed(self, text: str, trusted: str) -> list[int]:
         """Read a control token only where `trusted`, a copy of the text with parts blanked, spells it too."""
         check_text(text, "The text")
-        tokens = []
-        position = 0
-        for start, end, token in self._markers.find(trusted):
-            if self._vocabulary.is_control(token) and text[start:end] == trusted[start:end]:
-                tokens += [*self.encode(text[position:start]), token]
-                position = end
-        return tokens + self.encode(text[position:])
+        controls = (
+            (start, end, token)
+            for start, end, token in self._markers.find(trusted)
+            if self._vocabulary.is_control(token) and text[start:end] == trusted[start:end]
+        )
+        return self._encode_around(text, controls, self.encode)
 
     def with_bos(self, tokens: list[int]) -> list[int]:
         """The tokens behind exactly one BOS, if the model wants one."""
@@ -106,16 +115,19 @@ class Tokenizer:
     def is_control(self, id: int) -> bool:
         return self._vocabulary.is_control(self._checked(id))
 
-    def _encode_around(self, text: str, markers: Iterator[tuple[int, int, int]]) -> list[int]:
+    def _encode_around(
+        self, text: str, markers: Iterable[tuple[int, int, int]], encode: Callable[[str], list[int]]
+    ) -> list[int]:
         tokens = []
         position = 0
         for start, end, token in markers:
             if position < start:
-                tokens += self._algorithm.encode(text[position:start])
+                tokens += encode(text[position:start])
             tokens.append(token)
-            position = end
+            gap = _WHITE_SPACE.match(text, end) if token in self._stripping else None
+            position = gap.end() if gap else end
         if position < len(text):
-            tokens += self._algorithm.encode(text[position:])
+            tokens += encode(text[position:])
         return tokens
 
     def _is_marker(self, token: int) -> bool:
@@ -138,6 +150,19 @@ class Tokenizer:
         if adds and token is None:
             raise self._vocabulary.damaged(f"{key} is set, but tokenizer.ggml.{name}_token_id is missing")
         return adds
+
+
+def _stripping_markers(metadata: Metadata, vocabulary: Vocabulary) -> frozenset[int]:
+    """Phi-3's markers swallow the white space after them, which GGUF does not record.
+
+    llama.cpp goes by the model's name. Its placeholder tokens also tell a renamed fine-tune.
+    """
+    markers = vocabulary.of_kind(Kind.USER_DEFINED, Kind.CONTROL, Kind.UNKNOWN)
+    if "<|placeholder1|>" not in markers and not re.search("(?i)phi-?3", str(metadata.get("general.name"))):
+        return frozenset()
+    return frozenset(
+        token for text, token in markers.items() if text not in ("<unk>", "<s>", "<|endoftext|>")
+    )
 
 
 def check_text(text: object, what: str) -> None:

@@ -16,6 +16,7 @@ END_MARKERS = (
     "<end_of_turn>",
     "<eos>",
     "<EOT>",
+    "<turn|>",
     "<|end_of_text|>",
     "<|end_of_turn|>",
     "<|endoftext|>",
@@ -23,10 +24,16 @@ END_MARKERS = (
     "<|eom_id|>",
     "<|eot_id|>",
     "<|eot|>",
+    "<|file_sep|>",
+    "<|fim_pad|>",
     "<|im_end|>",
+    "<|repo_name|>",
+    "<|tool_response>",
     "<|EOT|>",
     "<｜end▁of▁sentence｜>",
 )
+# Converted without a list of its added tokens, Gemma has these typed as text.
+_GEMMA_TURNS = ("<start_of_turn>", "<end_of_turn>")
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
 
 
@@ -58,18 +65,23 @@ class Vocabulary:
         )
         named_ends = {token for token in (self.eos, end_of_turn, end_of_message) if token is not None}
         known_ends = {ids[marker] for marker in END_MARKERS if marker in ids}
+        if "<eos>" in ids and "</s>" in ids:  # In Gemma it is one of the HTML tags, whatever its type.
+            known_ends.remove(ids["</s>"])
         # Old converters left markers typed as text, where a user's words could spell them.
         for token in named_ends | {self.bos}:
             if token is not None and self.kinds[token] != Kind.BYTE:
                 self._retype_as_control(token, _BRACKETED.fullmatch(self.tokens[token]) is not None)
+        for marker in ids.keys() & _GEMMA_TURNS:
+            self.kinds[ids[marker]] = Kind.CONTROL
         for token in known_ends:
             # A normal "</s>" is just HTML in some vocabularies.
             added = self.kinds[token] == Kind.USER_DEFINED
             self._retype_as_control(token, added or self.tokens[token].startswith("<|"))
         self.end_tokens = frozenset(named_ends | {token for token in known_ends if self.is_control(token)})
 
-        for token in self.of_kind(Kind.UNKNOWN, Kind.CONTROL, Kind.UNUSED, Kind.BYTE).values():
-            del ids[self.tokens[token]]
+        self.reserved_ids = self.of_kind(Kind.UNKNOWN, Kind.CONTROL, Kind.UNUSED, Kind.BYTE)
+        for text in self.reserved_ids:
+            del ids[text]
         # Merging sees only these, so no plain text can ever become a control token.
         self.text_ids = ids
 
