@@ -1,3 +1,5 @@
+import inspect
+
 import gguf
 import numpy as np
 import pytest
@@ -5,16 +7,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stoker.convert.synthetic import random_matrix
+from stoker.jit.builder import Builder
+from stoker.jit.compiler import compile_object
 from stoker.jit.kernel import Extent
+from stoker.jit.machine import Machine
 from stoker.jit.memory import allocate
 from stoker.jit.pool import Plan
+from stoker.jit.symbols import undefined_symbols
 from stoker.jit.targets import available_targets
+from stoker.jit.targets.base import Target
+from stoker.jit.types import U32
 from stoker.kernels import reference
 from stoker.kernels.activations import FLOATS
 from stoker.kernels.buffers import Encoded, Rows, padded_vector
-from stoker.kernels.formats import FORMATS
+from stoker.kernels.formats import FORMATS, WIDENED
 from stoker.kernels.matmul import matmul
-from stoker.kernels.panels import Matrix, look_up, panel_shape, repack
+from stoker.kernels.panels import Matrix, _look_up, _repack, look_up, panel_shape, repack
 from stoker.kernels.rowwise import encode
 
 TARGETS = available_targets()
@@ -63,28 +71,81 @@ def test_product_matches_the_reference_and_has_the_same_bits_every_way(name, row
     assert len(results) == 1
 
 
-@pytest.mark.parametrize("name", [name for name in FORMATS if name.startswith("Q")])
-@pytest.mark.parametrize("byte", [0x00, 0x7F, 0x80, 0xFF])
-def test_extreme_codes_do_not_saturate(name, byte):
-    layout, encoding = FORMATS[name].layout, FORMATS[name].encoding
-    stored = np.full((16, layout.size), byte, np.uint8)
-    for field in layout.offsets.keys() & {"d", "dmin"}:
-        stored[:, layout.offsets[field] :][:, :2] = np.float16([0.25]).view(np.uint8)
-    inputs = np.float32([[1], [-1], [1], [-1], [0]]).repeat(encoding.values, 1)
+def looked_up(target, matrix, ids):
+    out = Rows(Extent(len(ids)), matrix.columns)
+    look_up(target, matrix, ids, out).run_here()
+    return out.values
+
+
+def assert_full_inputs_do_not_saturate(target, matrix, weights):
+    inputs = np.float32([[1], [-1], [1], [-1], [0]]).repeat(matrix.columns, 1)
+    for some in (inputs, inputs[:1], inputs[1:2]):
+        assert_close(multiply(target, matrix, some), weights, some, matrix.format.encoding)
+
+
+@pytest.mark.parametrize("name", [name for name in FORMATS if FORMATS[name].encoding is not FLOATS])
+def test_extreme_codes_do_not_saturate(name):
+    layout = FORMATS[name].layout
+    stored = np.arange(256, dtype=np.uint8)[:, None].repeat(layout.size, 1)  # a row of each byte
+    if name == "MXFP4":
+        stored[:, 0] = 126
+    elif name == "IQ1_M":
+        stored[:, -1] &= 0x3F  # keeps `d` finite
+    else:
+        for field in layout.offsets.keys() & {"d", "dmin"}:
+            stored[:, layout.offsets[field] :][:, :2] = np.float16([0.25]).view(np.uint8)
     for target in TARGETS:
-        matrix, weights = loaded(target, name, stored)
-        for some in (inputs, inputs[:1], inputs[1:2]):
-            assert_close(multiply(target, matrix, some), weights, some, encoding)
+        assert_full_inputs_do_not_saturate(target, *loaded(target, name, stored))
+
+
+@pytest.mark.parametrize("name", WIDENED)
+def test_every_value_of_a_widened_table_may_fill_a_row(name, monkeypatch):
+    """No byte pattern in a file reaches these extremes, so the places are put in directly."""
+    format, target = type(FORMATS[name])(), TARGETS[0]
+    places = [row % len(format.table) * 0x01010101 for row in range(16)]
+    monkeypatch.setattr(format, "places", lambda k, *_: [k.constant(U32, places)] * 8)
+    monkeypatch.setitem(FORMATS, name, format)
+    matrix, _ = loaded(target, name, random_matrix("full", name, 16, 256))
+    weights = looked_up(target, matrix, np.arange(16))
+    assert (np.sign(np.resize(format.table, 16)) == np.sign(weights).T).all()
+    assert_full_inputs_do_not_saturate(target, matrix, weights)
+
+
+def test_every_exponent_of_mxfp4():
+    stored = random_matrix("exponents", "MXFP4", 256, 32)
+    stored[:, 0] = np.arange(256)
+    inputs = np.random.default_rng(0).standard_normal((5, 32), np.float32)
+    results = set()
+    for target in TARGETS:
+        with np.errstate(over="ignore"):
+            matrix, weights = loaded(target, "MXFP4", stored)
+        assert looked_up(target, matrix, np.arange(256)).tobytes() == weights.tobytes()
+        for size, rows in ((1e20, slice(0, 150)), (1, slice(0, 240)), (1e-20, slice(100, 253))):
+            products = multiply(target, matrix, inputs * size)
+            assert_close(products[:, rows], weights[rows], inputs * size, matrix.format.encoding)
+        results.add(multiply(target, matrix, inputs).tobytes())
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize("name", ["Q3_K", "IQ4_XS", "MXFP4", "IQ2_XS", "TQ1_0"])
+@pytest.mark.parametrize(
+    "machine",
+    [Machine("x86_64-unknown-linux-gnu", "x86-64", ""), Machine("aarch64-unknown-linux-gnu", "generic", "")],
+    ids=lambda machine: machine.cpu,
+)
+def test_lookups_and_widening_compile_for_other_cpus(machine, name):
+    for kernel in (_repack, _look_up):
+        builder = Builder(Target(machine))
+        inspect.unwrap(kernel)(builder, FORMATS[name])
+        assert undefined_symbols(compile_object(builder.source("kernel"), machine)) <= {"memcpy", "memset"}
 
 
 @every_format
 def test_looked_up_rows_are_exactly_what_gguf_decodes(name):
-    ids = np.array([0, 36, 15, 16, 36])
+    ids = np.array([36, *range(421), 15])  # enough to meet every entry of the largest codebook
     for target in TARGETS:
-        matrix, weights = loaded(target, name, random_matrix("rows", name, 37, 512))
-        out = Rows(Extent(len(ids)), 512)
-        look_up(target, matrix, ids, out).run_here()
-        np.testing.assert_array_equal(out.values, weights[ids])
+        matrix, weights = loaded(target, name, random_matrix("rows", name, 421, 512))
+        np.testing.assert_array_equal(looked_up(target, matrix, ids).view("u4"), weights[ids].view("u4"))
 
 
 def test_bias_and_residual_are_added():

@@ -15,7 +15,7 @@ from stoker.jit.targets import available_targets
 from stoker.kernels.tiles import TILES
 
 # It changes only with the engine's arithmetic, and so only between releases.
-EXPECTED_DIGEST = "0f9f9e9938c491d4"
+EXPECTED_DIGEST = "7b80500b6046c2ca"
 _PROMPT_TOKENS = 150  # over three KV pages
 
 

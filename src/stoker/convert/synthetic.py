@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from stoker.files.gguf import GGUFFile
 from stoker.files.metadata import Metadata
 from stoker.files.tensors import TYPES_BY_NAME, TensorInfo
-from stoker.kernels.formats import FORMATS
+from stoker.kernels.activations import FLOATS
+from stoker.kernels.formats import FORMATS, WIDENED
 from stoker.models.description import Description
 from stoker.models.families import FAMILIES
 from stoker.models.parts import Linear, Vector
@@ -74,11 +75,21 @@ _FACTORS = {
     "Q6_K": (4e-5, 0),
     "Q2_K": (4e-3, 6e-3),
     "Q3_K": (1e-3, 0),
+    "IQ4_NL": (7e-4, 0),
+    "IQ4_XS": (4e-5, 0),
+    "IQ1_S": (7e-3, 0),
+    "IQ2_XXS": (1e-3, 0),
+    "IQ2_XS": (1e-3, 0),
+    "IQ2_S": (1e-3, 0),
+    "IQ3_XXS": (3e-4, 0),
+    "IQ3_S": (4e-4, 0),
+    "TQ1_0": (6e-2, 0),
+    "TQ2_0": (4e-2, 0),
 }
-_TYPES = tuple(FORMATS)[:11]
+_NATIVE = tuple(name for name in FORMATS if name not in WIDENED)
 
 
-def write_model(path: Path, types: Sequence[str] = _TYPES, family: str = "llama") -> None:
+def write_model(path: Path, types: Sequence[str] = _NATIVE, family: str = "llama") -> None:
     """A model whose matrices take `types` in turn, with a token for each byte."""
     own_keys, optional = GENERATED_FAMILIES[family]
     keys = {f"{family}.{key}": value for key, value in (_SHARED_KEYS | own_keys).items()}
@@ -128,16 +139,21 @@ def _parts(path: Path, family: str, keys: dict[str, Any], optional: list[str]) -
 
 def random_matrix(seed: str, kind: str, rows: int, columns: int) -> NDArray[np.uint8]:
     """As GGUF stores it: [row, byte]."""
-    if kind not in _FACTORS:
+    if FORMATS[kind].encoding is FLOATS:
         values = _floats(seed, rows * columns).reshape(rows, columns)
         stored: NDArray[np.uint8] = gguf.quantize(values, gguf.GGMLQuantizationType[kind]).view(np.uint8)
         return stored
     layout, count = FORMATS[kind].layout, rows * columns // FORMATS[kind].encoding.values
     blocks = random_bytes(seed, count * layout.size).reshape(count, layout.size)
-    for field, factor in zip(("d", "dmin"), _FACTORS[kind], strict=True):
-        if field in layout.offsets:
-            halves = ((1 + _floats(seed + field, count) * 4) * factor).astype(np.float16)
-            blocks[:, layout.offsets[field] :][:, :2] = halves.view(np.uint8).reshape(count, 2)
+    if kind == "MXFP4":
+        blocks[:, 0] = 120 + blocks[:, 0] % 3  # an exponent
+    elif kind == "IQ1_M":
+        blocks[:, -1] = blocks[:, -1] & 0x0F | 0x10  # the top nibble of `d`, which is then below 1/128
+    else:
+        for field, factor in zip(("d", "dmin"), _FACTORS[kind], strict=True):
+            if field in layout.offsets:
+                halves = ((1 + _floats(seed + field, count) * 4) * factor).astype(np.float16)
+                blocks[:, layout.offsets[field] :][:, :2] = halves.view(np.uint8).reshape(count, 2)
     return blocks.reshape(rows, -1)
 
 

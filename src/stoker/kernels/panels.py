@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from stoker.jit.builder import Builder
 from stoker.jit.kernel import Call, kernel
 from stoker.jit.targets.base import LANES, Target
-from stoker.jit.types import F32, I64, U8
+from stoker.jit.types import F32, I64, U8, U32
 from stoker.jit.values import Pointer, Value
 from stoker.kernels.buffers import Rows, require
 from stoker.kernels.formats.base import Format
+from stoker.kernels.formats.widened import WidenedFormat
 
 
 def panel_shape(format: Format, rows: int, columns: int, stack: int = 1) -> tuple[int, int, int]:
@@ -43,7 +44,10 @@ def repack(target: Target, format: Format, rows: NDArray[np.uint8], panels: NDAr
     whole = (count * LANES, blocks * format.layout.size)
     if rows.shape != whole:
         rows = np.pad(rows, [(0, needed - given) for needed, given in zip(whole, rows.shape, strict=True)])
-    return _repack(target, format).bind(count, rows=rows, panels=panels, blocks=blocks)
+    codebook = format.codebook if isinstance(format, WidenedFormat) else None
+    return _repack(target, format).bind(
+        count, scratch=LANES * format.layout.size, rows=rows, panels=panels, blocks=blocks, codebook=codebook
+    )
 
 
 def look_up(target: Target, matrix: Matrix, ids: NDArray[np.int64], out: Rows) -> Call:
@@ -64,17 +68,25 @@ def look_up(target: Target, matrix: Matrix, ids: NDArray[np.int64], out: Rows) -
 def _repack(k: Builder, format: Format) -> None:
     rows = k.array("rows", U8).record(format.layout)
     panels = k.array("panels", U8).record(format.packed)
-    blocks = k.integer("blocks")
+    blocks, codebook = k.integer("blocks"), k.array("codebook", U32)
     with k.loop(k.begin, k.end) as panel, k.loop(0, blocks) as block:
         packed = panels + (panel * blocks + block)
         sources = [rows + ((panel * LANES + lane) * blocks + block) for lane in range(LANES)]
         # A panel is read from sixteen places at once, too many for the CPU to foresee: fetch the next.
         ahead = (rows + ((panel + 1) * blocks + block) * LANES).start
-        with k.loop(0, format.packed.size, 64) as line:
+        with k.loop(0, LANES * format.layout.size, 64) as line:
             (ahead + line).prefetch()
+        mixed = (
+            k.scratch.record(format.layout.interleaved(LANES))
+            if isinstance(format, WidenedFormat)
+            else packed
+        )
         for name, field in format.layout.fields.items():
-            _interleave(k, [source[name] for source in sources], packed[name], field.lanes or 1)
-        format.rearrange(k, packed)
+            _interleave(k, [source[name] for source in sources], mixed[name], field.lanes or 1)
+        if isinstance(format, WidenedFormat):
+            format.fill(k, mixed, packed, codebook)
+        else:
+            format.rearrange(k, packed)
 
 
 def _interleave(k: Builder, rows: list[Pointer], out: Pointer, count: int) -> None:

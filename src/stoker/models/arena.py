@@ -41,6 +41,12 @@ class Slot:
     def shape(self) -> tuple[int, int, int]:
         return panel_shape(self.format, self.linear.rows, self.linear.columns, self.linear.experts or 1)
 
+    @property
+    def widening(self) -> int:
+        """The bytes that it takes beyond its rows' own, because its type is widened at load."""
+        panels, blocks, block_bytes = self.shape
+        return panels * blocks * (block_bytes - LANES * self.format.layout.size)
+
     def stretches(self) -> list[range]:
         """The tensor's rows that it takes, counted through all experts. Each stretch starts a panel."""
         linear, stack = self.linear, self.linear.experts or 1

@@ -1,5 +1,6 @@
 """A model's weights in memory, held once."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.errors import ModelFileError
+from stoker.errors import ModelFileError, StokerWarning
 from stoker.files.gguf import GGUFFile
 from stoker.files.reader import TensorReader
 from stoker.files.tensors import TensorInfo
@@ -21,6 +22,7 @@ from stoker.models.weight_cache import cached_arena
 from stoker.progress import Progress, silent
 
 VECTOR_TYPES = ("F32", "F16", "BF16")
+_SLACK_BYTES = 16 << 20  # the padding that a small model may have
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,18 @@ def loading_weights(
     Taking fresh memory from the system is the slowest part of a load, so it goes on beside the block.
     """
     arena = Arena(file.tensors, (part for part in parts if isinstance(part, Linear)))
-    if arena.size > 2 * file.size + (16 << 20):
+    widening = sum(slot.widening for slot in arena.slots)
+    if arena.size - widening > 2 * file.size + _SLACK_BYTES:
         raise ModelFileError(
             f"{file.path.name} has matrices so narrow that they would take {arena.size / 1e6:,.0f} MB."
+        )
+    if widening:
+        types = ", ".join(sorted({slot.format.name for slot in arena.slots if slot.widening}))
+        warnings.warn(
+            f"{file.path.name} has {types} weights, which are widened at load, without loss. Its matrices "
+            f"take {arena.size / 1e6:,.1f} MB of memory, {widening / 1e6:,.1f} MB more than in the file.",
+            StokerWarning,
+            stacklevel=4,  # past `contextlib` and `load`
         )
     with TensorReader(mmap) as reader:
         vectors = {p.name: _vector(reader, file.tensors[p.name]) for p in parts if isinstance(p, Vector)}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from stoker.jit.targets.base import Run, Target
-from stoker.jit.types import F16, F32, I8, I16, I32, U16
+from stoker.jit.types import F16, F32, I8, I16, I32, U16, U32
 from stoker.jit.values import Pointer, Value, constant, intrinsic
 
 
@@ -37,6 +37,13 @@ class Avx2(Target):
     def dot_pairs(self, left: Value, right: Value) -> Value:
         low, high = map(_pair_sums, left.halves(), right.halves())
         return low.joined(high)
+
+    def look_up(self, table: Sequence[int], places: Value) -> Value:
+        entries = constant(places.listing, I8, [*table, *[0] * (16 - len(table))] * 2)
+        low, high = (
+            intrinsic("llvm.x86.avx2.pshuf.b", I8[32], entries, half) for half in places.view(I8).halves()
+        )
+        return low.joined(high).view(U32)
 
     def half_to_float(self, halves: Value) -> Value:
         return halves.view(F16).to(F32)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from stoker.jit.machine import Machine
-from stoker.jit.types import F32, I16, I32, U16, U32
-from stoker.jit.values import Pointer, Value, minimum, where
+from stoker.jit.types import F32, I16, I32, U8, U16, U32
+from stoker.jit.values import Pointer, Value, constant, minimum, where
 
 LANES = 16
 """The logical width of every kernel. LLVM spreads a vector over as many registers as it takes."""
@@ -52,6 +52,23 @@ class Target:
         """I32[LANES]: the dot product of the two int16 that each lane of each operand holds."""
         (a, b), (c, d) = _shorts_as_words(left), _shorts_as_words(right)
         return a * c + b * d
+
+    def look_up(self, table: Sequence[int], places: Value) -> Value:
+        """U32[LANES] with each byte replaced by the byte at that place in a table of at most sixteen."""
+        indices = places.view(U8)
+        choices = [constant(places.listing, indices.type, entry) for entry in table]
+        for bit in range((len(table) - 1).bit_length()):
+            clear = (indices & 1 << bit).equals(0)
+            pairs = [choices[first : first + 2] for first in range(0, len(choices), 2)]
+            choices = [where(clear, pair[0], pair[-1]) for pair in pairs]
+        return choices[0].view(U32)
+
+    def gather(self, array: Pointer, indices: Value) -> Value:
+        """The array's element at each lane's index."""
+        found = constant(array.listing, array.element[LANES], 0)
+        for lane in range(LANES):
+            found = found.derive(found.type, f"insertelement {found}, {array[indices[lane]]}, i32 {lane}")
+        return found
 
     def half_to_float(self, halves: Value) -> Value:
         """U16 bits to F32, in integer code: without F16C, LLVM would call a library."""

@@ -2,6 +2,7 @@
 
 A panel is `LANES` rows. Its block holds the rows' GGUF blocks interleaved, element by element of each
 field, so one vector load gives the same element of every row, and a panel is as large as its rows.
+The exception is in `widened`.
 """
 
 from abc import ABC, abstractmethod

@@ -20,6 +20,7 @@ class IntegerFormat(Format):
     zero = 0
     run_values = 32
     signed_scales = False
+    table: tuple[int, ...] = ()  # if there is one, what is stored is the place of `code - zero` in it
 
     @abstractmethod
     def codes(self, block: Record, step: int) -> Value:
@@ -32,6 +33,10 @@ class IntegerFormat(Format):
     def mins(self, block: Record, word: int) -> Value:
         """Like `scales`, if the layout has a `dmin`."""
         raise NotImplementedError
+
+    def factor(self, k: Builder, stored: Value) -> Value:
+        """F32[LANES] from a `d` or `dmin` as it is stored."""
+        return k.target.half_to_float(stored)
 
     @property
     def runs(self) -> int:
@@ -55,7 +60,7 @@ class IntegerFormat(Format):
 
     def unpack(self, k: Builder, packed: Record, unpacked: Record) -> None:
         for step in range(self.encoding.values // 4):
-            unpacked["codes"][step * LANES] = self._streamed_codes(packed, 0, step)
+            unpacked["codes"][step * LANES] = self._streamed_codes(k, packed, 0, step)
         for field in ("d", "dmin") if self.has_mins else ("d",):
             unpacked[field][0] = self._factor(k, packed, field)
         if self.runs > 1:
@@ -102,7 +107,7 @@ class IntegerFormat(Format):
         if block.layout is self.packed:
             for run in range(self.runs):
                 scale = self._scale(k, block, run) if self.runs > 1 else None
-                codes = partial(self._streamed_codes, block, run * steps)
+                codes = partial(self._streamed_codes, k, block, run * steps)
                 yield run * steps, Run(steps, codes, self.largest, scale)
         elif self.runs == 1:
             yield 0, Run(steps, partial(lanes_of, block, "codes"), self.largest)
@@ -115,13 +120,14 @@ class IntegerFormat(Format):
                     Run(steps, lambda step: start.load(step * LANES, LANES), self.largest, scale),
                 )
 
-    def _streamed_codes(self, packed: Record, first: int, step: int) -> Value:
+    def _streamed_codes(self, k: Builder, packed: Record, first: int, step: int) -> Value:
         fetch_ahead(packed, first + step, self.encoding.values // 4)
-        return self.codes(packed, first + step)
+        stored = self.codes(packed, first + step)
+        return k.target.look_up([value + self.zero for value in self.table], stored) if self.table else stored
 
     def _factor(self, k: Builder, block: Record, field: str) -> Value:
         stored = lanes_of(block, field)
-        return k.target.half_to_float(stored) if block.layout is self.packed else stored
+        return self.factor(k, stored) if block.layout is self.packed else stored
 
     def _scale(self, k: Builder, packed: Record, run: int) -> Value:
         return self._as_shorts(k, self.scales(packed, run // 4), run % 4, run % 4)

@@ -26,7 +26,8 @@ class Q4(IntegerFormat):
     name = "Q4_0"
     layout = Layout(d=U16, nibbles=U32[4])  # byte j: column j low, column j + 16 high
     encoding = INT8_BY_32
-    largest, zero = 15, 8
+    largest: int | None = 15
+    zero = 8
 
     def codes(self, block: Record, step: int) -> Value:
         return bit_field(lanes_of(block, "nibbles", step % 4), step // 4 * 4, 4)
