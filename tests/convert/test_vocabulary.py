@@ -11,6 +11,10 @@ QWEN2_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+QWEN35_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 def byte_level(*patterns, **options):
@@ -31,12 +35,14 @@ def vocabulary(folder):
     [
         ({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False}}, "gpt-2"),
         ({"pre_tokenizer": byte_level(QWEN2_SPLIT), "normalizer": {"type": "NFC"}}, "qwen2"),
+        ({"pre_tokenizer": byte_level(QWEN35_SPLIT), "normalizer": {"type": "NFC"}}, "qwen35"),
     ],
 )
 def test_pre_tokenizers_are_known_by_their_steps(copy_of, changes, name):
     folder = copy_of("smollm")
     edit_json(folder / "tokenizer.json", **changes)
-    assert vocabulary(folder)["pre"] == name
+    values = vocabulary(folder)
+    assert (values["pre"], values.get("normalizer.nfc", False)) == (name, "normalizer" in changes)
 
 
 @pytest.mark.parametrize(

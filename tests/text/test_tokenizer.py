@@ -61,6 +61,11 @@ def test_combining_marks_are_cut_as_in_llama_cpp_and_not_normalized(name):
     assert (len(TOKENS) in ids) == (name == "qwen35")
 
 
+def test_text_is_composed_only_if_the_file_says_so():
+    plain, composing = build(BYTE_LEVEL), build(BYTE_LEVEL, **{"normalizer.nfc": True})
+    assert composing.encode("nai\u0308ve") == plain.encode("na\u00efve") != plain.encode("nai\u0308ve")
+
+
 def test_a_damaged_merge_deep_in_the_list_is_named_when_it_applies():
     tokenizer = build(BYTE_LEVEL, merges=[*MERGES * 5, "q z", *MERGES * 5])
     assert tokenizer.encode("Hello") == build(BYTE_LEVEL).encode("Hello")

@@ -11,7 +11,6 @@ from stoker.text.pretokenizers import PRETOKENIZERS
 # A name is known by its splits, and by whether it takes a word in the vocabulary whole.
 # Of the names that share those, the first is the usual one.
 _NAMES = {(known.patterns, known.ignore_merges): name for name, known in reversed(PRETOKENIZERS.items())}
-_NORMALIZERS = {"qwen2": ["NFC"], "qwen35": ["NFC"]}
 
 
 def steps(stage: Mapping[str, Any] | None) -> list[Mapping[str, Any]]:
@@ -49,7 +48,7 @@ def pre_tokenizer_name(tokenizer: Metadata) -> str:
             f"({' + '.join(step['type'] for step in stage)}). Another would give the model wrong tokens."
         )
     for step in steps(tokenizer.get("normalizer")):
-        if step["type"] not in _NORMALIZERS.get(name, []):
+        if step["type"] != "NFC":
             raise UnsupportedError(f"{tokenizer.origin} has a {step['type']!r} normalizer; {name} has none.")
     for option in ("continuing_subword_prefix", "end_of_word_suffix"):
         if model.get(option):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from stoker.convert import sentencepiece
-from stoker.convert.pretokenizers import is_byte_level, merge_pairs, pre_tokenizer_name
+from stoker.convert.pretokenizers import is_byte_level, merge_pairs, pre_tokenizer_name, steps
 from stoker.convert.special_tokens import special_metadata
 from stoker.convert.tokens import Token
 from stoker.errors import ModelFileError, StokerWarning, UnsupportedError
@@ -72,6 +72,8 @@ def _base_vocabulary(
             "pre": pre_tokenizer_name(tokenizer),
             "add_space_prefix": False,
         }
+        if any(step["type"] == "NFC" for step in steps(tokenizer.get("normalizer"))):
+            values["normalizer.nfc"] = True
         tokens = {number: Token(text) for text, number in model["vocab"].items()}
         return tokens, values | {"merges": _merges(tokenizer)}
     if kind == "BPE" and model.get("byte_fallback") and config.text("model_type", "").startswith("gemma4"):

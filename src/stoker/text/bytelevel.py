@@ -5,11 +5,12 @@ takes most of a second to build.
 """
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterator
 
 import tokenizers
-from tokenizers import pre_tokenizers
+from tokenizers import normalizers, pre_tokenizers
 
 from stoker.errors import InputError, StokerWarning
 from stoker.files.metadata import Metadata
@@ -34,6 +35,7 @@ class ByteLevelBpe:
     def __init__(self, metadata: Metadata, vocabulary: Vocabulary) -> None:
         words = read_pretokenizer(metadata)
         self.adds_bos = words.adds_bos
+        self._composes = metadata.flag("tokenizer.ggml.normalizer.nfc", False)
         self._takes_words_whole = words.ignore_merges
         self._vocabulary = vocabulary
         ids = vocabulary.text_ids
@@ -46,6 +48,8 @@ class ByteLevelBpe:
         self._word_tokens = Memo(self._encode_word)
 
     def encode(self, text: str) -> list[int]:
+        if self._composes and not unicodedata.is_normalized("NFC", text):
+            text = normalizers.NFC().normalize_str(text)  # Python's is quadratic in a run of marks.
         if lost := text.encode().translate(None, self._known_bytes):
             warnings.warn(
                 f"The vocabulary has no token for the byte 0x{lost[0]:02X}, "
