@@ -57,6 +57,12 @@ def test_a_model_that_cannot_fit_is_refused_and_each_way_out_works(generated, mo
         stoker.load(generated, weight_cache=True, mmap=False)
 
 
+def test_mapping_is_no_way_round_a_limit_on_addresses(generated, monkeypatch):
+    monkeypatch.setattr(memory, "free_memory", lambda: Room(10**6, 10**6, "ulimit -v", is_address_space=True))
+    with pytest.raises(StokerError, match="or raise that limit"):
+        stoker.load(generated, weight_cache=True)
+
+
 def test_swap_is_a_warning_and_an_unknown_system_no_obstacle(generated, monkeypatch):
     leave(monkeypatch, 1000, 1 << 30)
     with pytest.warns(StokerWarning, match="will swap"):

@@ -55,12 +55,11 @@ def load(
     batch = None if batch is None else whole_number("batch", batch, 1, MAX_BATCH)
     budget = sys.maxsize if kv_memory is None else whole_number("kv_memory", kv_memory, 1, sys.maxsize)
     cache_memory = whole_number("cache_memory", cache_memory, 0, sys.maxsize)
-    if not isinstance(kv_type, str) or kv_type.upper() not in TILES:
-        raise InputError(f"kv_type must be {' or '.join(TILES)}, not {kv_type!r}.")
+    kv_type = known_kv_type(kv_type)
     chosen, asked_for_context = choose_target(target), context is not None
     with progress_bar() if progress is True else nullcontext(progress or silent) as report:
         file = open_gguf(resolve(source, report))
-        spec = describe(file, context, kv_type.upper())
+        spec = describe(file, context, kv_type)
         context = context or spec.trained_context
         batch = min(batch or spec.default_batch(file.size), context)
         least = context if asked_for_context else 1
@@ -96,3 +95,9 @@ def load(
             stacklevel=2,
         )
     return model
+
+
+def known_kv_type(name: object) -> str:
+    if not isinstance(name, str) or name.upper() not in TILES:
+        raise InputError(f"kv_type must be {' or '.join(TILES)}, not {name!r}.")
+    return name.upper()

@@ -23,7 +23,8 @@ _KERNEL_BYTES = 35 * 10**6  # LLVM at work, the plan of a step, and the chat tem
 _BYTES_A_TOKEN = 620  # of the vocabulary: its strings, and the tokenizer's tables
 
 _LOGIT_ROWS = 16  # of a step with drafts, and the sampler's copies
-_MARGIN, _MOST_MARGIN = 0.1, 512 << 20  # for the estimate's error, and for other programs
+# Beside this much state, a byte is left for the estimate's error and for other programs.
+_STATE_A_SPARE_BYTE, _MOST_MARGIN = 10, 512 << 20
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Needs:
     @property
     def total(self) -> int:
         return self.weights + self.state + self.buffers + self.tokenizer + self.program
+
+    @property
+    def margin(self) -> int:
+        return min(self.state // _STATE_A_SPARE_BYTE, _MOST_MARGIN)
 
 
 def estimate(spec: DecoderSpec, tensors: Mapping[str, TensorInfo], context: int, batch: int) -> Needs:
@@ -72,14 +77,19 @@ def state_budget(name: str, needs: Needs, *, mapped: bool = False) -> int:
     room = _room()
     if room is None:
         return sys.maxsize
-    weights = 0 if mapped else needs.weights
-    least = weights + needs.state + needs.tokenizer  # what is sure to be taken, so that no refusal is false
+    weights = 0 if mapped and not room.is_address_space else needs.weights
+    # Only what is sure to be taken, so that no refusal is false. The tokenizer's strings are read already.
+    least = weights + needs.state + needs.tokenizer // 2
     if least > room.total:
-        ways = "Use a smaller type (see stoker inspect --fit) or --weight-cache, which maps the weights"
+        ways = "Use a smaller type (see stoker inspect --fit)"
+        if room.is_address_space:
+            ways += ", or raise that limit."
+        else:
+            ways = "Use a smaller model" if mapped else f"{ways} or --weight-cache, which maps the weights"
+            ways += f". To try regardless, set {OVERRIDE}={math.ceil(2 * needs.total / 2**30)}G."
         raise StokerError(
             f"{name} needs {megabytes(least)} of memory, but only {megabytes(room.total)} is left of "
-            f"{room.bound}.\n{'Use a smaller model' if mapped else ways}. "
-            f"To try regardless, set {OVERRIDE}={math.ceil(2 * needs.total / 2**30)}G."
+            f"{room.bound}.\n{ways}"
         )
     if least > room.memory:
         warnings.warn(
@@ -89,7 +99,7 @@ def state_budget(name: str, needs: Needs, *, mapped: bool = False) -> int:
             stacklevel=3,
         )
     left = room.total - weights - needs.buffers - needs.tokenizer - _KERNEL_BYTES
-    return max(left - min(int(_MARGIN * left), _MOST_MARGIN), needs.state)
+    return max(left - min(left // (_STATE_A_SPARE_BYTE + 1), _MOST_MARGIN), needs.state)
 
 
 def _room() -> Room | None:

@@ -1,14 +1,16 @@
-"""`stoker inspect`: what a GGUF file holds."""
+"""`stoker inspect`: what a GGUF file holds, or how it fits an amount of memory."""
 
 import json
 import math
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stoker.cli.options import JsonOption, ModelArgument, ModelOption, one_model
+from stoker.cli import options
+from stoker.cli.columns import printable, table
 from stoker.convert.source import DEFAULT_MODEL, resolve
+from stoker.errors import InputError
 from stoker.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -16,19 +18,43 @@ if TYPE_CHECKING:
 
 _ITEMS_SHOWN = 8
 _CHARACTERS_SHOWN = 100
-_WIDEST_COLUMN = 48
 
 
 def command(
-    name: ModelArgument = None, model: ModelOption = DEFAULT_MODEL, as_json: JsonOption = False
+    name: options.ModelArgument = None,
+    model: options.ModelOption = DEFAULT_MODEL,
+    fit: Annotated[
+        str | None, typer.Option(metavar="MEMORY", help="Show what fits in this much memory, such as 8G.")
+    ] = None,
+    context: Annotated[
+        int | None,
+        typer.Option(
+            "-c", "--ctx-size", "--context", help="With --fit: by default 4096 tokens; 0 takes the model's."
+        ),
+    ] = None,
+    batch: options.BatchOption = None,
+    kv_type: options.KvTypeOption = "F16",
+    as_json: options.JsonOption = False,
 ) -> None:
-    """Show a model's metadata, and the types, shapes, offsets and sizes of its tensors."""
+    """Show a model's metadata and tensors, or with --fit the memory that it needs."""
+    from stoker.api.sizes import parse_size
     from stoker.files.gguf import open_gguf
 
+    if fit is None and (context, batch, kv_type.upper()) != (None, None, "F16"):
+        raise InputError("-c, -b and --kv-type need --fit MEMORY, as in --fit 8G.")
+    memory = None if fit is None else parse_size(fit, "--fit")
     with progress_bar() as progress:
-        path = resolve(one_model(name, model), progress)
-    report = _report(open_gguf(path))
-    typer.echo(json.dumps(report, indent=2, allow_nan=False) if as_json else "\n".join(_lines(report)))
+        file = open_gguf(resolve(options.one_model(name, model), progress))
+    if memory is None:
+        report = _report(file)
+        lines = _lines(report)
+    else:
+        from stoker.api.fitting import fitting
+        from stoker.cli.fit import fit_lines, fit_report
+
+        result = fitting(file, memory, context, batch, kv_type)
+        report, lines = fit_report(result), fit_lines(result)
+    typer.echo(json.dumps(report, indent=2, allow_nan=False) if as_json else "\n".join(lines))
 
 
 def _report(file: "GGUFFile") -> dict[str, Any]:
@@ -71,14 +97,14 @@ def _plain(value: Any) -> Any:
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
-    yield from map(_printable, report["files"])
+    yield from map(printable, report["files"])
     yield f"GGUF version {report['version']}, alignment {report['alignment']}, {report['bytes']:,} bytes"
-    yield from _table(("Key", "Value"), [(key, _shown(value)) for key, value in report["metadata"].items()])
+    yield from table(("Key", "Value"), [(key, _shown(value)) for key, value in report["metadata"].items()])
     if not report["tensors"]:
         yield "\nNo tensors."
         return
     columns = ["shard"] * (len(report["files"]) > 1) + ["offset", "bytes"]
-    yield from _table(
+    yield from table(
         ("Tensor", "Type", "Shape", *map(str.title, columns)),
         [
             (tensor["name"], tensor["type"], " x ".join(map(str, tensor["shape"])), *map(tensor.get, columns))
@@ -87,7 +113,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     )
     totals = [(name, *total.values()) for name, total in report["types"].items()]
     totals.append(("All", *(sum(total[column] for total in totals) for column in (1, 2, 3))))
-    yield from _table(
+    yield from table(
         ("Type", "Tensors", "Values", "Bytes", "Bits a value"),
         [(name, count, values, nbytes, 8 * nbytes / values) for name, count, values, nbytes in totals],
     )
@@ -101,26 +127,3 @@ def _shown(value: Any) -> str:
     if isinstance(value, str) and len(value) > _CHARACTERS_SHOWN:
         return f"{_shown(value[:_CHARACTERS_SHOWN])}... ({len(value):,} characters)"
     return f"{value:.7g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
-
-
-def _table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    """Text to the left, numbers to the right."""
-    cells = [list(headings), *([_cell(value) for value in row] for row in rows)]
-    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*cells, strict=True)]
-    sides = ["<" if isinstance(value, str) else ">" for value in (rows[0] if rows else headings)]
-    yield ""
-    for row in cells:
-        yield "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)
-        ).rstrip()
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, str):
-        return _printable(value)
-    return f"{value:.2f}" if isinstance(value, float) else f"{value:,}"
-
-
-def _printable(text: str) -> str:
-    """Text from a file, with whatever a terminal might obey spelled out."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

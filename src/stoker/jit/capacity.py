@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 
@@ -16,6 +16,8 @@ class Room:
     """With swap."""
     bound: str
     """What sets the total, as words for a message."""
+    is_address_space: bool = False
+    """Then mapped files count too, and taking more fails at once."""
 
 
 def free_memory() -> Room | None:
@@ -43,7 +45,7 @@ def linux_room(root: Path) -> Room | None:
     if not rooms:
         return None
     tightest = min(rooms, key=lambda room: room.total)
-    return Room(max(min(room.memory for room in rooms), 0), max(tightest.total, 0), tightest.bound)
+    return replace(tightest, memory=max(min(room.memory for room in rooms), 0), total=max(tightest.total, 0))
 
 
 def _control_groups(root: Path, swap: int) -> Iterator[Room]:
@@ -82,7 +84,7 @@ def _process_limits(root: Path) -> Iterator[Room]:
     for name, used, flag in (("address space", "VmSize", "-v"), ("data size", "VmData", "-d")):
         if soft := re.search(rf"Max {name} +(\d+)", limits):
             left = int(soft[1]) - status.get(used, 0)
-            yield Room(left, left, f"the limit of ulimit {flag}")
+            yield Room(left, left, f"the limit of ulimit {flag}", is_address_space=flag == "-v")
 
 
 def _zfs_cache(root: Path) -> int:
