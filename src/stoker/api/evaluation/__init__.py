@@ -1,0 +1,1 @@
+"""Judging several models side by side: size, speed, a text, and multiple-choice questions."""
