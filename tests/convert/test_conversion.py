@@ -91,7 +91,6 @@ def test_files_saved_on_windows(copy_of, encoding):
     [
         ({"architectures": ["MambaForCausalLM"]}, "architecture 'MambaForCausalLM'"),
         ({"hidden_act": "gelu"}, "activation 'gelu'"),
-        ({"rope_parameters": {"rope_type": "yarn", "factor": 4}}, "scaling 'yarn'"),
         ({"rope_scaling": {"type": "dynamic", "factor": 4}}, "scaling 'dynamic'"),
         ({"rope_scaling": {"rope_type": "llama3"}}, "factor should be .* missing"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),

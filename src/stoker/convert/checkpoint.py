@@ -1,6 +1,6 @@
 """A folder that transformers saved, as GGUF metadata and tensors."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from stoker.convert.family import Family, Placement
-from stoker.convert.llama import Llama
+from stoker.convert.config import Config
+from stoker.convert.families import family_of
+from stoker.convert.families.base import Family
+from stoker.convert.placement import Placement
 from stoker.convert.sampling import sampling_metadata
 from stoker.convert.vocabulary import VOCABULARY_FILES, vocabulary_metadata
 from stoker.errors import ModelFileError, UnsupportedError
@@ -20,9 +22,6 @@ from stoker.files.tensors import TensorInfo
 from stoker.progress import Progress
 
 CONFIG = "config.json"
-FAMILIES: dict[str, type[Family]] = {"LlamaForCausalLM": Llama}
-"""By the class that config.json names under "architectures"."""
-
 _GENERATION_CONFIG = "generation_config.json"
 _SETTINGS_FILES = (CONFIG, _GENERATION_CONFIG, INDEX, *VOCABULARY_FILES)
 
@@ -48,21 +47,21 @@ def describes_vocabulary(names: Collection[str]) -> bool:
 
 
 def check_config(folder: Path) -> None:
-    _family(read_settings(folder / CONFIG))
+    family_of(Config(folder / CONFIG))
 
 
 def describe(folder: Path, name: str) -> Description:
-    config = read_settings(folder / CONFIG)
-    family = _family(config)
-    return Description(folder, family, family.metadata | _text_metadata(folder, name, config))
+    config = Config(folder / CONFIG)
+    family = family_of(config)
+    return Description(folder, family, _metadata(folder, name, config, family))
 
 
 def read_metadata(folder: Path, name: str) -> Metadata:
     """The metadata that a conversion would write. A vocabulary is of use even if the family is not."""
-    config = read_settings(folder / CONFIG, required=False)
-    values = _text_metadata(folder, name, config)
+    config, family = Config(folder / CONFIG, required=False), None
     with suppress(UnsupportedError):
-        values = _family(config).metadata | values
+        family = family_of(config)
+    values = _metadata(folder, name, config, family)
     as_stored = {key: float(np.float32(value)) for key, value in values.items() if isinstance(value, float)}
     return Metadata(values | as_stored, origin=name)
 
@@ -73,51 +72,47 @@ def convert(
     from stoker.convert.writer import write_gguf  # imports gguf
 
     folder, family = description.folder, description.family
-    tensors = open_safetensors([folder / name for name in weights])
-    placed = _place(family, tensors, folder)
-    write_gguf(destination, description.values, family.computed_tensors, placed, type_name, progress)
+    stored = _by_plain_name(family, open_safetensors([folder / name for name in weights]), folder)
+    placements = list(family.placements(stored))
+    _check_sources(placements, stored, folder)
+    write_gguf(destination, description.values, family.rope.tensors, placements, stored, type_name, progress)
 
 
-def _family(config: Metadata) -> Family:
-    named = config.texts("architectures") if "architectures" in config else []
-    if not named or named[0] not in FAMILIES:
-        found = f"the architecture {named[0]!r}" if named else 'no "architectures"'
-        raise UnsupportedError(f"{config.origin} names {found}. Stoker converts {', '.join(FAMILIES)}.")
-    if "quantization_config" in config:
-        raise UnsupportedError(
-            f"{config.origin} describes weights that are already quantized. "
-            "Use the original model, or a GGUF file of it."
-        )
-    return FAMILIES[named[0]](config)
-
-
-def _text_metadata(folder: Path, name: str, config: Metadata) -> dict[str, Any]:
+def _metadata(folder: Path, name: str, config: Config, family: Family | None) -> dict[str, Any]:
     generation = read_settings(folder / _GENERATION_CONFIG, required=False)
     return {
+        **(family.metadata if family else {}),
         "general.type": "model",
         "general.name": name.encode(errors="replace").decode(),
         **sampling_metadata(generation),
-        **vocabulary_metadata(folder, config, generation),
+        **vocabulary_metadata(folder, config.for_vocabulary(family.defaults if family else {}), generation),
     }
 
 
-def _place(
-    family: Family, tensors: dict[str, TensorInfo], folder: Path
-) -> list[tuple[Placement, TensorInfo]]:
-    placements = family.placements()
-    if unknown := [name for name in tensors if name not in placements and not family.ignores(name)]:
+def _by_plain_name(family: Family, tensors: Mapping[str, TensorInfo], folder: Path) -> dict[str, TensorInfo]:
+    stored: dict[str, TensorInfo] = {}
+    for tensor in tensors.values():
+        name = family.plain_name(tensor.name)
+        if not family.ignores(name) and (other := stored.setdefault(name, tensor)) is not tensor:
+            raise ModelFileError(
+                f"{folder} holds both {other.name!r} and {tensor.name!r}. Keep one model in a folder."
+            )
+    return stored
+
+
+def _check_sources(placements: list[Placement], stored: Mapping[str, TensorInfo], folder: Path) -> None:
+    shapes = {source.name: source.shape for place in placements for source in place.sources}
+    if unknown := [tensor.name for name, tensor in stored.items() if name not in shapes]:
         raise UnsupportedError(
             f"{folder} has tensors that its {CONFIG} does not account for: {_some(unknown)}."
         )
-    if missing := [name for name, place in placements.items() if place.required and name not in tensors]:
+    if missing := [name for name in shapes if name not in stored]:
         raise ModelFileError(f"{folder} lacks tensors that its {CONFIG} calls for: {_some(missing)}.")
-    placed = [(place, tensors[name]) for name, place in placements.items() if name in tensors]
-    for place, tensor in placed:
-        if tensor.shape != place.shape:
+    for name, shape in shapes.items():
+        if (tensor := stored[name]).shape != shape:
             raise ModelFileError(
-                f"{folder}: {tensor.name} has the shape {tensor.shape}, but {CONFIG} implies {place.shape}."
+                f"{folder}: {tensor.name} has the shape {tensor.shape}, but {CONFIG} implies {shape}."
             )
-    return placed
 
 
 def _some(names: list[str], shown: int = 3) -> str:

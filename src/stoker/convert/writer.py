@@ -13,7 +13,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.convert.family import Placement
+from stoker.convert.placement import Placement
 from stoker.errors import ModelFileError, StokerWarning, UnsupportedError
 from stoker.files.reader import TensorReader
 from stoker.files.tensors import TYPES_BY_NAME, TensorInfo, TensorType
@@ -36,14 +36,15 @@ def write_gguf(
     destination: Path,
     values: Mapping[str, Any],
     computed: Mapping[str, NDArray[np.float32]],
-    placed: Sequence[tuple[Placement, TensorInfo]],
+    placements: Sequence[Placement],
+    stored: Mapping[str, TensorInfo],
     type_name: str,
     progress: Progress,
 ) -> None:
     """Matrices are stored as `type_name` where their width allows it, and vectors as F32."""
-    kinds = _stored_types([place for place, _ in placed], TYPES_BY_NAME[type_name])
+    kinds = _stored_types(placements, TYPES_BY_NAME[type_name])
     listing = {name: (array.shape, _F32) for name, array in computed.items()}
-    listing |= {place.name: (place.shape, kinds[place.name]) for place, _ in placed}
+    listing |= {place.name: (place.shape, kinds[place.name]) for place in placements}
     total = sum(kind.nbytes(math.prod(shape)) for shape, kind in listing.values())
     _check_room(destination, total)
     stamped = {**values, "general.file_type": _FILE_TYPES[type_name], "general.quantization_version": 2}
@@ -52,7 +53,7 @@ def write_gguf(
     task, done = f"Converting {values['general.name']} to {type_name}", 0
     with destination.open("ab") as file, TensorReader(mmap=False) as reader:
         tensors: list[Iterator[NDArray[Any]]] = [iter([array]) for array in computed.values()]
-        tensors += [_encoded(reader, place, tensor, kinds[place.name]) for place, tensor in placed]
+        tensors += [_encoded(reader, place, stored, kinds[place.name]) for place in placements]
         for chunks in tensors:
             file.write(_padding(file.tell()))
             for chunk in chunks:
@@ -62,7 +63,7 @@ def write_gguf(
 
 
 def _stored_types(placements: Sequence[Placement], wanted: TensorType) -> dict[str, TensorType]:
-    kinds = {place.name: wanted if len(place.shape) > 1 else _F32 for place in placements}
+    kinds = {place.name: _F32 if place.exact or len(place.shape) == 1 else wanted for place in placements}
     if awkward := [place for place in placements if place.shape[-1] % kinds[place.name].block_values]:
         kinds |= {place.name: _F16 for place in awkward}
         others = f" and {len(awkward) - 1} more" if len(awkward) > 1 else ""
@@ -111,20 +112,28 @@ def _padding(position: int) -> bytes:
 
 
 def _encoded(
-    reader: TensorReader, place: Placement, tensor: TensorInfo, kind: TensorType
+    reader: TensorReader, place: Placement, stored: Mapping[str, TensorInfo], kind: TensorType
 ) -> Iterator[NDArray[Any]]:
-    columns = math.prod(tensor.shape[1:])
-    group = (place.rotary_head or 1) * columns  # values that must stay in one chunk
-    step = tensor.type.nbytes(max(1, _CHUNK_VALUES // group) * group)
-    for start in range(0, tensor.nbytes, step):
-        with reader.bytes(tensor, start, min(start + step, tensor.nbytes)) as data:
-            rows = _widened(data, tensor.type).reshape(-1, columns)
-        _check_range(rows, tensor, kind)
-        if place.rotary_head:
-            rows = rows.reshape(-1, 2, place.rotary_head // 2, columns).swapaxes(1, 2).reshape(-1, columns)
-        with np.errstate(all="ignore"):  # a block of denormals has a scale of zero, whatever its codes
-            encoded = gguf.quantize(rows, gguf.GGMLQuantizationType(kind.id))
-        yield np.ascontiguousarray(encoded)
+    for source in place.sources:
+        tensor = stored[source.name]
+        for rows in _chunks(reader, tensor, source.rows, place.rows_together):
+            changed = place.change(rows) if place.change and np.isfinite(rows).all() else rows
+            _check_range(changed, tensor, kind)
+            with np.errstate(all="ignore"):  # a block of denormals has a scale of zero, whatever its codes
+                encoded = gguf.quantize(changed, gguf.GGMLQuantizationType(kind.id))
+            yield np.ascontiguousarray(encoded)
+
+
+def _chunks(
+    reader: TensorReader, tensor: TensorInfo, spans: Sequence[range] | None, together: int
+) -> Iterator[NDArray[np.float32]]:
+    columns = tensor.shape[-1] if len(tensor.shape) > 1 else 1
+    row_bytes, step = tensor.type.nbytes(columns), max(1, _CHUNK_VALUES // (together * columns)) * together
+    for span in spans or [range(tensor.nbytes // row_bytes)]:
+        for start in span[::step]:
+            with reader.bytes(tensor, start * row_bytes, min(start + step, span.stop) * row_bytes) as data:
+                rows = _widened(data, tensor.type).reshape(-1, columns)
+            yield rows
 
 
 def _widened(data: NDArray[np.uint8], kind: TensorType) -> NDArray[np.float32]:

@@ -59,4 +59,7 @@ def _yarn(keys: Keys, rope: Rope, original: int) -> Yarn:
 
 def _yarn_magnitude(keys: Keys, slowdown: float) -> float:
     divisor = yarn_magnitude(slowdown, keys.number("rope.scaling.yarn_log_multiplier", 0))
-    return keys.number("rope.scaling.yarn_attn_factor", yarn_magnitude(slowdown) / divisor, 0, _LARGEST)
+    stated = keys.number("rope.scaling.yarn_attn_factor", 0, high=_LARGEST)
+    # Converters put two settings under this key. One below 1 is vLLM's multiplier, which neither
+    # transformers nor llama.cpp applies.
+    return stated if stated >= 1 else yarn_magnitude(slowdown) / divisor

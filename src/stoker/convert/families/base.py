@@ -1,0 +1,181 @@
+"""The decoder that every family is a variation of."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+from stoker.convert.families.layers import SLIDING, layers_of_type
+from stoker.convert.placement import Placement, copied, paired_with_neighbours, plus_one
+from stoker.convert.rope import Rope, read_rope, rope_settings
+from stoker.errors import UnsupportedError
+from stoker.files.metadata import Metadata
+
+MAX_HEAD_SIZE = 4096
+_MAX_LAYERS = 4096
+_NOT_FOR_TEXT = re.compile(
+    r"(model\.)?(vision_tower|visual|multi_modal_projector|embed_vision|audio_tower|embed_audio|mtp)\."
+)
+
+
+def sizes(vocabulary: int, layers: int, width: int, hidden: int, heads: int, context: int) -> dict[str, Any]:
+    return {
+        "vocab_size": vocabulary,
+        "num_hidden_layers": layers,
+        "hidden_size": width,
+        "intermediate_size": hidden,
+        "num_attention_heads": heads,
+        "max_position_embeddings": context,
+    }
+
+
+class Family:
+    """A subclass sets the attributes in which it differs, and overrides the parts that it has of its own."""
+
+    architecture: ClassVar[str]
+    defaults: ClassVar[dict[str, Any]]
+    """Those of transformers' class for the configuration."""
+    scalings: ClassVar[tuple[str, ...]] = ("default", "linear", "yarn")
+    refused: ClassVar[tuple[str, ...]] = ("attention_bias", "mlp_bias")
+    """Settings that must be off, since the GGUF architecture has no place for them."""
+    activation: ClassVar[tuple[str, ...]] = ("hidden_act", "silu", "swish")
+    """Its key, then its names."""
+    norms: ClassVar[dict[str, str]] = {"input_layernorm": "attn_norm", "post_attention_layernorm": "ffn_norm"}
+    norms_less_one = False
+    head_norms = False
+    own_head_size = True
+    rotates_neighbours = False
+
+    def __init__(self, config: Metadata) -> None:
+        self.config = config
+        self._check_settings()
+        self.vocabulary = config.integer("vocab_size", low=1)
+        self.layers = range(config.integer("num_hidden_layers", low=1, high=_MAX_LAYERS))
+        self.width = config.integer("hidden_size", low=1)
+        self.hidden = config.integer("intermediate_size", low=1)
+        self.heads = config.integer("num_attention_heads", low=1)
+        self.kv_heads, self.head_size = self.read_heads(config)
+        self.rope = self.read_rope()
+        self.metadata: dict[str, Any] = {"general.architecture": self.architecture}
+        self.metadata |= {f"{self.architecture}.{key}": value for key, value in self.keys().items()}
+
+    def read_heads(self, config: Metadata) -> tuple[int, int]:
+        """How many heads have keys and values, and their size."""
+        kv_heads = config.integer("num_key_value_heads", self.heads, low=1)
+        size = config.integer("head_dim", self.width // self.heads, low=2, high=MAX_HEAD_SIZE)
+        if self.heads % kv_heads:
+            raise config.wrong("num_key_value_heads", f"a divisor of the {self.heads} heads")
+        if size % 2:
+            raise config.wrong("head_dim", "an even number")
+        if not self.own_head_size and size * self.heads != self.width:
+            raise self.unsupported("heads that do not add up to hidden_size")
+        return kv_heads, size
+
+    def read_rope(self) -> Rope:
+        return read_rope(rope_settings(self.config), self.head_size, self.scalings)
+
+    def windowed(self) -> list[bool]:
+        """For each layer, whether it sees only the last `sliding_window` tokens."""
+        return [False] * len(self.layers)
+
+    def windowed_by_type(self, default: list[bool]) -> list[bool]:
+        return layers_of_type(self.config, SLIDING, default)
+
+    def keys(self) -> dict[str, Any]:
+        """Metadata, without the architecture's prefix."""
+        keys = {
+            "vocab_size": self.vocabulary,
+            "block_count": len(self.layers),
+            "context_length": self.config.integer("max_position_embeddings", low=1),
+            "embedding_length": self.width,
+            "feed_forward_length": self.hidden,
+            "attention.head_count": self.heads,
+            "attention.head_count_kv": self.kv_heads,
+            "attention.key_length": self.head_size,
+            "attention.value_length": self.head_size,
+            "attention.layer_norm_rms_epsilon": self.config.number("rms_norm_eps", 1e-6, low=0, high=1),
+            **self.rope.keys,
+        }
+        if any(windowed := self.windowed()):
+            keys["attention.sliding_window"] = self.config.integer("sliding_window", low=1)
+            keys["attention.sliding_window_pattern"] = windowed
+        return keys
+
+    def plain_name(self, name: str) -> str:
+        """What a tensor would be called in a checkpoint of the text model alone."""
+        return name.replace("language_model.", "", 1)
+
+    def ignores(self, name: str) -> bool:
+        return name.endswith(".rotary_emb.inv_freq") or bool(_NOT_FOR_TEXT.match(name))
+
+    def placements(self, stored: Collection[str]) -> Iterator[Placement]:
+        """In the order of writing, for a checkpoint whose tensors have these plain names."""
+        yield copied("model.embed_tokens.weight", "token_embd.weight", self.vocabulary, self.width)
+        for layer in self.layers:
+            for theirs, ours in self.norms.items():
+                yield self.norm(f"model.layers.{layer}.{theirs}", f"blk.{layer}.{ours}")
+            yield from self.attention(layer)
+            yield from self.feed_forward(layer, stored)
+        yield self.norm("model.norm", "output_norm")
+        if "lm_head.weight" in stored or not self.config.flag("tie_word_embeddings", False):
+            yield copied("lm_head.weight", "output.weight", self.vocabulary, self.width)
+
+    def attention(self, layer: int) -> Iterator[Placement]:
+        for part, shape in self.attention_shapes(layer).items():
+            ours = "attn_output" if part == "o" else f"attn_{part}"
+            for place in self.linear(layer, f"self_attn.{part}_proj", ours, *shape):
+                if self.rotates_neighbours and part in "qk":
+                    paired = partial(paired_with_neighbours, self.head_size)
+                    yield replace(place, change=paired, rows_together=self.head_size)
+                else:
+                    yield place
+            if self.head_norms and part in "qk":
+                theirs = f"model.layers.{layer}.self_attn.{part}_norm"
+                yield self.norm(theirs, f"blk.{layer}.{ours}_norm", self.layer_heads(layer)[1])
+
+    def layer_heads(self, layer: int) -> tuple[int, int]:
+        return self.kv_heads, self.head_size
+
+    def attention_shapes(self, layer: int) -> dict[str, tuple[int, int]]:
+        kv_heads, size = self.layer_heads(layer)
+        queries, keys = (self.heads * size, self.width), (kv_heads * size, self.width)
+        return {"q": queries, "k": keys, "v": keys, "o": queries[::-1]}
+
+    def feed_forward(self, layer: int, stored: Collection[str]) -> Iterator[Placement]:
+        return self.network(layer, self.hidden)
+
+    def network(self, layer: int, hidden: int, theirs: str = "mlp", suffix: str = "") -> Iterator[Placement]:
+        for part in ("gate", "up"):
+            yield from self.linear(layer, f"{theirs}.{part}_proj", f"ffn_{part}{suffix}", hidden, self.width)
+        yield from self.linear(layer, f"{theirs}.down_proj", f"ffn_down{suffix}", self.width, hidden)
+
+    def linear(self, layer: int, theirs: str, ours: str, rows: int, columns: int) -> Iterator[Placement]:
+        yield copied(f"model.layers.{layer}.{theirs}.weight", f"blk.{layer}.{ours}.weight", rows, columns)
+        if self.has_bias(theirs):
+            yield copied(f"model.layers.{layer}.{theirs}.bias", f"blk.{layer}.{ours}.bias", rows)
+
+    def has_bias(self, linear: str) -> bool:
+        return False
+
+    def norm(self, theirs: str, ours: str, width: int | None = None) -> Placement:
+        change = plus_one if self.norms_less_one else None
+        return copied(f"{theirs}.weight", f"{ours}.weight", width or self.width, change=change)
+
+    def unsupported(self, what: str) -> UnsupportedError:
+        return UnsupportedError(
+            f"{self.config.origin} asks for {what}, which GGUF's {self.architecture} lacks."
+        )
+
+    def _check_settings(self) -> None:
+        key, *names = self.activation
+        if (activation := self.config.text(key, names[0])) not in names:
+            raise self.unsupported(f"the activation {activation!r}")
+        for key in self.refused:
+            if self.config.get(key):
+                raise self.unsupported(key)
+        if not self.config.flag("is_causal", True) or self.config.get("use_bidirectional_attention") in (
+            True,
+            "all",
+        ):
+            raise self.unsupported("attention that is not causal")

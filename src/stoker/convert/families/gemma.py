@@ -1,0 +1,185 @@
+"""The text models of Gemma 3 and Gemma 4."""
+
+import math
+import re
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import Any
+
+from stoker.convert.config import section
+from stoker.convert.families.base import Family, sizes
+from stoker.convert.families.experts import Experts
+from stoker.convert.families.layers import FULL, SLIDING, all_but_last
+from stoker.convert.placement import Placement, copied
+from stoker.convert.rope import Rope, read_rope, rope_base, rope_settings
+from stoker.files.metadata import Metadata
+
+_DEFAULTS = {"num_key_value_heads": 4, "head_dim": 256, "rope_theta": 1e6, "tie_word_embeddings": True}
+_KEYS_OR_VALUES = re.compile(r"model\.layers\.(\d{1,4})\.self_attn\.[kv]_(proj|norm)\.weight")
+
+
+class _Gemma(Family):
+    activation = ("hidden_activation", "gelu_pytorch_tanh", "gelu_new", "gelu_fast")
+    refused = ("attention_bias", "attn_logit_softcapping")
+    norms = Family.norms | {
+        "post_attention_layernorm": "post_attention_norm",
+        "pre_feedforward_layernorm": "ffn_norm",
+        "post_feedforward_layernorm": "post_ffw_norm",
+    }
+    head_norms = True
+
+    def keys(self) -> dict[str, Any]:
+        older = {"rope_theta": self.config.get("rope_local_base_freq", 10000)}
+        newer = section(section(self.config, "rope_parameters"), SLIDING)
+        windowed = rope_settings(Metadata(older | {"rope_parameters": newer}, self.config.origin))
+        if windowed["rope_type"] != "default" or windowed.get("partial_rotary_factor", 1) != 1:
+            raise self.unsupported("scaled or partial RoPE in layers with a window")
+        keys = super().keys() | {"rope.freq_base_swa": rope_base(windowed)}
+        if cap := self.config.number("final_logit_softcapping", 0, low=0, high=1e30):
+            keys["final_logit_softcapping"] = cap
+        return keys
+
+
+class Gemma3(_Gemma):
+    architecture = "gemma3"
+    defaults = sizes(262208, 26, 2304, 9216, 8, 131072) | _DEFAULTS | {"sliding_window": 4096}
+    norms_less_one = True
+
+    def read_rope(self) -> Rope:
+        return read_rope(rope_settings(self.config, FULL), self.head_size, self.scalings)
+
+    def windowed(self) -> list[bool]:
+        period = self.config.integer("sliding_window_pattern", 6, low=1)
+        return self.windowed_by_type(all_but_last(self.layers, period))
+
+    def keys(self) -> dict[str, Any]:
+        scale = 1 / math.sqrt(self.config.number("query_pre_attn_scalar", 256, low=1e-6, high=1e30))
+        return super().keys() | {"attention.scale": scale}
+
+
+class Gemma4(_Gemma):
+    architecture = "gemma4"
+    defaults = (
+        sizes(262144, 30, 2304, 9216, 8, 131072)
+        | _DEFAULTS
+        | {
+            "sliding_window": 512,
+            "hidden_size_per_layer_input": 256,
+            "rope_parameters": {FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25}},
+        }
+    )
+    scalings = ("proportional",)
+
+    def read_rope(self) -> Rope:
+        return read_rope(rope_settings(self.config, FULL), self._full_heads[1], self.scalings, partial=True)
+
+    def windowed(self) -> list[bool]:
+        return self._windowed
+
+    def layer_heads(self, layer: int) -> tuple[int, int]:
+        return super().layer_heads(layer) if self._windowed[layer] else self._full_heads
+
+    def keys(self) -> dict[str, Any]:
+        if self._input_size and self.config.integer("vocab_size_per_layer_input", 262144) != self.vocabulary:
+            raise self.unsupported("a vocab_size_per_layer_input other than vocab_size")
+        if set(self._windowed[: self._first_sharing]) != {True, False}:
+            raise self.config.wrong(
+                "num_kv_shared_layers", "few enough to leave a layer of each type to share"
+            )
+        return super().keys() | {
+            "feed_forward_length": _one_or_each([self._hidden(layer) for layer in self.layers]),
+            "attention.head_count_kv": _one_or_each([self.layer_heads(layer)[0] for layer in self.layers]),
+            "attention.key_length": self._full_heads[1],
+            "attention.value_length": self._full_heads[1],
+            "attention.key_length_swa": self.head_size,
+            "attention.value_length_swa": self.head_size,
+            "rope.dimension_count_swa": self.head_size,
+            "attention.shared_kv_layers": len(self.layers) - self._first_sharing,
+            "embedding_length_per_layer_input": self._input_size,
+            **(self._experts.keys() if self._experts else {}),
+        }
+
+    def ignores(self, name: str) -> bool:
+        """The published checkpoints hold keys and values for layers that use those of another."""
+        found = _KEYS_OR_VALUES.fullmatch(name)
+        return int(found[1]) >= self._first_sharing if found else super().ignores(name)
+
+    def placements(self, stored: Collection[str]) -> Iterator[Placement]:
+        yield from super().placements(stored)
+        if size := self._input_size:
+            total = size * len(self.layers)
+            yield copied(
+                "model.embed_tokens_per_layer.weight", "per_layer_token_embd.weight", self.vocabulary, total
+            )
+            yield copied(
+                "model.per_layer_model_projection.weight", "per_layer_model_proj.weight", total, self.width
+            )
+            yield self.norm("model.per_layer_projection_norm", "per_layer_proj_norm", size)
+
+    def attention_shapes(self, layer: int) -> dict[str, tuple[int, int]]:
+        keys_are_values = self.config.flag("attention_k_eq_v", False) and not self._windowed[layer]
+        absent = "kv" if layer >= self._first_sharing else "v" if keys_are_values else ""
+        return {part: shape for part, shape in super().attention_shapes(layer).items() if part not in absent}
+
+    def feed_forward(self, layer: int, stored: Collection[str]) -> Iterator[Placement]:
+        theirs, ours = f"model.layers.{layer}", f"blk.{layer}"
+        yield from self.network(layer, self._hidden(layer))
+        if experts := self._experts:
+            yield from experts.placements(layer, stored, "router.proj", "experts", fused=True)
+            yield copied(f"{theirs}.router.scale", f"{ours}.ffn_gate_inp.scale", self.width)
+            yield copied(f"{theirs}.router.per_expert_scale", f"{ours}.ffn_down_exps.scale", experts.count)
+            for side, branch in (("post", 1), ("pre", 2), ("post", 2)):
+                yield self.norm(
+                    f"{theirs}.{side}_feedforward_layernorm_{branch}", f"{ours}.{side}_ffw_norm_{branch}"
+                )
+        if size := self._input_size:
+            yield from self.linear(layer, "per_layer_input_gate", "inp_gate", size, self.width)
+            yield from self.linear(layer, "per_layer_projection", "proj", self.width, size)
+            yield self.norm(f"{theirs}.post_per_layer_input_norm", f"{ours}.post_norm")
+        yield copied(f"{theirs}.layer_scalar", f"{ours}.layer_output_scale.weight", 1)
+
+    def _hidden(self, layer: int) -> int:
+        double = self.config.flag("use_double_wide_mlp", False) and layer >= self._first_sharing
+        return self.hidden * (1 + double)
+
+    @cached_property
+    def _windowed(self) -> list[bool]:
+        """transformers gives the last layer full attention, whatever the file says."""
+        windowed = [*self.windowed_by_type(all_but_last(self.layers, 6))[:-1], False]
+        if not any(windowed):
+            raise self.unsupported("a model with no windows")
+        return windowed
+
+    @cached_property
+    def _full_heads(self) -> tuple[int, int]:
+        """Older files have two keys for the layers with no window; newer ones list each layer's changes."""
+        config = self.config
+        if "per_layer_config" in config:
+            listed = section(config, "per_layer_config")
+            by_layer = {key.lstrip("0") or "0": dict(section(listed, key)) for key in listed}
+            changes = by_layer.get(str(self.layers[-1]), {})
+            expected = [{} if windowed else changes for windowed in self._windowed]
+            known = changes.keys() <= {"head_dim", "num_key_value_heads"}
+            if not known or [by_layer.get(str(layer), {}) for layer in self.layers] != expected:
+                raise self.unsupported("a per_layer_config beyond the heads of all layers with no window")
+        else:
+            changes = {"head_dim": config.get("global_head_dim", 512)}
+            if config.flag("attention_k_eq_v", False) and "num_global_key_value_heads" in config:
+                changes["num_key_value_heads"] = config["num_global_key_value_heads"]
+        return self.read_heads(Metadata({**config, **changes}, f"{config.origin}, for layers with no window"))
+
+    @property
+    def _first_sharing(self) -> int:
+        return len(self.layers) - self.config.integer("num_kv_shared_layers", 0, high=len(self.layers) - 1)
+
+    @property
+    def _input_size(self) -> int:
+        return self.config.integer("hidden_size_per_layer_input", 0)
+
+    @property
+    def _experts(self) -> Experts | None:
+        return Experts.of(self, used="top_k_experts") if self.config.flag("enable_moe_block", False) else None
+
+
+def _one_or_each(values: list[int]) -> int | list[int]:
+    return values if len(set(values)) > 1 else values[0]

@@ -1,0 +1,153 @@
+"""Qwen3.5, dense or with experts: most layers are gated DeltaNet, and the rest gated attention."""
+
+import decimal
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.convert.config import whole_numbers
+from stoker.convert.families.base import MAX_HEAD_SIZE, Family, sizes
+from stoker.convert.families.experts import Experts
+from stoker.convert.families.layers import LINEAR, all_but_last, layers_of_type
+from stoker.convert.placement import Placement, Source, copied
+from stoker.convert.rope import Rope, read_rope, rope_settings
+from stoker.files.metadata import Metadata
+
+_MAX_HEADS = 1024
+_MAX_LOG = 88  # of a float32
+
+
+class Qwen35(Family):
+    architecture = "qwen35"
+    defaults = sizes(248320, 32, 4096, 12288, 16, 32768) | {
+        "num_key_value_heads": 4,
+        "head_dim": 256,
+        "partial_rotary_factor": 0.25,
+    }
+    norms = Family.norms | {"post_attention_layernorm": "post_attention_norm"}
+    norms_less_one = True
+    head_norms = True
+    fuses_inputs = True
+
+    def read_rope(self) -> Rope:
+        return read_rope(rope_settings(self.config), self.head_size, self.scalings, partial=True)
+
+    def keys(self) -> dict[str, Any]:
+        sections = whole_numbers(rope_settings(self.config), "mrope_section", [11, 11, 10])
+        return super().keys() | {
+            "rope.dimension_sections": [*map(int, sections), 0, 0, 0, 0][:4],
+            "attention.recurrent_layers": self._recurrent,
+            "full_attention_interval": [*self._recurrent, False].index(False) + 1,
+            **_DeltaNet(self.config, self.width).keys(),
+        }
+
+    def attention(self, layer: int) -> Iterator[Placement]:
+        if self._recurrent[layer]:
+            return _DeltaNet(self.config, self.width).placements(layer, self.fuses_inputs)
+        return super().attention(layer)
+
+    def attention_shapes(self, layer: int) -> dict[str, tuple[int, int]]:
+        """Each head's queries are followed by its gate."""
+        return super().attention_shapes(layer) | {"q": (2 * self.heads * self.head_size, self.width)}
+
+    @cached_property
+    def _recurrent(self) -> list[bool]:
+        period = self.config.integer("full_attention_interval", 4, low=1)
+        return layers_of_type(self.config, LINEAR, all_but_last(self.layers, period))
+
+
+class Qwen35Moe(Qwen35):
+    architecture = "qwen35moe"
+    defaults = Qwen35.defaults | {
+        "num_hidden_layers": 40,
+        "hidden_size": 2048,
+        "num_key_value_heads": 2,
+        "num_experts": 256,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 512,
+        "shared_expert_intermediate_size": 512,
+    }
+    fuses_inputs = False
+
+    def keys(self) -> dict[str, Any]:
+        keys = super().keys() | Experts.of(self).keys() | {"expert_shared_feed_forward_length": self._shared}
+        del keys["feed_forward_length"]
+        return keys
+
+    def feed_forward(self, layer: int, stored: Collection[str]) -> Iterator[Placement]:
+        yield from Experts.of(self).placements(layer, stored)
+        yield from self.network(layer, self._shared, "mlp.shared_expert", "_shexp")
+        gate = f"model.layers.{layer}.mlp.shared_expert_gate.weight"
+        yield copied(gate, f"blk.{layer}.ffn_gate_inp_shexp.weight", 1, self.width, exact=True)
+
+    @property
+    def _shared(self) -> int:
+        return self.config.integer("shared_expert_intermediate_size", low=1)
+
+
+class _DeltaNet:
+    """transformers keeps the value heads of one key head together. GGUF cycles through the key heads."""
+
+    def __init__(self, config: Metadata, width: int) -> None:
+        self._width = width
+        self._keys = config.integer("linear_num_key_heads", 16, low=1, high=_MAX_HEADS)
+        self._values = config.integer("linear_num_value_heads", 32, low=1, high=_MAX_HEADS)
+        self._key_size = config.integer("linear_key_head_dim", 128, low=1, high=MAX_HEAD_SIZE)
+        self._value_size = config.integer("linear_value_head_dim", 128, low=1, high=MAX_HEAD_SIZE)
+        self._taps = config.integer("linear_conv_kernel_dim", 4, low=1)
+        if self._values % self._keys:
+            raise config.wrong("linear_num_value_heads", f"a multiple of the {self._keys} key heads")
+        self._order = np.arange(self._values).reshape(self._keys, -1).T.ravel().tolist()
+
+    def keys(self) -> dict[str, Any]:
+        return {
+            "ssm.conv_kernel": self._taps,
+            "ssm.state_size": self._key_size,
+            "ssm.group_count": self._keys,
+            "ssm.time_step_rank": self._values,
+            "ssm.inner_size": self._values * self._value_size,
+        }
+
+    def placements(self, layer: int, fused: bool) -> Iterator[Placement]:
+        theirs, ours = f"model.layers.{layer}.linear_attn", f"blk.{layer}"
+        width, size, before_values = self._width, self._value_size, 2 * self._keys * self._key_size
+        channels = self._by_head(f"{theirs}.in_proj_qkv.weight", before_values, size, width)
+        gate = self._by_head(f"{theirs}.in_proj_z.weight", 0, size, width)
+        beta, alpha = (self._by_head(f"{theirs}.in_proj_{part}.weight", 0, 1, width) for part in "ba")
+        inputs: dict[str, tuple[Source, ...]] = (
+            {"attn_qkv_gate": (channels, gate), "ssm_beta_alpha": (beta, alpha)}
+            if fused
+            else {"attn_qkv": (channels,), "attn_gate": (gate,), "ssm_beta": (beta,), "ssm_alpha": (alpha,)}
+        )
+        for name, sources in inputs.items():
+            yield Placement(f"{ours}.{name}.weight", (sum(x.shape[0] for x in sources), width), sources)
+        taps = self._by_head(f"{theirs}.conv1d.weight", before_values, size, 1, self._taps)
+        yield Placement(f"{ours}.ssm_conv1d.weight", (taps.shape[0], self._taps), (taps,), exact=True)
+        rates, biases = (self._by_head(f"{theirs}.{name}", 0, 1) for name in ("A_log", "dt_bias"))
+        yield Placement(f"{ours}.ssm_a", rates.shape, (rates,), _minus_exp)
+        yield Placement(f"{ours}.ssm_dt.bias", biases.shape, (biases,))
+        yield copied(f"{theirs}.norm.weight", f"{ours}.ssm_norm.weight", size)
+        shape = (width, self._values * size)
+        yield copied(
+            f"{theirs}.out_proj.weight", f"{ours}.ssm_out.weight", *shape, change=self._columns_by_head
+        )
+
+    def _by_head(self, name: str, first: int, size: int, *other_axes: int) -> Source:
+        """From row `first` on, each value head has `size` rows."""
+        heads = (range(first + head * size, first + (head + 1) * size) for head in self._order)
+        return Source(name, (first + self._values * size, *other_axes), (range(first), *heads))
+
+    def _columns_by_head(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+        return rows.reshape(len(rows), self._values, -1)[:, self._order].reshape(rows.shape)
+
+
+def _minus_exp(logs: NDArray[np.float32]) -> NDArray[np.float32]:
+    """In decimal, since libm's exp differs from system to system."""
+    context = decimal.Context(prec=40)
+    rates = [
+        -float(context.exp(decimal.Decimal(x))) if x < _MAX_LOG else -np.inf for x in logs.ravel().tolist()
+    ]
+    return np.array(rates, np.float32).reshape(logs.shape)

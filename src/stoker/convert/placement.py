@@ -1,0 +1,49 @@
+"""How each tensor of a GGUF file is made from those of a checkpoint."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Change = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A tensor of the checkpoint. A row is its last axis or, of a vector, one value."""
+
+    name: str
+    shape: tuple[int, ...]
+    rows: tuple[range, ...] | None = None
+    """Those that are taken, in this order. None takes all."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A tensor of the GGUF file: the rows of its sources, one after another."""
+
+    name: str
+    shape: tuple[int, ...]
+    sources: tuple[Source, ...]
+    change: Change | None = None
+    """Applied to some rows at a time, always a multiple of `rows_together`."""
+    rows_together: int = 1
+    exact: bool = False
+    """Whether it stays F32 although it is a matrix."""
+
+
+def copied(
+    theirs: str, ours: str, *shape: int, change: Change | None = None, exact: bool = False
+) -> Placement:
+    return Placement(ours, shape, (Source(theirs, shape),), change, exact=exact)
+
+
+def plus_one(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Some families store a norm's weights less one. GGUF stores them whole."""
+    return rows + np.float32(1)
+
+
+def paired_with_neighbours(head_size: int, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    """transformers rotates a head's row i with row i + half; GGUF's llama rotates neighbours."""
+    return rows.reshape(-1, 2, head_size // 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)

@@ -1,0 +1,74 @@
+"""Writes the tiny checkpoints, whose weights follow from their names, and reads what is recorded of them."""
+
+import functools
+import hashlib
+import json
+import math
+import shutil
+from pathlib import Path
+
+import gguf
+import numpy as np
+import safetensors.numpy
+
+from stoker.convert import checkpoint
+from stoker.convert.synthetic import random_bytes
+from stoker.progress import silent
+
+GOLDEN = Path(__file__).parents[1] / "golden" / "families"
+_TOKENIZER = GOLDEN.parent / "convert" / "smollm"
+
+TOKENS = random_bytes("families", 100).tolist()
+SHORT = 64  # LongRoPE's original context
+SAMPLED = np.s_[::3, ::18]
+# Logits have a deviation of 1 to 2. The error comes from keys and values that round to the neighbouring F16.
+TOLERANCE = 0.01
+
+
+@functools.cache
+def recorded(name):
+    with np.load(GOLDEN / f"{name}.npz") as arrays:
+        return dict(arrays) | json.loads(arrays["records"].tobytes())
+
+
+def error(logits, expected):
+    return float(np.abs(logits[SAMPLED] - expected).max())
+
+
+def weight(name, shape):
+    """Exact in BF16. Norms and scales are far enough from 0 and from 1 to show in the logits."""
+    uniform = random_bytes(name, math.prod(shape)).view(np.int8).reshape(shape) / np.float32(128)
+    if len(shape) > 1:
+        return uniform / np.float32(1 << shape[-1].bit_length() // 2 - 1)
+    coarse = np.round(uniform * 16) / np.float32(32)
+    return np.asarray(coarse - 2 if "A_log" in name else coarse if "bias" in name else coarse + 0.75)
+
+
+def write_checkpoint(folder, config, shapes):
+    return write_weights(folder, config, {name: weight(name, shape) for name, shape in shapes.items()})
+
+
+def write_weights(folder, config, weights):
+    folder.mkdir(exist_ok=True)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(_TOKENIZER / name, folder)
+    (folder / "config.json").write_text(json.dumps(config))
+    safetensors.numpy.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+def convert(folder, type_name="F32"):
+    path = folder / f"{type_name}.gguf"
+    checkpoint.convert(checkpoint.describe(folder, "tiny"), ["model.safetensors"], type_name, path, silent)
+    return path
+
+
+def digests(path):
+    return {
+        tensor.name: [
+            tensor.tensor_type.name,
+            tensor.shape[::-1].tolist(),
+            hashlib.sha256(tensor.data).hexdigest()[:8],
+        ]
+        for tensor in gguf.GGUFReader(path).tensors
+    }
