@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from stoker.errors import ModelFileError, UnsupportedError
 from stoker.files.gguf import GGUFFile
-from stoker.kernels.formats import FORMATS
+from stoker.models.arena import READABLE
 from stoker.models.decoder import DecoderSpec
 from stoker.models.description import Description
 from stoker.models.families.gemma import gemma3, gemma4
@@ -55,7 +55,7 @@ def describe(file: GGUFFile, context: int | None = None, kv_type: str = "F16") -
                 f"{name}: {tensor.name} has the shape {tensor.shape}, "
                 f"but the metadata calls for {part.shape}."
             )
-        known = FORMATS if isinstance(part, Linear) else VECTOR_TYPES
+        known = READABLE if isinstance(part, Linear) else VECTOR_TYPES
         if tensor.type.name not in known:
             raise UnsupportedError(
                 f"{name}: {tensor.name} has the type {tensor.type.name}. Stoker runs: {', '.join(known)}."
