@@ -3,7 +3,7 @@
 import os
 from typing import Self
 
-from stoker.convert.source import read_metadata
+from stoker.convert.vocabulary_cache import read_vocabulary
 from stoker.progress import progress_bar
 from stoker.text import tokenizer
 
@@ -15,4 +15,4 @@ class Tokenizer(tokenizer.Tokenizer):
     def load(cls, source: str | os.PathLike[str]) -> Self:
         """From a GGUF file, a folder or a hub name. It fetches and converts no safetensors."""
         with progress_bar() as progress:
-            return cls(read_metadata(source, progress))
+            return cls(read_vocabulary(source, progress))
