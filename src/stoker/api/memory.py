@@ -20,7 +20,7 @@ OVERRIDE = "STOKER_MEMORY"
 # benchmarks/memory.py holds these three against real runs.
 _PYTHON_BYTES = 80 * 10**6  # with its packages, before any model
 _KERNEL_BYTES = 35 * 10**6  # LLVM at work, the plan of a step, and the chat template
-_BYTES_A_TOKEN = 620  # of the vocabulary: its strings, and the tokenizer's tables
+_BYTES_A_TOKEN = 380  # of the vocabulary: its strings, and the tokenizer's tables
 
 _LOGIT_ROWS = 16  # of a step with drafts, and the sampler's copies
 # Beside this much state, a byte is left for the estimate's error and for other programs.
