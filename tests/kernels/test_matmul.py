@@ -21,7 +21,7 @@ from stoker.kernels import reference
 from stoker.kernels.activations import FLOATS
 from stoker.kernels.buffers import Encoded, Rows, padded_vector
 from stoker.kernels.formats import FORMATS, WIDENED
-from stoker.kernels.matmul import matmul
+from stoker.kernels.matmul import _matmul, matmul
 from stoker.kernels.panels import Matrix, _look_up, _repack, look_up, panel_shape, repack
 from stoker.kernels.rowwise import encode
 
@@ -127,7 +127,13 @@ def test_every_exponent_of_mxfp4():
     assert len(results) == 1
 
 
-@pytest.mark.parametrize("name", ["Q3_K", "IQ4_XS", "MXFP4", "IQ2_XS", "TQ1_0"])
+def needed_symbols(machine, kernel, name):
+    builder = Builder(Target(machine))
+    inspect.unwrap(kernel)(builder, FORMATS[name])
+    return undefined_symbols(compile_object(builder.source("kernel"), machine))
+
+
+@pytest.mark.parametrize("name", ["Q3_K", "MXFP4", "IQ2_XS", "TQ1_0"])
 @pytest.mark.parametrize(
     "machine",
     [Machine("x86_64-unknown-linux-gnu", "x86-64", ""), Machine("aarch64-unknown-linux-gnu", "generic", "")],
@@ -135,9 +141,14 @@ def test_every_exponent_of_mxfp4():
 )
 def test_lookups_and_widening_compile_for_other_cpus(machine, name):
     for kernel in (_repack, _look_up):
-        builder = Builder(Target(machine))
-        inspect.unwrap(kernel)(builder, FORMATS[name])
-        assert undefined_symbols(compile_object(builder.source("kernel"), machine)) <= {"memcpy", "memset"}
+        assert needed_symbols(machine, kernel, name) <= {"memcpy", "memset"}
+
+
+@pytest.mark.parametrize(("kernel", "name"), [(_repack, "Q3_K"), (_matmul, "Q4_K"), (_matmul, "IQ4_XS")])
+def test_the_largest_frames_need_no_stack_probe_on_windows(kernel, name):
+    assert "__chkstk" not in needed_symbols(
+        Machine("x86_64-pc-windows-msvc-elf", "haswell", ""), kernel, name
+    )
 
 
 @every_format

@@ -29,7 +29,10 @@ class Format(ABC):
         return self.layout.interleaved(LANES)
 
     def rearrange(self, k: Builder, block: Record) -> None:  # noqa: B027
-        """Changes a panel's block in place, once at load, where GGUF's order is slow to decode."""
+        """Changes a panel's block in place, once at load, where GGUF's order is slow to decode.
+
+        The scratch has room for a copy of the block.
+        """
 
     @abstractmethod
     def unpack(self, k: Builder, packed: Record, unpacked: Record) -> None: ...

@@ -5,14 +5,17 @@ has a scale and a min, where the format has those. Sums over a block are exact i
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial, reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property, partial, reduce
 
 from stoker.jit.builder import Builder
 from stoker.jit.targets.base import LANES, Run
 from stoker.jit.types import F32, I8, I16, I32, U8, U32, Layout
 from stoker.jit.values import Pointer, Record, Value, fma
 from stoker.kernels.formats.base import Format, fetch_ahead, lanes_of
+
+# Gives a word of `scales` or `mins`, decoded when first asked for: LLVM would decode it anew for each run.
+Words = Callable[[int], Value]
 
 
 class IntegerFormat(Format):
@@ -64,25 +67,29 @@ class IntegerFormat(Format):
         for field in ("d", "dmin") if self.has_mins else ("d",):
             unpacked[field][0] = self._factor(k, packed, field)
         if self.runs > 1:
+            scales, offsets = self._words(packed)
             for run in range(self.runs):
-                unpacked["scales"][run * LANES] = self._scale(k, packed, run)
+                unpacked["scales"][run * LANES] = self._scale(k, scales, run)
             for pair in range(self.runs // 2):
-                unpacked["offsets"][pair * LANES] = self._offsets(k, packed, pair)
+                unpacked["offsets"][pair * LANES] = self._offsets(k, packed, offsets, pair)
 
     def accumulate(self, k: Builder, block: Record, inputs: Sequence[Record], totals: Pointer) -> None:
         sums = [k.variable(I32[LANES]) for _ in inputs]
-        for first_step, run in self._runs(k, block):
+        scales, offsets = self._words(block)
+        for first_step, run in self._runs(k, block, scales):
             products = k.target.dot(run, [x["codes"].cast(U32) + first_step for x in inputs])
             for total, product in zip(sums, products, strict=True):
                 total.value += product
         d = self._factor(k, block, "d")
         for index, (total, x) in enumerate(zip(sums, inputs, strict=True)):
             if self.has_mins:
-                floor = self._offset_sum(k, block, x).to(F32)
+                floor = self._offset_sum(k, block, offsets, x).to(F32)
                 value = fma(-floor, self._factor(k, block, "dmin"), total.value.to(F32) * d)
                 factor = x["d"][0]
             else:
-                exact = total.value - self._offset_sum(k, block, x) * self.zero if self.zero else total.value
+                exact = total.value
+                if self.zero:
+                    exact -= self._offset_sum(k, block, offsets, x) * self.zero
                 value, factor = exact.to(F32), d * x["d"][0]
             totals[index * LANES] = fma(value, factor, totals.load(index * LANES, LANES))
 
@@ -101,12 +108,12 @@ class IntegerFormat(Format):
                 weights -= unpacked["dmin"][lane] * pair[run % 2].to(F32)
             out[step * 4] = weights
 
-    def _runs(self, k: Builder, block: Record) -> Iterator[tuple[Value | int, Run]]:
+    def _runs(self, k: Builder, block: Record, scales: Words) -> Iterator[tuple[Value | int, Run]]:
         """Each run with its first step. Packed runs differ, so they are unrolled; unpacked ones loop."""
         steps = self.run_values // 4
         if block.layout is self.packed:
             for run in range(self.runs):
-                scale = self._scale(k, block, run) if self.runs > 1 else None
+                scale = self._scale(k, scales, run) if self.runs > 1 else None
                 codes = partial(self._streamed_codes, k, block, run * steps)
                 yield run * steps, Run(steps, codes, self.largest, scale)
         elif self.runs == 1:
@@ -129,22 +136,26 @@ class IntegerFormat(Format):
         stored = lanes_of(block, field)
         return self.factor(k, stored) if block.layout is self.packed else stored
 
-    def _scale(self, k: Builder, packed: Record, run: int) -> Value:
-        return self._as_shorts(k, self.scales(packed, run // 4), run % 4, run % 4)
+    def _words(self, packed: Record) -> tuple[Words, Words]:
+        """The scales, and what weighs the input's sums: the mins, or else the scales again."""
+        scales = cache(partial(self.scales, packed))
+        return scales, cache(partial(self.mins, packed)) if self.has_mins else scales
 
-    def _offsets(self, k: Builder, block: Record, pair: int) -> Value:
+    def _scale(self, k: Builder, scales: Words, run: int) -> Value:
+        return self._as_shorts(k, scales(run // 4), run % 4, run % 4)
+
+    def _offsets(self, k: Builder, block: Record, offsets: Words, pair: int) -> Value:
         if block.layout is not self.packed:
             return lanes_of(block, "offsets", pair)
-        word = (self.mins if self.has_mins else self.scales)(block, pair // 2)
-        return self._as_shorts(k, word, pair % 2 * 2, pair % 2 * 2 + 1)
+        return self._as_shorts(k, offsets(pair // 2), pair % 2 * 2, pair % 2 * 2 + 1)
 
-    def _offset_sum(self, k: Builder, block: Record, x: Record) -> Value:
+    def _offset_sum(self, k: Builder, block: Record, offsets: Words, x: Record) -> Value:
         """The input's sum over each run, weighed by the run's min, or else by its scale."""
         if self.runs == 1:
             return x["sum"][0].splat(LANES)
         sums = x[f"sums{self.run_values}"].cast(I32)
         terms = (
-            k.target.dot_pairs(self._offsets(k, block, pair), sums[pair].splat(LANES))
+            k.target.dot_pairs(self._offsets(k, block, offsets, pair), sums[pair].splat(LANES))
             for pair in range(self.runs // 2)
         )
         return reduce(Value.__add__, terms)

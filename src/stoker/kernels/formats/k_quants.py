@@ -12,14 +12,15 @@ from stoker.kernels.formats.integer import IntegerFormat
 
 class Q2K(IntegerFormat):
     name = "Q2_K"
-    # A byte of `fours` has a run's scale low and its min high.
+    # A byte of `fours` has a run's scale low and its min high. Each 32 bytes of `twos` hold four times 32
+    # columns, the first in the lowest bits.
     layout = Layout(fours=U32[4], twos=U32[16], d=U16, dmin=U16)
     encoding = INT8_BY_256
     largest = 3
     run_values = 16
 
     def codes(self, block: Record, step: int) -> Value:
-        return _two_bit_codes(block, step)
+        return bit_field(lanes_of(block, "twos", step // 32 * 8 + step % 8), step // 8 % 4 * 2, 2)
 
     def scales(self, block: Record, word: int) -> Value:
         return bit_field(lanes_of(block, "fours", word), 0, 4)
@@ -31,7 +32,7 @@ class Q2K(IntegerFormat):
 class Q3K(IntegerFormat):
     name = "Q3_K"
     # Bit r of byte j of `thirds` belongs to column 32 * r + j. Words 0 and 1 of `sixes` hold the scales'
-    # nibbles, the first eight low; word 2 holds their top two bits.
+    # nibbles, the first eight low; word 2 holds their top two bits. `twos` is as in Q2_K.
     layout = Layout(thirds=U32[8], twos=U32[16], sixes=U32[3], d=U16)
     encoding = INT8_BY_256
     largest, zero = 7, 4
@@ -40,13 +41,16 @@ class Q3K(IntegerFormat):
 
     def rearrange(self, k: Builder, block: Record) -> None:
         """A panel takes `thirds` and `twos` as one field, in which most codes lie whole."""
-        steps = [
-            _two_bit_codes(block, step)
-            | bit_field(lanes_of(block, "thirds", step % 8), step // 8, 1, to_bit=2)
-            for step in range(64)
-        ]
-        for group in range(8):
-            store_threes(block["thirds"] + 3 * group * LANES, steps[8 * group :][:8])
+        stored = k.scratch.record(self.packed)
+        with k.loop(0, 24) as word:
+            stored["thirds"][word * LANES] = lanes_of(block, "thirds", word)
+        with k.loop(0, 8) as group:
+            steps = []
+            for place in range(8):
+                low = lanes_of(stored, "twos", group // 4 * 8 + place) >> (group % 4 * 2).to(U32)
+                top = lanes_of(stored, "thirds", place) >> group.to(U32)
+                steps.append(bit_field(low, 0, 2) | bit_field(top, 0, 1, to_bit=2))
+            store_threes(block["thirds"] + group * (3 * LANES), steps)
 
     def codes(self, block: Record, step: int) -> Value:
         return load_threes(block["thirds"], step)
@@ -102,11 +106,6 @@ class Q6K(IntegerFormat):
 
     def scales(self, block: Record, word: int) -> Value:
         return lanes_of(block, "scales", word)
-
-
-def _two_bit_codes(block: Record, step: int) -> Value:
-    """Each 32 bytes of `twos` hold four times 32 columns, the first in the lowest bits."""
-    return bit_field(lanes_of(block, "twos", step // 32 * 8 + step % 8), step // 8 % 4 * 2, 2)
 
 
 def _six_bit_values(block: Record, which: int, word: int) -> Value:
