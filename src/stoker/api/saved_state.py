@@ -1,0 +1,120 @@
+"""A conversation's KV state: what is worth saving, and whether a saved one is this model's."""
+
+import hashlib
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from io import BufferedReader
+from typing import Any
+
+import numpy as np
+
+import stoker
+from stoker.api.model import Model
+from stoker.api.prompts import Prompts
+from stoker.api.saved import IncomingState, OutgoingState
+from stoker.api.turns import Turn
+from stoker.engine.states import Bytes
+from stoker.errors import InputError, TemplateError
+
+_MOST_TOPPED_UP = 1024  # tokens that a save computes, or as many as the cache already has
+_LINE = 64  # bytes of a panel, which come from all of its rows
+_LINES_APART = 61  # a prime, so that the sample falls on every field of a block in turn
+
+
+class _DamageError(Exception):
+    pass
+
+
+def state_to_save(prompts: Prompts, turns: Sequence[Turn]) -> OutgoingState | None:
+    model, tokens = prompts.model, _next_start(prompts, turns)
+    if not tokens or not model._runner.batcher.cache.limit or prompts.settings.get("cache") is False:
+        return None
+    length, pages = model._dump_state(tokens)
+    # A window or a recurrence goes on only from a snapshot, and the last may lie before the last reply.
+    if 0 < len(tokens) - length <= max(length, _MOST_TOPPED_UP) and len(tokens) < prompts.context:
+        model.generate(tokens, 1, temperature=0).text  # noqa: B018 - reading it computes it
+        length, pages = model._dump_state(tokens)
+    return OutgoingState(_label(model, tokens[:length]), pages) if length else None
+
+
+def restore_state(prompts: Prompts, turns: Sequence[Turn], state: IncomingState) -> str | None:
+    """Gives the state to the model's prefix cache, or says why not."""
+    model, length = prompts.model, state.label.get("length")
+    if type(length) is not int or length < 1 or (extent := state.extent()) is None:
+        return "The saved state is damaged or cut short"
+    tokens = _next_start(prompts, turns)[:length]
+    ours = _label(model, tokens)
+    for key, origin in (
+        ("arithmetic", "by another release of Stoker"),
+        ("kv_type", "with another KV type"),
+        ("rope", "with another model, or for a context with other RoPE factors"),
+        ("model", "with another model"),
+        ("tokens", "for another prompt (its template, tools or date differ, or more turns fit now)"),
+    ):
+        if state.label.get(key) != ours[key]:
+            return f"The saved state was made {origin}"
+    if length != len(tokens) or length > prompts.context:
+        return f"The saved state has {length} tokens, and does not fit {model._engine.capacity_name}"
+    try:
+        with ThreadPoolExecutor(1) as checker:
+            model._load_state(tokens, _PageReader(state.file, *extent, checker).fill)
+    except _DamageError:
+        return "The saved state is damaged"
+    return None
+
+
+class _PageReader:
+    """Reads straight into a page while another thread checks the one before. The last `fill` judges all."""
+
+    def __init__(self, file: BufferedReader, size: int, checksum: int, checker: ThreadPoolExecutor) -> None:
+        self._file, self._left, self._expected, self._checker = file, size, checksum, checker
+        self._checksum: Future[int] = checker.submit(int)
+
+    def fill(self, page: Bytes) -> None:
+        if self._file.readinto(page.data) != page.nbytes:
+            raise _DamageError
+        self._left -= page.nbytes
+        self._checksum = self._checker.submit(zlib.crc32, page.data, self._checksum.result())
+        if self._left <= 0 and self._checksum.result() != self._expected:
+            raise _DamageError
+
+
+def _next_start(prompts: Prompts, turns: Sequence[Turn]) -> list[int]:
+    try:
+        return prompts.next_start(turns) if turns else []
+    except (TemplateError, InputError):  # the next reply will say so; the messages must be kept regardless
+        return []
+
+
+def _label(model: Model, tokens: Sequence[int]) -> dict[str, Any]:
+    from stoker.api.selftest import EXPECTED_DIGEST
+
+    decoder = model._engine.decoder
+    kv_types = {getattr(spec.heads, "kv_type", "") for spec in decoder.state_layers}
+    return {
+        "length": len(tokens),
+        "tokens": hashlib.sha256(np.array(tokens, "<i4").tobytes()).hexdigest(),
+        "model": _fingerprint(model),
+        "arithmetic": f"{stoker.__version__} {EXPECTED_DIGEST}",
+        "kv_type": " ".join(sorted(kv_types - {""})),
+        "rope": sorted(name for name in decoder._graph._weights.vectors if name.startswith("rope_factors")),
+    }
+
+
+def _fingerprint(model: Model) -> str:
+    """Of the weights as they were loaded, so it holds whatever has become of their file since.
+
+    It takes the metadata, every vector, and a sample of every matrix that is spread over all its rows.
+    """
+    digest, weights = hashlib.sha256(), model._engine.decoder._graph._weights
+    for key, value in sorted(model.metadata.items()):
+        if not key.startswith(("tokenizer.", "split.")):  # a label has the tokens themselves
+            digest.update(repr((key, value.tolist() if isinstance(value, np.ndarray) else value)).encode())
+    for name, vector in weights.vectors.items():
+        digest.update(name.encode() + vector.tobytes())
+    for linear, matrix in weights.matrices.items():
+        panels = matrix.panels.reshape(-1)
+        digest.update(f"{linear.tensor} {matrix.panels.shape}".encode())
+        digest.update(panels[: len(panels) // _LINE * _LINE].reshape(-1, _LINE)[::_LINES_APART].tobytes())
+    return digest.hexdigest()
