@@ -1,10 +1,13 @@
 """Text from arguments, a file or standard input, as people and their shells save it."""
 
 import codecs
+import io
 import os
 import re
 import select
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 
 from stoker.cli.display import note
 from stoker.cli.habits import refuse_model_as_text, unescaped
@@ -57,9 +60,8 @@ def read_text(file: str) -> str:
         raise InputError(f"{name} cannot be read: {error.strerror}.") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{name} is longer than the limit of {MAX_BYTES >> 20} MiB.")
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)), "utf-8-sig")
     try:
-        text = content.decode(encoding)
+        text = content.decode(_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(
@@ -68,6 +70,31 @@ def read_text(file: str) -> str:
     if "\0" in text:
         raise InputError(f"{name} holds NUL bytes: it is binary, or UTF-16 with no mark. Save it as UTF-8.")
     return text
+
+
+def piped_lines() -> Iterator[str]:
+    """Those of standard input as they come, in the encodings of `read_text`."""
+    if sys.stdin is None:
+        return
+    with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
+        encoding = _encoding(stream.peek(4))
+        text = io.TextIOWrapper(stream, encoding, "surrogateescape" if encoding == "utf-8-sig" else "strict")
+        number = 0
+        with suppress(UnicodeDecodeError):
+            while line := text.readline(MAX_BYTES + 1):
+                if len(line) > MAX_BYTES:
+                    raise InputError(f"Standard input has a line longer than {MAX_BYTES >> 20} MiB.")
+                if re.search(r"[\0\udc80-\udcff]", line):
+                    break
+                number += 1
+                yield line.removesuffix("\n")
+            else:
+                return
+    raise InputError(f"Standard input is not Unicode text (line {number + 1}). Save it as UTF-8.")
+
+
+def _encoding(start: bytes) -> str:
+    return next((name for mark, name in _BYTE_ORDER_MARKS if start.startswith(mark)), "utf-8-sig")
 
 
 def stdin_is_piped() -> bool:

@@ -1,0 +1,150 @@
+"""A reply that a server computes: from its server-sent events to ours."""
+
+import itertools
+import json
+import socket
+import time
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
+from typing import Any
+
+import httpx2
+
+from stoker.api.reply import FinishReason, Outcome, Usage
+from stoker.engine.generation import Timings
+from stoker.errors import StokerError, StokerWarning
+from stoker.text.events import Event, ReasoningDelta, TextDelta, ToolCallDelta
+
+_REASONS: dict[str, FinishReason] = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "stop_sequence", "end_turn"), "stop"),
+    "length": "length",
+    "tool_calls": "tool_calls",
+}
+
+
+class RemoteSource:
+    def __init__(
+        self,
+        response: httpx2.Response,
+        seed: int | None,
+        max_tokens: int | None,
+        failure: Callable[[str, str], StokerError],
+    ) -> None:
+        self.seed = seed
+        self._response, self._max_tokens, self._failure = response, max_tokens, failure
+        self._reason: FinishReason | None = None
+        self._usage, self._timings = Usage(0, 0), Timings()
+        self._calls: dict[int, tuple[str, str]] = {}  # each one's id and name
+        self._cancelled = False
+        chunks = self._chunks()
+        try:  # some servers refuse a prompt only in the stream's first event
+            self._coming = itertools.chain(list(itertools.islice(chunks, 1)), chunks)
+        except BaseException:
+            response.close()
+            raise
+
+    def events(self) -> Generator[Event, None, None]:
+        started = time.perf_counter()
+        for chunk in self._coming:
+            try:
+                events = list(self._events_in(chunk))
+            except (TypeError, ValueError, LookupError, AttributeError):
+                raise self._failure("sent what is not a chat completion", json.dumps(chunk)) from None
+            self._timings.generation_seconds = time.perf_counter() - started
+            yield from events
+        if self._cancelled:
+            return
+        if self._reason is None:
+            raise self._failure("broke off before the reply's end", "")
+        if self._reason == "length" and self._max_tokens is None:
+            warnings.warn("The server cut the reply, at its own limit or its context's.", StokerWarning, 2)
+
+    def outcome(self) -> Outcome:
+        self._timings.generation_steps = max(self._usage.completion_tokens - 1, 0)
+        return Outcome(self._reason or "cancelled", self._usage, self._timings)
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        if not self._response.is_closed:
+            with suppress(OSError):  # closing alone would not wake a thread that waits for the next event
+                self._response.extensions["network_stream"].get_extra_info("socket").shutdown(
+                    socket.SHUT_RDWR
+                )
+        self._response.close()
+
+    def _chunks(self) -> Iterator[Any]:
+        try:
+            for data in self._data():
+                if data.strip() == "[DONE]":
+                    return
+                try:
+                    chunk = json.loads(data)
+                except (ValueError, RecursionError):
+                    raise self._failure("sent what is not a chat completion", data) from None
+                if isinstance(chunk, dict) and (chunk.get("error") or chunk.get("object") == "error"):
+                    raise self._failure("failed", data)
+                yield chunk
+        except (httpx2.HTTPError, httpx2.StreamError) as error:
+            if not self._cancelled and self._reason is None:
+                raise self._failure("broke off before the reply's end", str(error)) from None
+
+    def _data(self) -> Iterator[str]:
+        """Each event's, or the whole body of a server that does not stream."""
+        if "json" in (kind := self._response.headers.get("content-type", "")) or "html" in kind:
+            yield self._response.read().decode(errors="replace")
+            return
+        data: list[str] = []
+        for line in itertools.chain(_lines(self._response.iter_bytes()), [""]):
+            field, _, value = line.partition(":")
+            if field == "data":
+                data.append(value)
+            elif field == "error":  # llama.cpp's server once sent this
+                raise self._failure("failed", value)
+            elif not line:
+                if "".join(data).strip():
+                    yield "\n".join(data)
+                data = []
+
+    def _events_in(self, chunk: dict[str, Any]) -> Iterator[Event]:
+        if usage := chunk.get("usage"):
+            cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+            counts = (usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)
+            self._usage = Usage(*(int(count or 0) for count in counts))
+        for choice in (chunk.get("choices") or [])[:1]:
+            delta = choice.get("delta") or choice.get("message") or {}
+            if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
+                yield ReasoningDelta(_text(reasoning))
+            if content := delta.get("content") or delta.get("refusal"):
+                yield TextDelta(_text(content))
+            yield from map(self._call_delta, delta.get("tool_calls") or ())
+            if reason := choice.get("finish_reason"):
+                if reason not in _REASONS:
+                    raise self._failure("ended the reply early", _text(reason))
+                self._reason = _REASONS[reason]
+
+    def _call_delta(self, call: dict[str, Any]) -> ToolCallDelta:
+        """Only a call's first delta names it. Where there is no index, a name begins the next call."""
+        function, count = call.get("function") or {}, len(self._calls)
+        index = int(call.get("index", count if function.get("name") else count - 1))
+        if index not in self._calls:
+            self._calls[index] = (_text(call.get("id") or f"call_{index}"), _text(function["name"]))
+        arguments = function.get("arguments")
+        arguments = json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments
+        return ToolCallDelta(index, *self._calls[index], _text(arguments or ""))
+
+
+def _lines(chunks: Iterator[bytes]) -> Iterator[str]:
+    """Only a line feed ends one: `str.splitlines` would also cut at a U+2028 within JSON."""
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from (line.removesuffix(b"\r").decode("utf-8-sig", "replace") for line in lines)
+    yield rest.decode(errors="replace")
+
+
+def _text(value: object) -> str:
+    """JSON can spell a lone surrogate, which nothing could print or send again."""
+    if not isinstance(value, str):
+        raise TypeError
+    return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,0 +1,123 @@
+"""`stoker chat`: talk with a model, or with a server."""
+
+import os
+from typing import Annotated
+
+from typer import Exit, Option
+
+from stoker.cli import options, sampling
+from stoker.cli.display import note
+from stoker.cli.reading import argument_text, stdin_is_piped
+from stoker.convert.source import DEFAULT_MODEL
+from stoker.errors import InputError, TemplateError
+
+
+def command(
+    name: options.ModelArgument = None,
+    model: options.ModelOption = DEFAULT_MODEL,
+    system: sampling.SystemOption = None,
+    prompt: Annotated[str | None, Option("-p", "--prompt", help="The first message.")] = None,
+    load: Annotated[str | None, Option(metavar="FILE", help="Go on with a saved conversation.")] = None,
+    plain: Annotated[
+        bool, Option("--plain", help="Show replies as they are written, not as Markdown.")
+    ] = False,
+    url: Annotated[
+        str | None, Option(help="Talk to this OpenAI-compatible server; -m is then one of its models.")
+    ] = None,
+    api_key: Annotated[str | None, Option(help="The server's key; by default, STOKER_API_KEY.")] = None,
+    escape: options.EscapeOption = False,
+    max_tokens: sampling.MaxTokensOption = -1,
+    min_tokens: sampling.MinTokensOption = 0,
+    stop: sampling.StopOption = None,
+    temperature: sampling.TemperatureOption = None,
+    top_k: sampling.TopKOption = None,
+    top_p: sampling.TopPOption = None,
+    min_p: sampling.MinPOption = None,
+    repeat_penalty: sampling.RepeatPenaltyOption = None,
+    repeat_last_n: sampling.RepeatLastNOption = None,
+    presence_penalty: sampling.PresencePenaltyOption = None,
+    frequency_penalty: sampling.FrequencyPenaltyOption = None,
+    logit_bias: sampling.LogitBiasOption = None,
+    seed: sampling.SeedOption = -1,
+    draft: sampling.DraftOption = None,
+    no_speculate: sampling.NoSpeculateOption = False,
+    threads: options.ThreadsOption = None,
+    context: options.ContextOption = 0,
+    batch: options.BatchOption = None,
+    kv_type: options.KvTypeOption = "F16",
+    mlock: options.MlockOption = False,
+    no_mmap: options.NoMmapOption = False,
+    weight_cache: options.WeightCacheOption = False,
+) -> None:
+    """Talk with a model. /help lists the commands; each line that is piped in is a message."""
+    from stoker.api.chat import Backend, Chat
+    from stoker.api.saved import read_conversation
+    from stoker.cli.chat_session import Session
+    from stoker.cli.chat_settings import checked
+
+    model = options.one_model(name, model)
+    system, prompt = (text and argument_text(text, escape=escape) for text in (system, prompt))
+    settings = {
+        "max_tokens": None if max_tokens == -1 else max_tokens,
+        "min_tokens": min_tokens or None,
+        "stop": [argument_text(text, escape=True) for text in stop or ()] or None,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "min_p": min_p,
+        "repetition_penalty": repeat_penalty,
+        "repetition_window": repeat_last_n,
+        "presence_penalty": presence_penalty,
+        "frequency_penalty": frequency_penalty,
+        "logit_bias": sampling.parse_biases(logit_bias) or None,
+        "seed": None if seed == -1 else seed,
+        "speculate": False if no_speculate else None,
+    }
+    if load is not None:
+        with read_conversation(load):  # a mistake in its name must not wait for the model
+            pass
+    backend: Backend
+    if url is None:
+        if api_key is not None:
+            raise InputError("--api-key is for a server, which --url names.")
+        if draft and no_speculate:
+            raise InputError("--draft guesses tokens ahead, which --no-speculate forbids. Give one.")
+        known, settings = None, checked(settings, None)
+        backend = options.load_model(
+            model, threads, context, batch, mlock, no_mmap, weight_cache, kv_type=kv_type, draft=draft
+        )
+        if not backend.has_chat_template:
+            raise TemplateError(f"{backend.path.name} has no chat template. Try: stoker run --raw")
+        title = backend.path.name
+    else:
+        from stoker.api.remote import FIELDS, Server
+
+        local = {
+            "--threads": threads is not None,
+            "--ctx-size": context,
+            "--batch-size": batch is not None,
+            "--kv-type": kv_type != "F16",
+            "--mlock": mlock,
+            "--no-mmap": no_mmap,
+            "--weight-cache": weight_cache,
+            "--draft": draft,
+            "--no-speculate": no_speculate,
+            "--min-tokens": min_tokens,
+            "--repeat-last-n": repeat_last_n is not None,
+        }
+        if given := [flag for flag, value in local.items() if value]:
+            raise InputError(f"{', '.join(given)} cannot be passed on to the server that --url names.")
+        known, settings = FIELDS, checked(settings, FIELDS)
+        key = api_key or os.environ.get("STOKER_API_KEY")
+        backend = Server(url, None if model == DEFAULT_MODEL else model, key)
+        title = f"{backend.model} at {backend.url}"
+    chat = Chat(backend, system, **settings)
+    session = Session(chat, known, markdown=not plain)
+    if not stdin_is_piped():
+        note(f"{title}\n/help lists the commands. Ctrl-C stops a reply, and Ctrl-D leaves.")
+    if load is not None:
+        session.load(load)
+        chat.system = chat.system if system is None else system
+    session.run(prompt)
+    if session.failed and stdin_is_piped():
+        raise Exit(1)
