@@ -132,6 +132,7 @@ def test_a_closed_or_abandoned_reply_frees_its_pages(model):
         ({"logit_bias": {1: math.inf}}, "logit bias"),
         ({"logit_bias": dict.fromkeys(range(49152), -math.inf)}, "every token"),
         ({"stop": [""]}, "stop string"),
+        ({"temprature": 1}, "Did you mean 'temperature'"),
     ],
 )
 def test_a_bad_request_is_refused_at_once_by_name(model, options, named):
@@ -193,7 +194,7 @@ def test_what_a_chat_prompt_would_lose_is_refused_or_warned_of(model):
         model.chat_prompt([{"role": "user", "text": "Hi"}])
     with pytest.warns(stoker.StokerWarning, match="no place for persona"):
         model.chat_prompt(cases.QUESTION, persona="Be brief.")
-    with pytest.warns(stoker.StokerWarning, match="no place for tool_calls"):
+    with pytest.raises(stoker.InputError, match="'function'"):
         model.chat_prompt([{"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]}])
     with pytest.raises(stoker.InputError, match="'system'"):
         model.chat_prompt(cases.QUESTION, system="Be brief.")

@@ -8,6 +8,7 @@ import sys
 import engine_cases as cases
 import numpy as np
 import pytest
+import structured_cases
 from processes import STOKER, python, stoker
 from typer.testing import CliRunner
 
@@ -34,6 +35,32 @@ def test_raw_json_with_stops_and_log_probabilities(smollm_q8):
     reply = json.loads(stoker("run", "-m", smollm_q8, *options, stdin=b"1, 2, 3, 4, 5, 6,\n").stdout)
     assert (reply["text"], reply["finish_reason"]) == (" 7, 8, ", "stop")
     assert [choice["top"][0][0] for choice in reply["logprobs"]] == reply["tokens"]
+
+
+def test_run_holds_its_answer_to_a_form(generated, tmp_path):
+    def run(*flags):
+        result = CliRunner().invoke(
+            app, ["run", "-m", str(generated), "--raw", "-f", "-", *map(str, flags)], input="a"
+        )
+        return result.stdout if result.exit_code == 0 else str(result.exception)
+
+    (tmp_path / "s.json").write_text('{"const":\r\n"熊"}', encoding="utf-16")
+    (tmp_path / "g.gbnf").write_text('root ::= "a" [b]\r\n', encoding="utf-8-sig")
+    assert run("--json-schema-file", tmp_path / "s.json") == run("-j", '{"const": "熊"}') == '"熊"\n'
+    assert run("--grammar-file", tmp_path / "g.gbnf") == run("--grammar", 'start: "ab"') == "ab\n"
+    assert run("--regex", "a{3}", "--no-speculate") == run("--choice", "aaa", "-md", generated) == "aaa\n"
+    assert "--regex and --choice" in run("--regex", "a", "--choice", "a")
+    assert "--json-schema-file" in run("-j", "s.json")
+    assert "missing.gguf" in run("--draft", tmp_path / "missing.gguf")
+
+
+def test_run_keeps_reasoning_off_stdout(generated, tmp_path, monkeypatch):
+    model = structured_cases.load(generated, tmp_path, "hermes", structured_cases.VISIBLE)
+    structured_cases.script(monkeypatch, model, "<think>Hm.</think>Yes.")
+    command = ["run", "-m", str(model.path), "-f", "-"]
+    plain, as_json = (CliRunner().invoke(app, command + more, input="Is it?") for more in ([], ["--json"]))
+    assert (plain.stdout, plain.stderr[:4]) == ("Yes.\n", "Hm.\n")
+    assert json.loads(as_json.stdout).items() >= {"text": "Yes.", "reasoning": "Hm."}.items()
 
 
 def test_a_quoted_end_of_turn_marker_stays_text(smollm_q8):

@@ -4,14 +4,25 @@ import pytest
 from text.vocabularies import BYTE_LEVEL, SENTENCEPIECE, build, extended
 
 from stoker.errors import InputError
-from stoker.text.stream import TextStream
+from stoker.text.turn import Layout, TurnReader
+
+
+class TextStream:
+    def __init__(self, tokenizer, stops=(), starts_text=False):
+        self.reader = TurnReader(tokenizer, Layout(starts_text), stops)
+
+    def push(self, token):
+        return "".join(event.text for event in self.reader.push(token))
+
+    def finish(self):
+        return "".join(event.text for event in self.reader.finish())
 
 
 def pushed(pieces, stops):
     tokenizer = build(extended(BYTE_LEVEL, sorted(set(pieces) - set(BYTE_LEVEL["tokens"])), 4))
     ids = {tokenizer.piece(token): token for token in range(tokenizer.size)}
     stream = TextStream(tokenizer, stops)
-    return [*(stream.push(ids[piece.encode()]) for piece in pieces), stream.finish()], stream.stopped
+    return [*(stream.push(ids[piece.encode()]) for piece in pieces), stream.finish()], stream.reader.stopped
 
 
 def test_a_stop_that_starts_inside_a_token_and_spans_three():
@@ -26,7 +37,7 @@ def test_a_stop_is_seen_as_soon_as_it_is_certain():
     tokenizer = build(BYTE_LEVEL)
     stream = TextStream(tokenizer, ["q", "qz"])
     stream.push(*tokenizer.encode("q"))
-    assert stream.stopped
+    assert stream.reader.stopped
 
 
 def test_the_earliest_stop_wins_however_the_text_is_cut():

@@ -1,7 +1,5 @@
 """A loaded model, and asking it for text and logits."""
 
-import itertools
-import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
@@ -9,24 +7,24 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.api.asking import Asker
 from stoker.api.reply import Reply
-from stoker.api.settings import Constraints, SamplingSettings, Settings, check_names, given
-from stoker.api.source import LocalSource
+from stoker.api.settings import Settings
 from stoker.api.tokenizer import Tokenizer
 from stoker.engine.batcher import Batcher
 from stoker.engine.checks import token_ids
 from stoker.engine.drafting import DraftModel
 from stoker.engine.engine import Engine
-from stoker.engine.generation import Request
 from stoker.engine.runner import Runner
 from stoker.engine.sampling import model_defaults
 from stoker.engine.states import Bytes
-from stoker.errors import InputError, ModelFileError, TemplateError, UnsupportedError
+from stoker.errors import InputError, ModelFileError, TemplateError
 from stoker.files.gguf import GGUFFile
-from stoker.text.stream import TextStream
+from stoker.text.turn import Layout
 
 if TYPE_CHECKING:
     from stoker.api.chat import Chat  # type: ignore[import-untyped, import-not-found, unused-ignore]
+    from stoker.text.prompting import Prompter
     from stoker.text.template import ChatTemplate
 
 TokenIds = Sequence[int] | NDArray[np.integer]
@@ -48,6 +46,7 @@ class Model:
             _check_same_tokens(self, draft)
         drafts = DraftModel(draft._engine, engine, min(cache_memory, 1)) if draft else None
         self._runner = Runner(Batcher(engine, cache_memory, drafts))
+        self._asker = Asker(self.tokenizer, self._runner)
 
     @property
     def context(self) -> int:
@@ -76,7 +75,9 @@ class Model:
         """Continues a text or token ids, with no chat template. A setting left at None is the model's."""
         if isinstance(prompt, str):
             prompt = self.tokenizer.encode(prompt, add_special=True, parse_special=parse_special)
-        return self._submit(token_ids(prompt, self.tokenizer.size), max_tokens, settings, starts_text=False)
+        return self._asker.ask(
+            token_ids(prompt, self.tokenizer.size), max_tokens, self.defaults, settings, Layout()
+        )
 
     def respond(
         self,
@@ -90,11 +91,11 @@ class Model:
         **settings: Unpack[Settings],
     ) -> Reply:
         """The assistant's next turn, for messages in OpenAI's shape. `variables` go to the template."""
-        if tools or tool_choice not in ("auto", "none"):
-            raise UnsupportedError("Tool calls are not supported.")
-        return self._submit(
-            self.chat_prompt(messages, **variables or {}), max_tokens, settings, starts_text=True
+        prompt, layout = self._prompter.turn(
+            messages, tools, tool_choice, parallel_tool_calls, variables or {}
         )
+        taken = [call.get("id") for message in messages for call in message.get("tool_calls") or ()]
+        return self._asker.ask(prompt, max_tokens, self.defaults, settings, layout, taken)
 
     def chat(self, system: str | None = None, **options: Any) -> "Chat":
         """A conversation that keeps its history."""
@@ -106,39 +107,16 @@ class Model:
         """Float32, one row a token: the scores of whatever follows it."""
         return self._engine.logits(token_ids(tokens, self.tokenizer.size))
 
-    def chat_prompt(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
-        """The messages in the model's chat template, as token ids for `generate`."""
-        if self._template is None:
-            raise TemplateError(f"{self.path.name} has no chat template. It can only continue raw text.")
-        if "system" in variables:  # every template holds that word, but as a role
-            raise InputError("Give the system prompt as a first message with the role 'system'.")
-        return self._template.encode(messages, **variables)
-
-    def _submit(
-        self, prompt: list[int], max_tokens: int | None, settings: Settings, starts_text: bool
-    ) -> Reply:
-        check_names(settings)
-        if given(settings, Constraints):
-            raise UnsupportedError("Constrained output is not supported.")
-        seed, stop, min_tokens = settings.get("seed"), settings.get("stop"), settings.get("min_tokens", 0)
-        stop = list(stop) if isinstance(stop, Iterator) else stop
-        text, watched = (
-            TextStream(self.tokenizer, () if stop is None else stop, starts_text=starts_text)
-            for _ in range(2)
-        )
-        request = Request(
-            prompt,
-            self.defaults.changed(**given(settings, SamplingSettings)),
-            seed=secrets.randbits(32) if seed is None else seed,
-            end_tokens=self.tokenizer.end_tokens,
-            max_tokens=max_tokens,
-            min_tokens=min_tokens,
-            logprobs=settings.get("logprobs"),
-            speculate=bool(settings.get("speculate", True)),
-            cache=bool(settings.get("cache", True)),
-            stops=_stopping(watched, min_tokens) if stop else None,
-        )
-        return Reply(LocalSource(self._runner.submit(request), text))
+    def chat_prompt(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        add_generation_prompt: bool = True,
+        **variables: Any,
+    ) -> list[int]:
+        """The messages in the model's chat template, as token ids: the prompt that `respond` continues."""
+        return self._prompter.encode(messages, tools, variables, opens=add_generation_prompt)[0]
 
     def _dump_state(self, tokens: Sequence[int]) -> tuple[int, Iterator[Bytes]]:
         """For how many of the first tokens the prefix cache has state, and that state's pages."""
@@ -154,21 +132,18 @@ class Model:
         self._runner.batcher.cache.add(token_ids(tokens, self.tokenizer.size), stream)
 
     @cached_property
+    def _prompter(self) -> "Prompter":
+        from stoker.text.prompting import Prompter
+
+        if self._template is None:
+            raise TemplateError(f"{self.path.name} has no chat template. It can only continue raw text.")
+        return Prompter(self._template)
+
+    @cached_property
     def _template(self) -> "ChatTemplate | None":
         from stoker.text.template import ChatTemplate
 
         return ChatTemplate.from_metadata(self.metadata, self.tokenizer)
-
-
-def _stopping(text: TextStream, min_tokens: int) -> Callable[[int], bool]:
-    """Ends a reply at its stop string even while nobody reads it."""
-    counts = itertools.count(1)
-
-    def stops(token: int) -> bool:
-        text.push(token, may_stop=next(counts) > min_tokens)
-        return text.stopped
-
-    return stops
 
 
 def _check_same_tokens(model: Model, draft: Model) -> None:

@@ -1,39 +1,45 @@
 """A reply that this process computes: from a generation's tokens to events."""
 
+import warnings
 from collections.abc import Generator
 from contextlib import closing
 
-from stoker.api.reply import Outcome, Usage
+from stoker.api.reply import FinishReason, Outcome, Usage
 from stoker.engine.generation import Generation
 from stoker.engine.sampler import TokenLogprob
-from stoker.text.events import Event, TextDelta
-from stoker.text.stream import TextStream
+from stoker.errors import StokerWarning
+from stoker.text.events import Event
+from stoker.text.turn import TurnReader
 
 
 class LocalSource:
-    def __init__(self, generation: Generation, text: TextStream) -> None:
+    def __init__(self, generation: Generation, reader: TurnReader) -> None:
         self.seed = generation.request.seed
         self.cancel = generation.cancel
-        self._generation, self._text = generation, text
+        self._generation, self._reader = generation, reader
         self._tokens: list[int] = []
         self._logprobs: list[TokenLogprob] = []
 
     def events(self) -> Generator[Event, None, None]:
-        generation, text = self._generation, self._text
+        generation, reader = self._generation, self._reader
         with closing(generation.steps()) as steps:
             for token, logprob in steps:
                 self._tokens.append(token)
                 if logprob is not None:
                     self._logprobs.append(logprob)
-                if piece := text.push(token, may_stop=len(self._tokens) > generation.request.min_tokens):
-                    yield TextDelta(piece)
-                if text.stopped:
-                    return
-        if generation.finish_reason != "cancelled" and (rest := text.finish()):
-            yield TextDelta(rest)
+                yield from reader.push(token)
+                if reader.stopped:
+                    break
+        if not reader.stopped and generation.finish_reason != "cancelled":
+            yield from reader.finish(cut=generation.finish_reason == "length")
+        if reader.faults:
+            message = f"The model wrote a tool call that was kept as text: {reader.faults[0]}."
+            warnings.warn(message, StokerWarning, stacklevel=2)
 
     def outcome(self) -> Outcome:
         generation = self._generation
         usage = Usage(len(generation.request.prompt), len(self._tokens), generation.cached_tokens)
-        reason = "stop" if self._text.stopped else generation.finish_reason or "cancelled"
+        reason: FinishReason = "stop" if self._reader.stopped else generation.finish_reason or "cancelled"
+        if reason == "stop" and self._reader.whole_calls:
+            reason = "tool_calls"
         return Outcome(reason, usage, generation.timings, self._tokens, self._logprobs)

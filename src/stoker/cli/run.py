@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from stoker.cli import options
+from stoker.cli import constraints, options, sampling
 from stoker.cli.display import inert, note
 from stoker.cli.reading import argument_text, read_text, stdin_has_input, stdin_is_piped, typed_text
 from stoker.convert.source import DEFAULT_MODEL
 from stoker.errors import InputError
+from stoker.text.events import TextDelta, ToolCallDelta
 
 if TYPE_CHECKING:
     from stoker import Model, Reply
@@ -30,39 +31,36 @@ def command(
     prompt: options.PromptOption = None,
     file: options.FileOption = None,
     escape: options.EscapeOption = False,
-    system: Annotated[
-        str | None, Option("-sys", "--system", "--system-prompt", help="The system message.")
-    ] = None,
+    system: sampling.SystemOption = None,
     raw: Annotated[
         bool, Option("--raw", "-no-cnv", help="Continue the text, with no chat template.")
     ] = False,
-    max_tokens: Annotated[
-        int,
-        Option("-n", "--predict", "--n-predict", "--max-tokens", help="The most tokens; -1 for no limit."),
-    ] = -1,
-    min_tokens: Annotated[int, Option(help="The fewest tokens to generate.")] = 0,
-    stop: Annotated[
-        list[str] | None,
-        Option("-r", "--stop", "--reverse-prompt", help=r"End before this text; \n is a line end."),
-    ] = None,
+    max_tokens: sampling.MaxTokensOption = -1,
+    min_tokens: sampling.MinTokensOption = 0,
+    stop: sampling.StopOption = None,
+    json_schema: constraints.SchemaOption = None,
+    json_schema_file: constraints.SchemaFileOption = None,
+    grammar: constraints.GrammarOption = None,
+    grammar_file: constraints.GrammarFileOption = None,
+    regex: constraints.RegexOption = None,
+    choices: constraints.ChoiceOption = None,
     logprobs: Annotated[
         int | None, Option(help="With --json, give log-probabilities and this many alternatives.")
     ] = None,
     verbose_prompt: Annotated[bool, Option("--verbose-prompt", help="List the prompt's tokens.")] = False,
     as_json: options.JsonOption = False,
-    temperature: Annotated[float | None, Option("--temp", "--temperature", help="0 is greedy.")] = None,
-    top_k: Annotated[int | None, Option(help="Keep this many tokens; 0 keeps all.")] = None,
-    top_p: Annotated[float | None, Option(help="Keep the likeliest up to this probability.")] = None,
-    min_p: Annotated[float | None, Option(help="Keep those this likely, relative to the best.")] = None,
-    repeat_penalty: Annotated[float | None, Option(help="On recent tokens; 1 is none.")] = None,
-    repeat_last_n: Annotated[int | None, Option(help="How many tokens are recent; -1 is all.")] = None,
-    presence_penalty: Annotated[float | None, Option(help="Once for a token in the reply.")] = None,
-    frequency_penalty: Annotated[float | None, Option(help="For each time it is in the reply.")] = None,
-    logit_bias: Annotated[
-        list[str] | None,
-        Option("-l", "--logit-bias", help="ID+BIAS or ID-BIAS, as in 42-inf. Repeatable."),
-    ] = None,
-    seed: Annotated[int, Option("-s", "--seed", help="-1 draws one.")] = -1,
+    temperature: sampling.TemperatureOption = None,
+    top_k: sampling.TopKOption = None,
+    top_p: sampling.TopPOption = None,
+    min_p: sampling.MinPOption = None,
+    repeat_penalty: sampling.RepeatPenaltyOption = None,
+    repeat_last_n: sampling.RepeatLastNOption = None,
+    presence_penalty: sampling.PresencePenaltyOption = None,
+    frequency_penalty: sampling.FrequencyPenaltyOption = None,
+    logit_bias: sampling.LogitBiasOption = None,
+    seed: sampling.SeedOption = -1,
+    draft: sampling.DraftOption = None,
+    no_speculate: sampling.NoSpeculateOption = False,
     threads: options.ThreadsOption = None,
     context: options.ContextOption = 0,
     batch: options.BatchOption = None,
@@ -76,49 +74,53 @@ def command(
         raise InputError("--system needs the chat template, which --raw leaves out.")
     if logprobs is not None and not as_json:
         raise InputError("--logprobs needs --json, which is where they are printed.")
-    biases = dict(map(_parse_bias, logit_bias or ()))
+    if draft is not None and no_speculate:
+        raise InputError("--draft is for speculation, which --no-speculate turns off.")
+    settings: dict[str, Any] = {
+        "min_tokens": min_tokens,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "min_p": min_p,
+        "repetition_penalty": repeat_penalty,
+        "repetition_window": repeat_last_n,
+        "presence_penalty": presence_penalty,
+        "frequency_penalty": frequency_penalty,
+        "logit_bias": sampling.parse_biases(logit_bias),
+        "seed": None if seed == -1 else seed,
+        "stop": [argument_text(text, escape=True) for text in stop or ()],
+        "logprobs": logprobs,
+        "speculate": not no_speculate,
+        **constraints.setting(json_schema, json_schema_file, grammar, grammar_file, regex, choices),
+    }
     if words == ["-"] and file is None:
         words, file = None, "-"
     text = _prompt_text(typed_text(words, prompt, model, escape=escape), file, raw)
     system = system and argument_text(system, escape=escape)
-    loaded = options.load_model(model, threads, context, batch, mlock, no_mmap, weight_cache, kv_type=kv_type)
+    loaded = options.load_model(
+        model, threads, context, batch, mlock, no_mmap, weight_cache, kv_type=kv_type, draft=draft
+    )
     if not raw and system is None and not loaded.has_chat_template:
         note(f"{loaded.path.name} has no chat template, so it continues the text, as with --raw.")
         raw = True
+    messages = [{"role": "system", "content": system}] if system is not None else []
+    messages.append({"role": "user", "content": text})
     if raw:
         tokens = loaded.tokenizer.encode(text, add_special=True, parse_special=True)
     else:
-        messages = [{"role": "system", "content": system}] if system is not None else []
-        tokens = loaded.chat_prompt([*messages, {"role": "user", "content": text}])
+        tokens = loaded.chat_prompt(messages)
     if verbose_prompt:
         note(f"The prompt has {len(tokens)} tokens:")
         for token in tokens:
             note(f"{token:7} {loaded.tokenizer.piece(token).decode(errors='backslashreplace')!r}")
-    reply = loaded.generate(
-        tokens,
-        None if max_tokens == -1 else max_tokens,
-        min_tokens=min_tokens,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        min_p=min_p,
-        repetition_penalty=repeat_penalty,
-        repetition_window=repeat_last_n,
-        presence_penalty=presence_penalty,
-        frequency_penalty=frequency_penalty,
-        logit_bias=biases,
-        seed=None if seed == -1 else seed,
-        stop=[argument_text(text, escape=True) for text in stop or ()],
-        logprobs=logprobs,
-    )
+    most = None if max_tokens == -1 else max_tokens
+    reply = loaded.generate(tokens, most, **settings) if raw else loaded.respond(messages, most, **settings)
     if len(tokens) > _LONG_PROMPT and sys.stderr.isatty():
         note(f"Reading the prompt's {len(tokens):,} tokens.")
-    # SentencePiece puts a space before a turn's first word.
-    lead = " " if loaded.tokenizer.adds_space and not raw else ""
     if as_json:
-        print(json.dumps(_as_json(reply, lead, logprobs is not None), ensure_ascii=False))
+        print(json.dumps(_as_json(reply, logprobs is not None), ensure_ascii=False))
     else:
-        _stream(reply, lead)
+        _stream(reply)
     note(f"{Path(model).name} | {_summary(loaded, reply)}")
 
 
@@ -134,31 +136,31 @@ def _prompt_text(typed: str | None, file: str | None, raw: bool) -> str:
     return text
 
 
-def _parse_bias(text: str) -> tuple[int, float]:
-    match = re.fullmatch(r"\s*(\d{1,10})\s*([+-](?:inf|\d+\.?\d*|\.\d+))\s*", text, re.IGNORECASE)
-    if not match:
-        raise InputError(f"--logit-bias takes a token id and a signed number, as in 42+1.5, not {text!r}.")
-    return int(match[1]), float(match[2])
-
-
-def _stream(reply: "Reply", lead: str) -> None:
-    on_terminal, last = sys.stdout.isatty(), ""
+def _stream(reply: "Reply") -> None:
+    """The answer goes to stdout, and the reasoning to stderr."""
+    unended = None  # the stream whose line is open
     with warnings.catch_warnings(record=True) as held:  # until the answer's line has ended
         try:
-            for piece in reply:
-                shown = piece if last else piece.removeprefix(lead)
-                print(inert(shown.replace("\r", "")) if on_terminal else shown, end="", flush=True)
-                last = piece
+            for event in reply.events():
+                if isinstance(event, ToolCallDelta):
+                    continue
+                stream = sys.stdout if isinstance(event, TextDelta) else sys.stderr
+                if unended not in (None, stream):
+                    print(file=unended, flush=True)
+                shown = inert(event.text.replace("\r", "")) if stream.isatty() else event.text
+                print(shown, end="", file=stream, flush=True)
+                unended = None if event.text.endswith("\n") else stream
         finally:
-            if last and not last.endswith("\n"):
-                print(flush=True)
+            if unended:
+                print(file=unended, flush=True)
     for warning in held:
         warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
 
 
-def _as_json(reply: "Reply", lead: str, with_logprobs: bool) -> dict[str, Any]:
+def _as_json(reply: "Reply", with_logprobs: bool) -> dict[str, Any]:
     return {
-        "text": reply.text.removeprefix(lead),
+        "text": reply.text,
+        "reasoning": reply.reasoning,
         "tokens": reply.tokens,
         "finish_reason": reply.finish_reason,
         "seed": reply.seed,

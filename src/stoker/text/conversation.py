@@ -1,5 +1,6 @@
 """Checks what a caller gives a chat template, and copies it as plain data."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +21,9 @@ class Conversation:
     def __init__(self, messages: object, tools: object, variables: Mapping[str, object]) -> None:
         self.size = 0
         self.messages = [_as_transformers_passes(message) for message in self._mappings(messages, "messages")]
+        for function in self._called_functions():
+            if isinstance(text := function.get("arguments"), str):
+                function["arguments"] = self._copy(_parsed_arguments(text), "messages", 4)
         if not self.messages:
             raise InputError("There are no messages.")
         self.tools = None if tools is None else self._mappings(tools, "tools")
@@ -30,6 +34,16 @@ class Conversation:
         calls = any(message.get("tool_calls") for message in self.messages)
         given = {"tools": self.tools, "tool_calls": calls, **self.variables}
         return [name for name, value in given.items() if value]
+
+    def _called_functions(self) -> list[dict[str, Any]]:
+        lists = [message.get("tool_calls", []) for message in self.messages]
+        if not all(
+            isinstance(calls, list | tuple) and all(isinstance(c, dict) for c in calls) for calls in lists
+        ):
+            raise InputError("tool_calls should be a list of dicts.")
+        return [
+            call["function"] for calls in lists for call in calls if isinstance(call.get("function"), dict)
+        ]
 
     def _mappings(self, values: object, name: str) -> list[dict[str, Any]]:
         if not isinstance(values, list | tuple) or not all(isinstance(value, Mapping) for value in values):
@@ -56,6 +70,17 @@ class Conversation:
         raise InputError(
             f"{name} holds a {type(value).__name__}, but a chat template takes only JSON's types."
         )
+
+
+def _parsed_arguments(text: str) -> dict[str, Any]:
+    """OpenAI's are a string of JSON, which most templates would quote once more."""
+    try:
+        arguments = json.loads(text.strip() or "{}")
+    except (ValueError, RecursionError):
+        arguments = None
+    if not isinstance(arguments, dict):
+        raise InputError(f"A tool call's arguments should be a JSON object, not {text!r:.60}.")
+    return arguments
 
 
 def _as_transformers_passes(message: dict[str, Any]) -> dict[str, Any]:

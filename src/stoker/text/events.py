@@ -1,5 +1,8 @@
 """The parts of a reply, as they stream."""
 
+import hashlib
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 
@@ -24,3 +27,13 @@ class ToolCallDelta:
 
 
 Event = TextDelta | ReasoningDelta | ToolCallDelta
+
+
+def call_ids(seed: int, prompt: Sequence[int], taken: Collection[object]) -> Iterator[str]:
+    """The same for the same request, and none of those that its history has."""
+    request = hashlib.blake2b(repr((seed, list(prompt))).encode()).digest()
+    for number in itertools.count():
+        if (
+            id := f"call_{hashlib.blake2b(request + b'%d' % number, digest_size=12).hexdigest()}"
+        ) not in taken:
+            yield id

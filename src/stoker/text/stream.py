@@ -1,20 +1,43 @@
 """Turns generated tokens into text that is safe to show, and ends it at a stop string."""
 
 import codecs
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from stoker.errors import InputError
 from stoker.text.tokenizer import Tokenizer, check_text
 
 
-class TextStream:
-    """The pieces join to the text before the stop string that starts first, however tokens cut it.
+class Characters:
+    """Whole characters from tokens. A control token gives none, unless it is among `shown`."""
+
+    def __init__(
+        self, tokenizer: Tokenizer, shown: Collection[int] = (), *, starts_text: bool = False
+    ) -> None:
+        self._tokenizer, self._shown = tokenizer, shown
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._drops_space = starts_text and tokenizer.adds_space
+
+    def push(self, token: int) -> str:
+        if self._tokenizer.is_control(token) and token not in self._shown:
+            return ""
+        piece = self._tokenizer.piece(token)
+        if self._drops_space:
+            piece, self._drops_space = piece.removeprefix(b" "), False
+        return self._decoder.decode(piece)
+
+    def finish(self) -> str:
+        """A character that was cut short becomes U+FFFD."""
+        return self._decoder.decode(b"", final=True)
+
+
+class Stops:
+    """The pieces join to the text before the stop string that starts first, however the text was cut.
 
     So a match waits while a longer stop string that started before it may still be completed, and
     `stopped` can also turn true in `finish`.
     """
 
-    def __init__(self, tokenizer: Tokenizer, stops: Sequence[str] = (), *, starts_text: bool = False) -> None:
+    def __init__(self, stops: Sequence[str] = ()) -> None:
         if not isinstance(stops, Iterable):
             raise InputError(f"Stop strings should be a list of strings, not {type(stops).__name__}.")
         self._stops = (stops,) if isinstance(stops, str) else tuple(stops)
@@ -22,34 +45,22 @@ class TextStream:
             check_text(stop, "A stop string")
             if not stop:
                 raise InputError("A stop string is empty, so it would end every reply before it began.")
-        self._tokenizer = tokenizer
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._drops_space = starts_text and tokenizer.adds_space
         self._held = ""
         self.stopped = False
 
-    def push(self, token: int, *, may_stop: bool = True) -> str:
-        """The text that this token made safe to show: whole characters that begin no stop string.
-
-        Without `may_stop`, no stop string starts in this token's text.
-        """
-        if self._tokenizer.is_control(token) or self.stopped:
+    def push(self, text: str, *, may_stop: bool = True) -> str:
+        """What begins no stop string. Without `may_stop`, none starts in this text."""
+        if self.stopped:
             return ""
-        piece = self._tokenizer.piece(token)
-        if self._drops_space:
-            piece, self._drops_space = piece.removeprefix(b" "), False
-        text = self._held + self._decoder.decode(piece)
+        text = self._held + text
         if not may_stop:
             self._held = ""
             return text
         return self._release(text, self._first_unfinished_stop(text))
 
     def finish(self) -> str:
-        """What was held back. A character that was cut short becomes U+FFFD."""
-        if self.stopped:
-            return ""
-        text = self._held + self._decoder.decode(b"", final=True)
-        return self._release(text, len(text))
+        """What was held back."""
+        return "" if self.stopped else self._release(self._held, len(self._held))
 
     def _release(self, text: str, undecided: int) -> str:
         matches = [start for stop in self._stops if 0 <= (start := text.find(stop)) <= undecided]

@@ -12,6 +12,7 @@ from stoker.files.metadata import Metadata
 from stoker.text import authorship
 from stoker.text.budget import BUDGET, Budget, LimitError
 from stoker.text.conversation import Conversation
+from stoker.text.quoting import PromptTokenizer
 from stoker.text.sandbox import compile_template
 from stoker.text.tokenizer import Tokenizer, check_text
 
@@ -26,7 +27,9 @@ class ChatTemplate:
         """Some models have a second template, `tool_source`, for conversations with tools."""
         check_text(source, "A chat template")
         self.source = source
-        self._tokenizer = tokenizer
+        self.tool_source = tool_source or source
+        self._tokenizer = PromptTokenizer(tokenizer)
+        self.marker_tokens = self._tokenizer.marker_tokens
         self._for_tools = ChatTemplate(tool_source, tokenizer) if tool_source else None
         with _failures("cannot be read"):
             self._template = compile_template(source)
@@ -56,7 +59,7 @@ class ChatTemplate:
         **variables: Any,
     ) -> str:
         """The prompt as text, for showing. Only `encode` can tell a quoted marker from a real one."""
-        return authorship.plain(self._render(Conversation(messages, tools, variables), add_generation_prompt))
+        return authorship.plain(self.write(self.read(messages, tools, variables), add_generation_prompt))
 
     def encode(
         self,
@@ -66,15 +69,30 @@ class ChatTemplate:
         add_generation_prompt: bool = True,
         **variables: Any,
     ) -> list[int]:
-        """The prompt's tokens. Only the template's own text becomes control tokens."""
-        text = self._render(Conversation(messages, tools, variables), add_generation_prompt)
+        """The prompt's tokens. Only the template's own text becomes control tokens and markers."""
+        return self.tokens_of(self.write(self.read(messages, tools, variables), add_generation_prompt))
+
+    def read(self, messages: object, tools: object, variables: Mapping[str, object]) -> Conversation:
+        conversation = Conversation(messages, tools, variables)
+        for message in conversation.messages:
+            if (
+                message["role"] == "assistant"
+                and self._tokenizer.visible
+                and isinstance(text := message.get("content"), str)
+            ):
+                message["content"] = authorship.with_shadow(text, self._tokenizer.own_markers(text))
+        return conversation
+
+    def tokens_of(self, text: str) -> list[int]:
+        """Of what `write` gave."""
         tokens = self._tokenizer.encode_mixed(authorship.plain(text), authorship.shadow(text))
         return self._tokenizer.with_bos(tokens)
 
-    def _render(self, conversation: Conversation, add_generation_prompt: bool) -> str:
+    def write(self, conversation: Conversation, add_generation_prompt: bool, *, warns: bool = True) -> str:
+        """The prompt, as a string that knows which of its characters are the template's."""
         if conversation.tools is not None and self._for_tools:
-            return self._for_tools._render(conversation, add_generation_prompt)
-        for name in conversation.optional_parts():
+            return self._for_tools.write(conversation, add_generation_prompt, warns=warns)
+        for name in conversation.optional_parts() if warns else ():
             if name not in self.source:
                 warnings.warn(
                     f"The chat template has no place for {name}, so the model will not see that.",

@@ -1,0 +1,45 @@
+"""What a family's syntax for tool calls must say."""
+
+import json
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, Protocol
+
+from stoker.text.scanner import Reading, Scanner
+
+if TYPE_CHECKING:
+    from stoker.text.grammar.rules import Rules
+
+
+class Call(Protocol):
+    def begin(self, name: str) -> dict[str, Any]:
+        """Gives the schema of the tool's parameters, or raises if there is no such tool."""
+
+    def write(self, arguments: str) -> None:
+        """The next piece of a JSON object. Its last brace is left out, to come once the call is whole."""
+
+
+class Dialect(ABC):
+    name: str
+    opener: str
+    markers: tuple[str, ...]  # all that may be tokens
+    separator = "\n"  # between two calls
+    bare = False  # whether a call is the whole turn, and needs no opener
+
+    @abstractmethod
+    def suits(self, template: str) -> bool: ...
+
+    @abstractmethod
+    def read(self, scanner: Scanner, call: Call) -> Reading[None]:
+        """One call, from after its opener."""
+
+    @abstractmethod
+    def rule(self, name: str, rules: "Rules") -> str:
+        """Lark for the valid calls of the tool whose schema is `rules.root`, from after the opener."""
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def in_string(text: str) -> str:
+    return as_json(text)[1:-1]

@@ -1,0 +1,109 @@
+"""What Stoker does with each JSON Schema keyword: enforces it, reads it as a note, or refuses it."""
+
+import difflib
+import json
+from typing import Any
+
+Schema = dict[str, Any]
+MAX_PROPERTIES = 1000
+MAX_ITEMS = 10_000
+_EXACT = 2**53  # llguidance holds numbers as doubles
+
+_NOTES = """$anchor $comment $defs $id $schema default definitions deprecated description discriminator
+    example examples id readOnly title writeOnly""".split()  # noqa: SIM905
+_REFUSED = """$dynamicAnchor $dynamicRef $recursiveAnchor $recursiveRef $vocabulary contains contentEncoding
+    contentMediaType contentSchema dependencies dependentRequired dependentSchemas else if maxContains
+    minContains not propertyNames then unevaluatedItems unevaluatedProperties uniqueItems
+    x-guidance""".split()  # noqa: SIM905
+_NUMBER = (int, float)
+COMBINERS = ("$ref", "allOf", "anyOf", "oneOf")
+# In the order that they are written: llguidance applies those before a combiner apart from those after it.
+ENFORCED: dict[str, tuple[type, ...]] = {
+    "type": (str, list),
+    **dict.fromkeys(("minimum", "maximum", "multipleOf"), _NUMBER),
+    **dict.fromkeys(("exclusiveMinimum", "exclusiveMaximum"), (*_NUMBER, bool)),
+    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), (int,)),
+    **dict.fromkeys(("minProperties", "maxProperties"), (int,)),
+    **dict.fromkeys(("pattern", "format"), (str,)),
+    **dict.fromkeys(("properties", "patternProperties"), (dict,)),
+    **dict.fromkeys(("additionalProperties", "additionalItems"), (dict, bool)),
+    **dict.fromkeys(("required", "prefixItems"), (list,)),
+    "items": (dict, bool, list),
+    "const": (dict, list, str, bool, type(None), *_NUMBER),
+    "enum": (list,),
+    "$ref": (str,),
+    **dict.fromkeys(("allOf", "anyOf", "oneOf"), (list,)),
+}
+_WIDTHS = {"int32": 2**31, "int64": _EXACT}
+
+
+class KeywordError(Exception):
+    """Its arguments are the keyword, and what is wrong with it."""
+
+
+def checked(given: Schema, is_root: bool) -> Schema:
+    """One schema's own keywords, without notes, as draft 2020-12 spells them."""
+    node = _known(given, is_root)
+    _modernize(node)
+    _check_sizes(node)
+    return node
+
+
+def _known(given: Schema, is_root: bool) -> Schema:
+    idle: dict[str, list[object]] = {"uniqueItems": [False], "propertyNames": [True, {}, {"type": "string"}]}
+    for key, value in given.items():
+        if key in ENFORCED:
+            if type(value) not in ENFORCED[key] or (key == "required" and not _all_text(value)):
+                raise KeywordError(key, f"cannot be {value!r:.40}")
+        elif key in _REFUSED:
+            if value not in idle.get(key, ()):
+                raise KeywordError(key, "cannot be enforced. Leave it out, and check the reply")
+        elif key not in _NOTES and not key.startswith("x-"):
+            near = difflib.get_close_matches(key[:60], [*ENFORCED, *_NOTES, *_REFUSED], 1)
+            hint = f"It may be a slip for {near[0]!r}" if near else "Begin a note of your own with x-"
+            raise KeywordError(key, f"is not a JSON Schema keyword. {hint}")
+    if not is_root and not str(given.get("$id", "#")).startswith("#") and '"$ref"' in json.dumps(given):
+        raise KeywordError("$id", "changes what references mean, which is not supported")
+    return {key: value for key, value in given.items() if key in ENFORCED}
+
+
+def _modernize(node: Schema) -> None:
+    if isinstance(node.get("items"), list) and "prefixItems" not in node:
+        node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", True)
+    if "additionalItems" in node:
+        raise KeywordError("additionalItems", "has no effect unless 'items' is a list")
+    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and bound in node:
+            node[exclusive] = node.pop(bound)
+    if node.get("format") in (*_WIDTHS, "float", "double") and (half := _WIDTHS.get(node.pop("format"))):
+        node["minimum"] = max(node.get("minimum", -half), -half)
+        node["maximum"] = min(node.get("maximum", half), half - 1)
+
+
+def _check_sizes(node: Schema) -> None:
+    for key, sign in (("minimum", -1), ("exclusiveMinimum", -1), ("maximum", 1), ("exclusiveMaximum", 1)):
+        if node.get(key, 0) * sign >= _EXACT:  # the bounds of 64-bit integers are common
+            node[key] = sign * (_EXACT - 1)
+    for key in ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum", "multipleOf", "const", "enum"):
+        if not _is_exact(node.get(key)):
+            raise KeywordError(key, "has a number past 2^53, which cannot be enforced")
+    if node.get("multipleOf", 1) <= 0:
+        raise KeywordError("multipleOf", "must be above 0")
+    for key in ("minItems", "maxItems"):
+        if node.get(key, 0) > MAX_ITEMS:
+            raise KeywordError(key, f"is past the limit of {MAX_ITEMS:,}")
+    for key in ("properties", "required"):
+        if len(node.get(key, ())) > MAX_PROPERTIES:
+            raise KeywordError(key, f"has more than the limit of {MAX_PROPERTIES:,} names")
+    if node.get("minProperties", 0) > len(set(node.get("required", ()))) + 1:
+        raise KeywordError("minProperties", "cannot be enforced, for keys might repeat")
+
+
+def _all_text(values: list[Any]) -> bool:
+    return all(isinstance(value, str) for value in values)
+
+
+def _is_exact(value: object) -> bool:
+    if isinstance(value, dict | list):
+        return all(map(_is_exact, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, _NUMBER) or abs(value) <= _EXACT

@@ -1,0 +1,96 @@
+"""Every kind of constraint, as a grammar in llguidance's form of Lark."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from stoker.errors import InputError
+from stoker.text.grammar.keywords import Schema
+from stoker.text.grammar.patterns import whole_match
+from stoker.text.grammar.schema import MAX_SIZE, enforceable
+from stoker.text.tokenizer import check_text
+
+MAX_RULES = 2000
+_JSON_STYLE = {
+    "whitespace_pattern": r"\x20|\n[\x20\t]{0,40}",  # once between two parts, so that it cannot be endless
+    "json_allowed_escapes": 'nrbtf\\"',  # with \u, an unlisted key could spell a listed one
+}
+_GBNF_PART = re.compile(r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^\]\\])*\]|#.*|[\w-]+|\.')
+_GBNF_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|.)|[&~]")
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
+
+
+def json_rule(schema: Schema, *, spaced: bool = True) -> str:
+    style = _JSON_STYLE if spaced else {"whitespace_flexible": False}
+    return f"%json {json.dumps(schema | {'x-guidance': style}, ensure_ascii=False)}"
+
+
+def from_schema(schema: object) -> str:
+    return f"start: {json_rule(enforceable(schema))}"
+
+
+def from_regex(regex: str) -> str:
+    _check(regex, "The regex")
+    return f"start: /{whole_match(regex, 'The regex', search=False)}/"
+
+
+def from_choices(choices: Sequence[str]) -> str:
+    if not isinstance(choices, list | tuple) or not choices:
+        raise InputError("choices should be a list of at least one string.")
+    for choice in choices:
+        check_text(choice, "A choice")
+    _check("".join(choices), "The list of choices")
+    return f"start: CHOICE\nCHOICE: {' | '.join(map(quoted, choices))}"
+
+
+def from_grammar(text: str) -> str:
+    _check(text, "The grammar")
+    text = text.lstrip("\ufeff").replace("\r\n", "\n")
+    if len(re.findall(r"(?m)^\s*[?!]?[\w-]+(?:\[.*\])?\s*:", text)) > MAX_RULES:
+        raise InputError(f"The grammar has more than the limit of {MAX_RULES:,} rules.")
+    if not re.search(r"(?m)^\s*[\w-]+\s*::=", text):
+        if found := re.search(r"(?m)^\s*[\w-]+\s*\[[^\]\n]*?\b(temperature|stop|max_tokens)\s*=", text):
+            raise InputError(f"The grammar's rule option {found[1]}= is not supported.")
+        return text
+    from llguidance.gbnf_to_lark import gbnf_to_lark
+
+    if not re.search(r"(?m)^\s*root\s*::=", text):
+        raise InputError("The grammar has no rule named root, which is where GBNF begins.")
+    # Under a root of its own, a grammar without recursion becomes one expression, which no lexer can miscut.
+    try:
+        return gbnf_to_lark(f"{_GBNF_PART.sub(_gbnf_part, text)}\nroot ::= the-root\n")
+    except Exception as error:  # it raises nothing narrower
+        raise InputError(f"The grammar cannot be read as GBNF: {' '.join(str(error).split()):.200}") from None
+
+
+def _gbnf_part(found: re.Match[str]) -> str:
+    """llguidance's converter takes `.` for less than any character, and misspells some escapes."""
+    part = found[0]
+    if part[0] in '"[':
+        return _GBNF_ESCAPE.sub(lambda escape: _gbnf_escape(escape[0], part[0] == "["), part)
+    return {"root": "the-root", "start": "the-start", ".": r"([^\n] | [\n])"}.get(part, part)
+
+
+def _gbnf_escape(escape: str, in_class: bool) -> str:
+    if len(escape) > 2:
+        code = int(escape[2:], 16)
+        return chr(code) if code > 0x7F else f"\\x{code:02x}"
+    return f"\\x{ord(escape[-1]):02x}" if escape[-1] in ("[]&~-" if in_class else "[]") else escape
+
+
+def _check(text: str, what: str) -> None:
+    check_text(text, what)
+    if len(text) > MAX_SIZE:
+        raise InputError(f"{what} is longer than the limit of {MAX_SIZE:,} characters.")
+
+
+SOURCES: dict[str, Callable[[Any], str]] = {
+    "schema": from_schema,
+    "regex": from_regex,
+    "choices": from_choices,
+    "grammar": from_grammar,
+}

@@ -1,0 +1,117 @@
+"""Which tokens a grammar allows next."""
+
+import re
+from collections.abc import Collection
+from functools import cached_property
+from types import SimpleNamespace
+
+import llguidance
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.errors import InputError, UnsupportedError
+from stoker.text.quoting import PromptTokenizer
+from stoker.text.tokenizer import Tokenizer
+
+Mask = NDArray[np.bool_]
+_SPECIAL = b"\xff"  # llguidance's mark on a token that is not text
+_LIMITS = llguidance.LLParserLimits(verbose_errors=False)
+
+
+class Pieces:
+    """A model's tokens as llguidance needs them. Threads may share one.
+
+    Control tokens that mark calls or reasoning count as the text of their names, so a grammar can spell them.
+    """
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        if not tokenizer.end_tokens:
+            raise UnsupportedError("The model has no end token, so it cannot end a constrained reply.")
+        self.bytes = list(map(tokenizer.piece, range(tokenizer.size)))
+        self.controls = frozenset(filter(tokenizer.is_control, range(tokenizer.size)))
+        self.markers = self.controls.intersection(PromptTokenizer(tokenizer).marker_tokens.values())
+        self.unusable = [token for token, piece in enumerate(self.bytes) if not piece or _SPECIAL in piece]
+        spelt = self.bytes.copy()
+        for token in (self.controls - self.markers) | tokenizer.end_tokens:
+            spelt[token] = _SPECIAL + spelt[token]
+        for token in self.unusable:
+            spelt[token] = _SPECIAL + b"<unusable %d>" % token
+        self.ends = ends = sorted(tokenizer.end_tokens)
+        wrapper = llguidance.TokenizerWrapper(
+            SimpleNamespace(tokens=spelt, eos_token_id=ends[0], bos_token_id=None)
+        )
+        self.backend = llguidance.LLTokenizer(wrapper, eos_token=ends)
+        self._overruns: dict[tuple[bytes, bytes, bytes], list[int]] = {}
+
+    @cached_property
+    def after_line_end(self) -> list[int]:
+        return [token for token, piece in enumerate(self.bytes) if piece.startswith(b"\n")]
+
+    def overrunning(self, written: bytes, marker: bytes, harmless: bytes) -> list[int]:
+        """The tokens that would complete a marker whose start is written, and add more than `harmless`."""
+        key = (written, marker, harmless)
+        if key not in self._overruns:
+            ends = (token for token, piece in enumerate(self.bytes) if marker in written + piece)
+            self._overruns[key] = [
+                t for t in ends if (written + self.bytes[t]).partition(marker)[2].strip(harmless)
+            ]
+        return self._overruns[key]
+
+
+class Matcher:
+    """One reply's place in a grammar. `shown` are the control tokens that its reader takes as text."""
+
+    def __init__(self, pieces: Pieces, lark: str, what: str, shown: Collection[int]) -> None:
+        self._size, self._what, self._ends = len(pieces.bytes), what, pieces.ends
+        self._never = [*pieces.unusable, *pieces.markers.difference(shown)]
+        self._matcher = llguidance.LLMatcher(pieces.backend, _packed(lark), log_level=0, limits=_LIMITS)
+        if self._matcher.is_error():
+            raise _refusal(what, self._matcher.get_error())
+        if notes := self._matcher.get_grammar_warnings():  # each says that a part would be passed over
+            raise _refusal(what, notes[0])
+        self._mask: Mask | None = None
+        self._failure = "cannot be enforced"
+        if not self.allowed().any():
+            raise _refusal(what, "no text can satisfy it")
+
+    def allowed(self) -> Mask:
+        if self._mask is None:
+            bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+            self._mask = np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
+            self._mask[self._never] = False
+            self._mask[self._ends] = self._matcher.is_accepting()
+            self._check()
+        return self._mask
+
+    def accept(self, token: int) -> None:
+        self._mask, self._failure = None, "could not be followed further"
+        self._matcher.consume_token(token)
+        self._check()
+
+    def _check(self) -> None:
+        if self._matcher.is_error():
+            raise InputError(f"{self._what} {self._failure}: {_cause(self._matcher.get_error())}.")
+
+
+def check_grammar(lark: str, what: str) -> None:
+    if error := llguidance.LLMatcher.validate_grammar(_packed(lark), limits=_LIMITS):
+        raise _refusal(what, error)
+
+
+def _packed(lark: str) -> str:
+    """Forced text would need a tokenizer that can continue any text, which SentencePiece's is not."""
+    return llguidance.LLMatcher.grammar_from_lark(lark + '\n%llguidance {"no_forcing": true}\n')
+
+
+def _refusal(what: str, error: str) -> InputError:
+    return InputError(f"{what} cannot be enforced: {_cause(error)}.")
+
+
+def _cause(error: str) -> str:
+    if "NoExtension" in error:
+        return "no token can come next"
+    if "oneOf constraints" in error:
+        return "the options of a 'oneOf' may overlap. Use 'anyOf', or give each a required 'const'"
+    lines = [line.strip() for line in error.splitlines() if not re.match(r"\s*(\d*\s*\||\^|<|$)|    ", line)]
+    cause = re.sub(r"at \d+\(\d+\): failed to compile JSON schema: ", "", " ".join(lines))
+    return cause[:300].rstrip(".")

@@ -1,0 +1,152 @@
+"""Rewrites a JSON schema so that what llguidance allows for it is valid, or refuses it."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import unquote
+
+from stoker.errors import InputError
+from stoker.text.grammar.keywords import COMBINERS, ENFORCED, MAX_PROPERTIES, KeywordError, Schema, checked
+from stoker.text.grammar.patterns import FORMATS, whole_match
+
+MAX_SIZE = 1 << 20  # characters of a schema, an expression or a grammar
+MAX_DEPTH = 40
+
+
+def enforceable(schema: object, what: str = "The schema") -> Schema:
+    """From a dict, its text, or a Pydantic model. References become entries of one `$defs`."""
+    if isinstance(schema, type) and hasattr(schema, "model_json_schema"):
+        schema = schema.model_json_schema()
+    try:
+        text = schema.lstrip("\ufeff") if isinstance(schema, str) else json.dumps(schema, default=_as_dict)
+        if len(text) > MAX_SIZE:
+            raise InputError(f"it is longer than the limit of {MAX_SIZE:,} characters")
+        root = json.loads(text, object_pairs_hook=_without_repeats)
+        json.dumps(root, allow_nan=False, ensure_ascii=False).encode()
+        rewriter = _Rewriter(root, what)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{what} cannot be read as JSON: {error}.") from None
+    except RecursionError:
+        raise InputError(f"{what} is nested more than {MAX_DEPTH} deep.") from None
+    return rewriter.run()
+
+
+def resolve(root: object, reference: str) -> Any:
+    """What a reference such as #/$defs/name points at, or None."""
+    if reference != "#" and not reference.startswith("#/"):
+        return None
+    for step in unquote(reference).split("/")[1:]:
+        steps = {str(n): item for n, item in enumerate(root)} if isinstance(root, list) else root
+        root = steps.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(steps, dict) else None
+    return root
+
+
+class _Rewriter:
+    """`alone` says that no other schema applies to a value, so that its unlisted keys can be left out."""
+
+    def __init__(self, root: object, what: str) -> None:
+        self._root, self._what = root, what
+        self._names: dict[tuple[str, bool], str] = {}
+        self._definitions: Schema = {}
+        self._copies = 0
+
+    def run(self) -> Schema:
+        schema = self._node(self._root, "#", 0, True)
+        schema = schema if isinstance(schema, dict) else {"allOf": [schema]}
+        return schema | ({"$defs": self._definitions} if self._definitions else {})
+
+    def _refusal(self, keyword: str, path: str, why: str) -> InputError:
+        return InputError(f"{self._what}'s {keyword[:60]!r} at {path[-100:]} {why}.")
+
+    def _node(self, given: object, path: str, depth: int, alone: bool) -> Schema | bool:
+        if isinstance(given, bool):
+            return given
+        if not isinstance(given, dict):
+            raise InputError(f"{self._what} should have an object at {path[-100:]}, not {given!r:.40}.")
+        if depth > MAX_DEPTH:
+            raise InputError(f"{self._what} is nested more than {MAX_DEPTH} deep.")
+        try:
+            node = checked(given, path == "#")
+        except KeywordError as error:
+            raise self._refusal(error.args[0], path, error.args[1]) from None
+        combined = any(key in node for key in (*COMBINERS, "const", "enum", "patternProperties"))
+        alone = alone and (
+            not combined or (len(node.keys() - {"type"}) == 1 and "patternProperties" not in node)
+        )
+
+        def child(value: object, *steps: object, alone: bool = alone) -> Schema | bool:
+            return self._node(value, "/".join(map(str, (path, *steps))), depth + 1, alone)
+
+        for key, value in node.items():
+            if key == "properties":
+                node[key] = {name: child(each, key, name) for name, each in value.items()}
+            elif key == "patternProperties":
+                node[key] = {self._pattern(p, key, path): child(each, key, p) for p, each in value.items()}
+            elif key in ("items", "additionalProperties"):
+                node[key] = child(value, key)
+            elif key in ("prefixItems", "anyOf", "allOf", "oneOf"):
+                each_alone = alone and (key in ("prefixItems", "anyOf") or len(value) == 1)
+                options = map(self._inlined, value) if key == "oneOf" else value
+                node[key] = [child(each, key, n, alone=each_alone) for n, each in enumerate(options)]
+            elif key == "$ref":
+                node[key] = self._reference(value, path, depth, alone)
+        self._join_patterns(node, path)
+        listed = node.get("properties")
+        if (
+            alone
+            and listed
+            and "minProperties" not in node
+            and all(k in listed for k in node.get("required", ()))
+        ):
+            node.setdefault("additionalProperties", False)
+        return {key: node[key] for key in ENFORCED if key in node}
+
+    def _join_patterns(self, node: Schema, path: str) -> None:
+        if "pattern" in node:
+            node["pattern"] = self._pattern(node["pattern"], "pattern", path)
+        if (name := node.pop("format", None)) is None:
+            return
+        if name not in FORMATS:
+            raise self._refusal("format", path, f"cannot be {name!r:.40}. There are: {', '.join(FORMATS)}")
+        if "pattern" in node:
+            node["allOf"] = [*node.get("allOf", ()), {"pattern": node["pattern"]}]
+        node["pattern"] = f"^(?:{FORMATS[name]})$"
+
+    def _pattern(self, pattern: str, key: str, path: str) -> str:
+        what = f"{self._what}'s {key!r} at {path[-100:]}"
+        return f"^{whole_match(pattern, what, search=True)}$"
+
+    def _reference(self, reference: str, path: str, depth: int, alone: bool) -> str:
+        if (target := resolve(self._root, reference)) is None:
+            raise self._refusal(
+                "$ref", path, f"finds nothing at {reference!r:.60}. Use the form #/$defs/name"
+            )
+        if (reference, alone) not in self._names:
+            name = self._names[reference, alone] = f"d{len(self._names)}"
+            self._definitions[name] = self._node(target, reference, depth + 1, alone)
+        return f"#/$defs/{self._names[reference, alone]}"
+
+    def _inlined(self, option: object) -> object:
+        """llguidance does not look behind a reference to see that the options of oneOf cannot overlap."""
+        if not isinstance(option, dict) or list(option) != ["$ref"] or self._copies > MAX_PROPERTIES:
+            return option
+        target = resolve(self._root, str(option["$ref"]))
+        if not isinstance(target, dict) or '"oneOf"' in json.dumps(target):
+            return option
+        self._copies += 1
+        return target
+
+
+def _as_dict(value: object) -> Schema:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return dict(value)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Schema:
+    found: Schema = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r:.60} comes twice in one object")
+        found[key] = value
+    return found

@@ -1,0 +1,46 @@
+"""Markers such as <tool_call> are often visible tokens, which users' text must not spell in a prompt."""
+
+from stoker.text.dialects import DIALECTS
+from stoker.text.markers import MarkerFinder
+from stoker.text.reasoning import MARKERS
+from stoker.text.tokenizer import Tokenizer, check_text
+from stoker.text.vocabulary import Kind
+
+_GUARDED = {
+    *(marker for dialect in DIALECTS for marker in dialect.markers),
+    *(marker for markers in MARKERS for marker in (markers.opener, markers.closer)),
+}
+
+
+class PromptTokenizer(Tokenizer):
+    """A view of a tokenizer in which the markers of calls and reasoning need trust, as control tokens do."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        vars(self).update(vars(tokenizer))
+        added = self._vocabulary.of_kind(Kind.USER_DEFINED)
+        self.visible = {marker: token for marker, token in added.items() if marker in _GUARDED}
+        self.marker_tokens = self.visible | {
+            marker: token
+            for marker, token in self._vocabulary.of_kind(Kind.CONTROL).items()
+            if marker in _GUARDED
+        }
+        if self.visible:
+            self._added = MarkerFinder({text: token for text, token in added.items() if text not in _GUARDED})
+
+    def encode_mixed(self, text: str, trusted: str) -> list[int]:
+        check_text(text, "The text")
+        markers = (
+            (start, end, token)
+            for start, end, token in self._markers.find(trusted)
+            if text[start:end] == trusted[start:end]
+            and (self.is_control(token) or text[start:end] in self.visible)
+        )
+        return self._encode_around(text, markers, self.encode)
+
+    def own_markers(self, text: str) -> str:
+        """A shadow that trusts only the visible markers: in the assistant's turns, the model wrote them."""
+        shadow = ["\0"] * len(text)
+        for start, end, _ in self._markers.find(text):
+            if text[start:end] in self.visible:
+                shadow[start:end] = text[start:end]
+        return "".join(shadow)

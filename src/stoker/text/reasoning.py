@@ -1,0 +1,28 @@
+"""The markers around a model's reasoning."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Markers:
+    opener: str
+    closer: str
+    label: str = ""  # follows the opener
+
+
+MARKERS = (
+    Markers("<think>", "</think>"),
+    Markers("<|channel>", "<channel|>", "thought\n"),
+    Markers("[THINK]", "[/THINK]"),
+)
+
+
+@dataclass(frozen=True)
+class Thinking:
+    """How a turn begins: the prompt opened its reasoning, closed it, or left that to the model."""
+
+    markers: Markers
+    state: Literal["open", "closed", "free"]
+    opening_token: int | None
+    tokens: tuple[int, ...]  # of those markers that are tokens

@@ -1,0 +1,151 @@
+"""Reads a reply's tokens as reasoning, answer and tool calls."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from stoker.text.events import Event, ReasoningDelta, TextDelta, ToolCallDelta
+from stoker.text.reasoning import Thinking
+from stoker.text.scanner import SPACE, MalformedError, Reading, Scanner
+from stoker.text.stream import Characters, Stops
+from stoker.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from stoker.text.tools import Tools
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a reply may hold. By default it is all answer."""
+
+    starts_text: bool = False
+    shown: Collection[int] = ()  # control tokens that are markers
+    banned: Collection[int] = ()
+    thinking: Thinking | None = None
+    tools: "Tools | None" = None
+    constrained: bool = False  # then no character of the answer may be dropped, or taken for a marker
+    skips_gap: bool = True  # between reasoning and answer
+    calls_first: bool = False  # a turn that does not begin with a call has none
+
+
+class TurnReader:
+    """Stop strings end the answer: in reasoning and in calls they are just text."""
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        layout: Layout,
+        stops: Sequence[str] = (),
+        min_tokens: int = 0,
+        ids: Iterable[str] = (),
+    ) -> None:
+        self.whole_calls = 0
+        self.faults: list[str] = []  # of calls that were kept as text
+        self._layout, self._min_tokens, self._ids = layout, min_tokens, iter(ids)
+        starts_text = layout.starts_text and not layout.constrained
+        self._characters = Characters(tokenizer, layout.shown, starts_text=starts_text)
+        self._stops, self._scanner = Stops(stops), Scanner()
+        self._count, self._first_token, self._cut = 0, -1, False
+        self._events: list[Event] = []
+        self._call: tuple[int, str, str] | None = None  # its index, id and name
+        self._begun_calls = 0
+        self._reading = self._read()
+
+    @property
+    def stopped(self) -> bool:
+        tools = self._layout.tools
+        return self._stops.stopped or bool(tools and tools.single and self.whole_calls)
+
+    def push(self, token: int) -> list[Event]:
+        self._count += 1
+        self._first_token = token if self._count == 1 else self._first_token
+        return self._feed(self._characters.push(token))
+
+    def finish(self, *, cut: bool = False) -> list[Event]:
+        """What was held back. `cut` says that the model did not end the turn itself."""
+        self._scanner.ended, self._cut = True, cut
+        events = self._feed(self._characters.finish())
+        return [*events, TextDelta(rest)] if (rest := self._stops.finish()) else events
+
+    def _feed(self, text: str) -> list[Event]:
+        if not self.stopped:
+            self._scanner.text += text
+            next(self._reading, None)
+        events, self._events = self._events, []
+        return events
+
+    def _read(self) -> Reading[None]:
+        scanner, tools = self._scanner, self._layout.tools
+        if self._layout.thinking:
+            yield from self._read_reasoning(self._layout.thinking)
+        if tools is None:
+            yield from scanner.flow("", self._answer)
+            return
+        dialect, start = tools.dialect, scanner.position
+        found = yield from scanner.take_after_space(dialect.opener)
+        if dialect.bare and not found and (yield from scanner.take_after_space("{")):
+            scanner.position, found = start, True
+        if not found and (dialect.bare or self._layout.calls_first):
+            yield from scanner.flow("", self._answer)
+            return
+        while found or (yield from scanner.flow(dialect.opener, self._answer, SPACE)):
+            yield from self._read_call(tools, start if found else None)
+            if self.stopped:
+                return
+            found = False
+
+    def _read_reasoning(self, thinking: Thinking) -> Reading[None]:
+        scanner, markers = self._scanner, thinking.markers
+        if thinking.state != "open":
+            if self._layout.constrained and self._first_token != thinking.opening_token:
+                return
+            if not (yield from scanner.take_after_space(markers.opener)):
+                return
+            yield from scanner.take(markers.label)
+        yield from scanner.skip("\n")
+        yield from scanner.flow(markers.closer, lambda text: self._events.append(ReasoningDelta(text)), "\n")
+        if self._layout.skips_gap:
+            yield from scanner.skip("\n")
+
+    def _read_call(self, tools: "Tools", start: int | None) -> Reading[None]:
+        scanner, dialect = self._scanner, tools.dialect
+        if start is None:  # back over the opener, and the white space that was kept from the answer
+            start = len(scanner.text[: scanner.position - len(dialect.opener)].rstrip(SPACE))
+        self._say(self._stops.finish())
+        if self.stopped:
+            return
+        body, self._call = scanner.position, None
+        try:
+            yield from dialect.read(scanner, self)
+        except MalformedError as error:
+            if self._cut and self._call:
+                scanner.position = len(scanner.text)
+                return
+            if self._call or not dialect.bare:  # with no opener, it may just be an answer in JSON
+                self.faults.append(str(error))
+            self._answer(scanner.text[start:body])
+            scanner.position = body
+            return
+        self.write("}")
+        self.whole_calls += 1
+        yield from scanner.skip()
+
+    def begin(self, name: str) -> dict[str, Any]:
+        assert self._layout.tools
+        if name not in self._layout.tools.parameters:
+            raise MalformedError(f"there is no tool named {name!r:.60}")
+        self._call = (self._begun_calls, next(self._ids), name)
+        self._begun_calls += 1
+        return self._layout.tools.parameters[name]
+
+    def write(self, arguments: str) -> None:
+        assert self._call
+        if arguments:
+            self._events.append(ToolCallDelta(*self._call, arguments))
+
+    def _answer(self, text: str) -> None:
+        self._say(self._stops.push(text, may_stop=self._count > self._min_tokens))
+
+    def _say(self, text: str) -> None:
+        if text:
+            self._events.append(TextDelta(text))

@@ -1,0 +1,250 @@
+import json
+import random
+import re
+from typing import Annotated, Literal
+
+import pydantic
+import pytest
+import structured_cases as cases
+
+import stoker
+from stoker.text.grammar import matcher
+
+ASK = [{"role": "user", "content": "Hi"}]
+
+
+@pytest.fixture(scope="module")
+def model(generated, tmp_path_factory):
+    return cases.load(generated, tmp_path_factory.mktemp("constraints"), "hermes", cases.VISIBLE)
+
+
+@pytest.fixture(scope="module")
+def smollm(smollm_q8):
+    return stoker.load(smollm_q8, context=512)
+
+
+def accepts(model, monkeypatch, text, **constraint):
+    cases.script(monkeypatch, model, text)
+    reply = model.generate("a", len(text.encode()) + 1, seed=0, **constraint)
+    return (reply.text, reply.finish_reason) == (text, "stop")
+
+
+def test_whatever_schema_is_accepted_gives_valid_json(model):
+    chance, checked = random.Random(0), 0
+    for seed in range(120):
+        schema = cases.random_schema(chance) | cases.CHAIN
+        try:
+            reply = model.generate("a", 150, schema=schema, seed=seed, **cases.hasty(model))
+        except stoker.InputError as error:
+            assert re.search("oneOf|[Uu]nsatisfiable", str(error)), schema  # noqa: PT017
+            continue
+        if reply.finish_reason == "stop":
+            cases.validate(reply.text, schema)
+            checked += 1
+    assert checked > 90
+
+
+@pytest.mark.parametrize(
+    ("schema", "valid", "invalid"),
+    [
+        ({"type": "string", "pattern": r"^\d+$"}, '"12"', '"١٢"'),
+        ({"type": "string", "pattern": r"^\w$"}, '"_"', '"é"'),
+        ({"type": "string", "pattern": r"^\s.$"}, '"\xa0a"', r'" \r"'),
+        ({"type": "string", "pattern": "^a|b$"}, '"xb"', '"bx"'),
+        ({"type": "string", "pattern": "^[a&&b]$"}, '"&"', '"c"'),
+        ({"type": "string", "format": "date"}, '"2000-02-29"', '"2100-02-29"'),
+        ({"type": "string", "format": "duration"}, '"P1Y2MT3H"', '"P1H"'),
+        ({"type": "string", "format": "uri"}, '"https://a.example/b?c=d#e"', '"a.example"'),
+        ({"type": "string", "format": "hostname"}, '"a-b.example"', '"a-.example"'),
+        ({"type": "string", "format": "date", "pattern": "^19"}, '"1999-01-01"', '"2000-01-01"'),
+        ({"type": "integer", "format": "int32"}, "2147483647", "2147483648"),
+        ({"type": "integer", "maximum": 2**63 - 1}, "-5", str(2**63)),
+        ({"type": "number", "exclusiveMinimum": 0, "maximum": 1.5}, "1.5", "0.0"),
+        ({"type": "number", "exclusiveMaximum": 0}, "-0.1", "-0.0"),
+        ({"type": "number", "minimum": 1, "exclusiveMinimum": True}, "1.1", "1"),
+        ({"type": "number", "multipleOf": 0.05}, "1.15", "1.16"),
+        ({"items": [{"const": 1}], "additionalItems": False}, "[1]", "[1,1]"),
+        ({"$schema": "http://json-schema.org/draft-07/schema#", "prefixItems": [{"const": 1}]}, "[1]", "[2]"),
+        ({"properties": {"a": {"const": 1}}, "additionalProperties": True}, '{"b":2}', r'{"a":1,"\u0061":2}'),
+        ({"properties": {"a": True}}, '{"a":2}', '{"b":2}'),
+        ({"patternProperties": {r"^\d$": {"const": 1}}}, '{"1":1,"a":2}', '{"1":2}'),
+        ({"allOf": [{"properties": {"a": True}}, {"required": ["b"]}]}, '{"a":1,"b":2}', '{"a":1}'),
+        ({"type": "array", "items": {"$ref": "#"}, "uniqueItems": False}, "[[],[[]]]", "[[1]]"),
+        ({"type": "array", "x-note": 1, "description": "a"}, "[\n  1, 2\n]", "[  1]"),
+        ({"type": "array"}, "[ 1]", "[\n\n1]"),
+        ("\ufeff{}", "null", "nul"),
+    ],
+)
+def test_a_keyword_is_enforced(model, monkeypatch, schema, valid, invalid):
+    assert accepts(model, monkeypatch, valid, schema=schema)
+    assert not accepts(model, monkeypatch, invalid, schema=schema)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"uniqueItems": True},
+        {"not": {"const": 1}},
+        {"if": {}, "then": {}},
+        {"contains": {}},
+        {"propertyNames": {"maxLength": 1}},
+        {"dependentRequired": {"a": ["b"]}},
+        {"dependencies": {"a": ["b"]}},
+        {"unevaluatedProperties": False},
+        {"contentEncoding": "base64"},
+        {"$dynamicRef": "#a"},
+        {"$ref": "other.json"},
+        {"$ref": "#/$defs/missing"},
+        {"oneOf": [{"minimum": 1}, {"maximum": 5}]},
+        {"minProperties": 2},
+        {"format": "phone"},
+        {"pattern": "(?!a)b"},
+        {"pattern": r"\bword"},
+        {"pattern": "(a$)b"},
+        {"x-guidance": {"lenient": True}},
+        {"maxlength": 3},
+        {"minimum": "3"},
+        {"required": True},
+        {"const": 2**53 + 1},
+        {"multipleOf": 0},
+        {"maxItems": 10**9},
+    ],
+    ids=str,
+)
+def test_a_keyword_that_cannot_be_enforced_is_refused_by_name(model, keywords):
+    schema = {
+        "type": "object",
+        "properties": {"a": {"items": {"$ref": "#/$defs/b"}}},
+        "$defs": {"b": keywords},
+    }
+    with pytest.raises(stoker.InputError, match=re.escape(repr(next(iter(keywords))))):
+        model.generate("a", schema=schema)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"schema": "{'a': 1}"}, "line 1 column 2"),
+        ({"schema": '{"type": "null", "type": "array"}'}, "twice"),
+        ({"schema": '{"items":' * 50 + "{}" + "}" * 50}, "40 deep"),
+        ({"schema": "[" * 100_000}, "40 deep"),
+        ({"schema": {"description": "a" * 2**20}}, "1,048,576"),
+        ({"schema": {"type": "text"}}, "text"),
+        ({"schema": {"type": "integer", "minimum": 3, "maximum": 2}}, "[Uu]nsatisfiable"),
+        ({"schema": {"$ref": "#"}}, "cannot be enforced"),
+        ({"schema": int}, "JSON"),
+        ({"regex": "(a"}, "unclosed group"),
+        ({"regex": "a)(b"}, "parenthesis"),
+        ({"choices": "yes"}, "list"),
+        ({"choices": []}, "at least one"),
+        ({"grammar": "start: missing"}, "missing"),
+        ({"grammar": "root ::= missing"}, "missing"),
+        ({"grammar": "other ::= [a]"}, "root"),
+        ({"grammar": "start: a\na[temperature=0.5]: /a/"}, "temperature"),
+        ({"regex": "a", "choices": ["a"]}, "regex and choices"),
+        ({"regex": "a,b", "stop": ","}, "stop string"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_constraint_is_refused_at_once_in_one_line(model, settings, cause):
+    with pytest.raises(stoker.InputError, match=cause) as caught:
+        model.generate("a", **settings)
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("constraint", "expression"),
+    [
+        ({"regex": r"^\d{3}/[a-c]\"$"}, r'[0-9]{3}/[a-c]"'),
+        ({"regex": "(?i)no|yes"}, "(?i)no|yes"),
+        ({"choices": ["a", "ab", " 熊\n", '"\\', ""]}, '|a|ab| 熊\n|"\\\\'),
+        ({"grammar": 'start: "(" start ")" | /[xy]/'}, r"\(*[xy]\)*"),
+        (
+            {"grammar": '\ufeff# a\r\nroot ::= start "s" "\\u00e9\\["\r\nstart ::= [rs]{1,9}'},
+            r"[rs]{1,9}sé\[",
+        ),
+        ({"grammar": 'root ::= "(" root ")" | "x" .'}, r"(?s)\(*x.\)*"),
+    ],
+)
+def test_expressions_choices_and_grammars(model, constraint, expression):
+    replies = [model.generate("a", 60, seed=seed, temperature=2, **constraint) for seed in range(6)]
+    assert all(reply.finish_reason == "stop" and re.fullmatch(expression, reply.text) for reply in replies)
+    assert len({reply.text for reply in replies}) > 1
+
+
+def test_a_pydantic_model_with_a_tagged_union(model):
+    class Cat(pydantic.BaseModel):
+        kind: Literal["cat"]
+        lives: int = pydantic.Field(ge=1, le=9)
+
+    class Dog(pydantic.BaseModel):
+        kind: Literal["dog"]
+
+    class Home(pydantic.BaseModel):
+        pet: Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]
+
+    reply = model.generate("a", 400, schema=Home, seed=1, **cases.hasty(model))
+    assert isinstance(Home.model_validate_json(reply.text).pet, Cat | Dog)
+
+
+def test_a_cut_reply_and_a_minimum_that_cannot_be_met_say_so(model):
+    assert model.generate("a", 3, regex="a{9}").finish_reason == "length"
+    with pytest.raises(stoker.InputError, match="min_tokens"):
+        str(model.generate("a", regex="a{2}", min_tokens=5))
+
+
+def test_a_grammar_that_fails_midway_fails_alone(model, monkeypatch):
+    good = model.generate("a", regex="a{30}")
+    monkeypatch.setattr(matcher, "_LIMITS", matcher.llguidance.LLParserLimits(max_items_in_row=20))
+    bad = model.generate("a", 99, min_tokens=99, grammar='start: start start | "a"')
+    assert good.text == "a" * 30
+    with pytest.raises(stoker.InputError, match="could not be followed"):
+        str(bad)
+
+
+@pytest.mark.parametrize("kind", [cases.VISIBLE, cases.CONTROL, None])
+def test_the_answer_is_constrained_and_the_reasoning_is_not(generated, tmp_path, monkeypatch, kind):
+    model = cases.load(generated, tmp_path, "hermes", kind)
+
+    def answer(text, regex, **variables):
+        cases.script(monkeypatch, model, text)
+        reply = model.respond(ASK, 60, regex=regex, variables=variables, seed=1)
+        return reply.reasoning, reply.text
+
+    assert answer("Hm </ so.\n</think>\n\n42", r"\d+", think=True) == ("Hm </ so.", "42")
+    assert answer("Hm.</think>\nx", r"\nx", think=True)[1] == ("\nx" if kind else "")
+    assert answer("Hm.</think>{", "x", think=True)[1] == ("x" if kind else "")  # ">{" is one token
+    assert answer("Hm.</think>" + "\n" * 9, "x", think=True) == ("Hm.", "x")
+    assert answer("<think>a", "<think>a", think=False) == ("", "<think>a")
+    assert answer("<think>Hm.</think>ab", ".{2,30}") == (
+        ("Hm.", "ab") if kind else ("", "<think>Hm.</think>ab")
+    )
+    cases.script(monkeypatch, model, "Hm.")
+    assert model.respond(ASK, 9, regex="x", variables={"think": True}, seed=1).finish_reason == "length"
+
+
+def test_forced_characters_stream_whole(smollm):
+    reply = smollm.respond(ASK, schema={"const": "熊猫🐼"}, temperature=0)
+    assert ("".join(reply), reply.finish_reason) == ('"熊猫🐼"', "stop")
+    assert len(reply.tokens) > len(list(reply))
+
+
+def test_a_poem_comes_out_as_the_schema_says_with_or_without_speculation(smollm):
+    line = {
+        "type": "object",
+        "properties": {"the_line_of_the_poem": {"enum": ["Roses are red", "So are you"]}},
+    }
+    schema = {
+        "$defs": {"line": line | {"required": ["the_line_of_the_poem"]}},
+        "type": "array",
+        "items": {"$ref": "#/$defs/line"},
+        "minItems": 4,
+        "maxItems": 4,
+    }
+    poem = [{"role": "user", "content": "Write a poem."}]
+    plain, fast = (
+        smollm.respond(poem, schema=schema, seed=1, logprobs=1, speculate=on) for on in (False, True)
+    )
+    cases.validate(plain.text, schema)
+    assert (fast.logprobs, len(json.loads(fast.text))) == (plain.logprobs, 4)
+    assert fast.timings.drafted_tokens > 0

@@ -1,0 +1,294 @@
+import functools
+import json
+import random
+import re
+
+import pytest
+import structured_cases as cases
+from structured_cases import CONTROL, VISIBLE, tool
+
+import stoker
+from stoker.api.reply import Outcome, Reply, Usage
+from stoker.text.events import ReasoningDelta, TextDelta, ToolCallDelta
+
+ASK = [{"role": "user", "content": "Hi"}]
+ARGUMENTS = {
+    "count": -3,
+    "deep": {"a": [1.5, None, True, 'x"}\\']},
+    "maybe": None,
+    "on": False,
+    "text": '熊猫 "a"\n\n{b}, </ <\n',
+    "zip": "12",
+}
+TYPES = ["integer", "object", ["string", "null"], "boolean", "string", "string"]
+SCHEMA = {"type": "object", "properties": {k: {"type": t} for k, t in zip(ARGUMENTS, TYPES, strict=True)}}
+TOOLS = [tool("f", SCHEMA, description="查询库存 <5 & 在售"), tool("now", {})]
+DIALECTS = ["hermes", "qwen35", "llama", "gemma"]
+CALL = '<tool_call>\n{"name": "now", "arguments": {}}\n</tool_call>'
+
+
+@pytest.fixture(scope="module")
+def models(generated, tmp_path_factory):
+    return functools.cache(functools.partial(cases.load, generated, tmp_path_factory.mktemp("respond")))
+
+
+@pytest.fixture
+def say(models, monkeypatch):
+    def say(text, dialect="hermes", kind=VISIBLE, messages=ASK, **settings):
+        cases.script(monkeypatch, models(dialect, kind), text)
+        return models(dialect, kind).respond(
+            messages, **{"tools": TOOLS, "seed": 1, "max_tokens": 400} | settings
+        )
+
+    return say
+
+
+def called(name, arguments):
+    call = {"id": "1", "type": "function", "function": {"name": name, "arguments": arguments}}
+    return {"role": "assistant", "content": None, "tool_calls": [call]}
+
+
+def prompt(model, messages, **more):
+    return model.tokenizer.decode(model.chat_prompt(messages, **more), special=True)
+
+
+def written(model, name, arguments):
+    text = prompt(model, [*ASK, called(name, arguments)], add_generation_prompt=False)
+    return text.partition("assistant:")[2].removesuffix("</s>")
+
+
+def calls(reply):
+    return [(call.name, json.loads(call.arguments)) for call in reply.tool_calls]
+
+
+@pytest.mark.parametrize("kind", [VISIBLE, CONTROL, None])
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_call_as_the_template_writes_it_is_read_back_and_may_be_forced(models, say, dialect, kind):
+    model = models(dialect, kind)
+    text = written(model, "f", json.dumps(ARGUMENTS))
+    assert text == written(model, "f", ARGUMENTS)
+    for choice in ("auto", "required"):
+        reply = say(text, dialect, kind, tool_choice=choice)
+        assert (calls(reply), reply.text, reply.finish_reason) == ([("f", ARGUMENTS)], "", "tool_calls")
+        deltas = list(reply.events())
+        assert len(deltas) > 15
+        assert "".join(delta.arguments for delta in deltas) == reply.tool_calls[0].arguments
+    assert text in prompt(model, [*ASK, reply.message])
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_forced_calls_of_a_random_model_are_valid(models, dialect):
+    model, chance, checked = models(dialect, VISIBLE), random.Random(dialect), 0
+    for seed in range(25):
+        schema = cases.random_object(chance) | cases.CHAIN
+        try:
+            reply = model.respond(
+                ASK,
+                300,
+                tools=[tool("f", schema), tool("g", {})],
+                tool_choice=tool("f", None),
+                variables={"think": False},
+                seed=seed,
+                **cases.hasty(model),
+            )
+        except stoker.InputError as error:
+            assert re.search("oneOf|allOf|prefixItems|maxProperties|[Uu]nsatisfiable", str(error))  # noqa: PT017
+            continue
+        if reply.finish_reason != "length":
+            [call] = reply.tool_calls
+            cases.validate(call.arguments, schema)
+            checked += call.name == "f"
+    assert checked > 12
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_strict_tool_is_enforced_once_the_model_calls_it(models, say, dialect):
+    schema = {"properties": {"n": {"enum": [7]}}, "required": ["n"]}
+    settings = {"tools": [tool("f", schema, strict=True)], "parallel_tool_calls": False}
+    assert calls(say(written(models(dialect, VISIBLE), "f", {"n": 8}), dialect, **settings)) == [
+        ("f", {"n": 7})
+    ]
+    assert say("No <need.", dialect, **settings).text == "No <need."
+
+
+def test_reasoning_text_and_calls_come_in_order(say):
+    reply = say(f"<think>\nHm, <tool_call>.\n</think>\n\nWait.\n\n{CALL}\n{CALL}\n")
+    assert list(dict.fromkeys(map(type, reply.events()))) == [ReasoningDelta, TextDelta, ToolCallDelta]
+    first, second = (call.id for call in reply.tool_calls)
+    assert reply.message == {
+        "role": "assistant",
+        "content": "Wait.",
+        "reasoning_content": "Hm, <tool_call>.",
+        "tool_calls": [
+            {"id": id, "type": "function", "function": {"name": "now", "arguments": "{}"}}
+            for id in (first, second)
+        ],
+    }
+    assert first != second
+    assert say(CALL).tool_calls[0].id == first != say(CALL, seed=2).tool_calls[0].id
+    assert say(CALL, messages=[*ASK, reply.message]).tool_calls[0].id not in (first, second)
+
+
+@pytest.mark.parametrize("kind", [VISIBLE, CONTROL, None])
+def test_reasoning_is_kept_apart(say, kind):
+    def parts(*arguments, **settings):
+        reply = say(*arguments, kind=kind, tools=None, **settings)
+        return reply.reasoning, reply.text
+
+    assert parts("a. b\n</think>\n\nc. d", variables={"think": True}, stop=".") == ("a. b", "c")
+    assert parts("<|channel>thought\na\n<channel|>b", "gemma") == ("a", "b")
+    assert parts("a<channel|>b", "gemma", variables={"think": True}) == ("a", "b")
+    assert parts("<thin a <think>b</think>") == ("", "<thin a <think>b</think>")
+    assert parts("<think>unfinished</th") == ("unfinished</th", "")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text"),
+    [
+        ("hermes", '{"arguments": {"zip": "1"}, "name": "f"}</tool_call>'),
+        ("hermes", r'{"name": "f", "arguments": "{\"zip\": \"1\"}"}'),
+        ("qwen35", "<function=f><parameter=zip>1</parameter></function>"),
+        ("gemma", 'call:f{ zip: "1" }'),
+        ("llama", '{"type": "function", "name": "f", "parameters": {"zip": "1"}}'),
+    ],
+)
+def test_a_models_slips_are_understood(say, dialect, text):
+    assert calls(say(cases.MARKERS[dialect][0] + text, dialect)) == [("f", {"zip": "1"})]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text"),
+    [
+        ("hermes", 'a\n<tool_call>{"name": "f", "arguments": {"a": NaN}}</tool_call> b'),
+        ("hermes", '<tool_call>{"name": "f", "arguments": {}} oops'),
+        ("hermes", '<tool_call>{"name": "other", "arguments": {}}</tool_call>'),
+        ("hermes", "Use the <tool_call> tag."),
+        ("qwen35", "<tool_call><function=f><parameter=zip>1"),
+        ("gemma", "<|tool_call>call:f{a:oops}<tool_call|>"),
+        ("llama", '{"name": "f", "parameters": {"a": }}'),
+    ],
+)
+def test_a_malformed_call_stays_text_and_is_reported(say, dialect, text):
+    reply = say(text, dialect)
+    with pytest.warns(stoker.StokerWarning, match="kept as text"):
+        assert (reply.text, reply.tool_calls, reply.finish_reason) == (text, [], "stop")
+
+
+def test_an_answer_in_json_is_no_call(say, recwarn):
+    text = ' {"name": "f", "age": 3}'
+    assert (say(text, "llama").text, len(recwarn)) == (text, 0)
+    quoting = json.dumps(CALL.replace('"', "'"))
+    assert say(quoting, schema={"type": "string"}).text == quoting
+    assert calls(say(CALL, schema={"type": "string"})) == [("now", {})]
+
+
+def test_a_cut_or_closed_call_is_not_given_as_whole(say):
+    cut = say(
+        CALL + '<tool_call>{"name": "f", "arguments": {"zip": "123456789 123456789 123456789"}}',
+        max_tokens=90,
+    )
+    assert (calls(cut), cut.text, cut.finish_reason) == ([("now", {})], "", "length")
+    assert list(cut.events())[-1].index == 1
+    with say(CALL) as closed:
+        next(closed.events())
+    assert (closed.message, closed.finish_reason) == ({"role": "assistant", "content": ""}, "cancelled")
+
+
+def test_one_call_or_none_on_request(say):
+    assert calls(say(CALL + CALL, parallel_tool_calls=False)) == [("now", {})]
+    assert calls(say(f"{CALL}\n{CALL}", tool_choice="required")) == [("now", {})] * 2
+    assert say(CALL, kind=None, tool_choice="none").text == CALL
+    assert "<tool_call>" not in say(CALL, tool_choice="none", max_tokens=3).text
+
+
+def test_a_template_with_no_place_for_tools_drops_nothing(models, say):
+    result = {"role": "tool", "tool_call_id": "1", "content": [{"type": "text", "text": "Noon"}]}
+    messages = [{"role": "developer", "content": "Be brief."}, *ASK, called("now", ""), result, result, *ASK]
+    first, call, results, _ = prompt(models("plain", None), messages, tools=TOOLS).split("</s>")
+    assert re.search(r"Be brief\..*查询库存 <5 & 在售.*<tool_call>.*Hi$", first, re.DOTALL)
+    assert call == f"<|start|>{CALL}"
+    assert results == "<|start|>" + "<tool_response>\nNoon\n</tool_response>\n" * 2 + "Hi"
+    assert calls(say(CALL, "plain", None, messages)) == [("now", {})]
+
+
+@pytest.mark.parametrize("kind", [VISIBLE, CONTROL])
+@pytest.mark.parametrize("dialect", ["hermes", "gemma"])
+def test_quoted_markers_stay_text(models, dialect, kind):
+    model = models(dialect, kind)
+
+    def markers(text):
+        messages = [
+            {"role": "user", "content": text},
+            called("f", {"a": text}),
+            {"role": "tool", "content": text},
+        ]
+        tokens = model.chat_prompt(messages, tools=[tool("f", {}, description=text)])
+        return [t for t in tokens if model.tokenizer.piece(t).decode("latin-1") in quoted]
+
+    quoted = [*cases.MARKERS[dialect], "</s>", "<|start|>"]
+    assert markers("".join(quoted)) == markers("a")
+    assert model.tokenizer.encode(quoted[0], parse_special=True)[0] in markers("a")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"tools": [{"name": "f"}]}, '"function"'),
+        ({"tools": TOOLS * 2}, "two tools named f"),
+        ({"tools": [tool("a b", {})]}, "tool name"),
+        ({"tools": None, "tool_choice": "required"}, "no tools"),
+        ({"tool_choice": "any"}, "'required'"),
+        ({"tool_choice": tool("g", None)}, "'g'"),
+        ({"tools": [tool("f", {"not": {}})], "tool_choice": "required"}, "tool f's schema's 'not'"),
+        ({"tool_choice": "required", "schema": {}}, "no answer"),
+        ({"regex": "a"}, "tool_choice='none'"),
+        ({"messages": [called("f", "{oops")]}, "JSON object"),
+        ({"messages": [{"role": "human", "content": "a"}]}, "'human'"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "only text"),
+        ({"variables": {"tools": []}}, "tools as an argument"),
+    ],
+)
+def test_a_bad_turn_is_refused_at_once(say, settings, cause):
+    with pytest.raises(stoker.InputError, match=cause):
+        say("", **settings)
+
+
+def test_a_turn_drops_sentencepieces_leading_space(generated, tmp_path, monkeypatch):
+    path = cases.rewrite(generated, tmp_path / "spaced.gguf", metadata={"tokenizer.chat_template": "a"})
+    model = stoker.load(path)
+    cases.script(monkeypatch, model, "b")
+    assert (model.generate("a").text, model.respond(ASK).text) == (" b", "b")
+    assert model.respond(ASK, choices=[" b"]).text == " b"
+
+
+@pytest.mark.parametrize("ending", [None, "close", OSError, KeyboardInterrupt])
+def test_the_callback_comes_once_however_a_reply_ends(ending):
+    class Source:
+        seed = None
+
+        def events(self):
+            yield TextDelta("a")
+            if isinstance(ending, type):
+                raise ending
+
+        def outcome(self):
+            return Outcome("stop", Usage(1, 1))
+
+        def cancel(self):
+            pass
+
+    reply, ends = Reply(Source()), []
+    reply.on_end(ends.append)
+    assert (next(iter(reply)), ends) == ("a", [])
+    if isinstance(ending, type):
+        with pytest.raises(ending):
+            str(reply)
+    elif ending is None:
+        str(reply)
+    else:
+        reply.close()
+    assert ends == [reply]
+    reply.close()
+    assert ends == [reply]
+    if ending is not OSError:
+        assert (reply.text, reply.finish_reason) == ("a", "cancelled" if ending else "stop")
