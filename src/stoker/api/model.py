@@ -23,7 +23,7 @@ from stoker.files.gguf import GGUFFile
 from stoker.text.turn import Layout
 
 if TYPE_CHECKING:
-    from stoker.api.chat import Chat  # type: ignore[import-untyped, import-not-found, unused-ignore]
+    from stoker.api.chat import Chat
     from stoker.text.prompting import Prompter
     from stoker.text.template import ChatTemplate
 
