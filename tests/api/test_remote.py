@@ -65,6 +65,13 @@ def test_a_request_and_its_streamed_reply(server):
     assert ["reasoning_content" in request["messages"][1] for request in server.requests[1:]] == [True, False]
 
 
+@pytest.mark.parametrize("max_tokens", [None, 50])
+def test_a_reply_that_the_server_cut_before_max_tokens_is_told(server, max_tokens):
+    server.replies.append([delta("length", content="Half"), *said()[1:]])
+    with pytest.warns(stoker.StokerWarning, match="server cut the reply"):
+        assert Server(server.url).respond(HI, max_tokens).finish_reason == "length"
+
+
 def test_a_server_that_does_not_stream(server):
     server.replies.append((200, {"choices": [{"message": {"content": "Whole."}, "finish_reason": "stop"}]}))
     assert Server(server.url).respond(HI).text == "Whole."

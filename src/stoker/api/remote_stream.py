@@ -57,7 +57,8 @@ class RemoteSource:
             return
         if self._reason is None:
             raise self._failure("broke off before the reply's end", "")
-        if self._reason == "length" and self._max_tokens is None:
+        most = self._max_tokens
+        if self._reason == "length" and (most is None or 0 < self._usage.completion_tokens < most):
             warnings.warn("The server cut the reply, at its own limit or its context's.", StokerWarning, 2)
 
     def outcome(self) -> Outcome:

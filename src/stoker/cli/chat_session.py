@@ -18,7 +18,7 @@ from stoker.cli.display import note
 from stoker.cli.reading import stdin_is_piped
 from stoker.errors import InputError, StokerError, StokerWarning
 
-_HELP = r"""/system [TEXT]     Show or change the system prompt; /system "" removes it
+_HELP = r"""/system [TEXT]     Show or change the system prompt; "" removes it
 /set [NAME VALUE]  List the settings, or change one; "default" resets it
 /undo              Take back the last turn
 /reset             Forget every turn
@@ -30,8 +30,8 @@ _HELP = r"""/system [TEXT]     Show or change the system prompt; /system "" remo
 /exit              Leave, as Ctrl-D does
 
 Ctrl-C stops a reply. To send a word with a slash before it, type two.
-For more lines: paste them, press Alt-Enter, end a line with \, or put them
-between two sets of three double quotes."""
+For more lines: paste them, press Alt-Enter, end a line with \, or put
+them between two sets of three double quotes."""
 _SYNONYMS = {"?": "help", "quit": "exit", "bye": "exit", "clear": "reset"}
 _MOST_LISTED = 20
 
@@ -107,9 +107,13 @@ class Session:
                 self._last = reply
                 raise
         self._last = reply
-        if reply.finish_reason == "length" and reply.usage.completion_tokens:
-            if reply.usage.completion_tokens == self._chat.settings.get("max_tokens"):
-                note(f"The reply was cut at max_tokens, {reply.usage.completion_tokens}.")
+        most = self._chat.settings.get("max_tokens")
+        if (
+            reply.finish_reason == "length"
+            and most is not None
+            and reply.usage.completion_tokens in (0, most)
+        ):
+            note(f"The reply was cut at max_tokens, {most}.")  # any other cut has its own warning
         elif not reply.text.strip() and not reply.tool_calls:
             note("The reply is empty.")
         if reply.tool_calls:
