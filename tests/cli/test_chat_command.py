@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import stat
@@ -202,10 +203,13 @@ never sent
 def test_a_full_context_is_told_each_time(generated, tmp_path):
     model = with_template(generated, tmp_path / "model.gguf")
     lines = b"".join(letter * 70 + b"\n" for letter in (b"a", b"b", b"c")) + b"d" * 200
+    lines += f"\n/save --no-state {tmp_path / 'talk'}".encode()
     result = stoker("chat", "-m", model, "-c", 128, "-n", 2, "-l", "100+100", stdin=lines)
     assert result.stdout.split() == ["aa"] * 3
     assert result.stderr.count("Warning: The context is full, so the oldest turn has left it.") == 2
     assert re.search(r"Error: .* 2\d\d tokens.*context of 128", result.stderr)
+    content = json.loads((tmp_path / "talk").read_bytes().split(b"\n", 2)[2])
+    assert [turn["displaced_by"] for turn in content["turns"]] == [1, 2, None]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import hashlib
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from io import BufferedReader
 from typing import Any
 
@@ -15,7 +16,7 @@ from stoker.api.prompts import Prompts
 from stoker.api.saved import IncomingState, OutgoingState
 from stoker.api.turns import Turn
 from stoker.engine.states import Bytes
-from stoker.errors import InputError, TemplateError
+from stoker.errors import StokerError
 
 _MOST_TOPPED_UP = 1024  # tokens that a save computes, or as many as the cache already has
 _LINE = 64  # bytes of a panel, which come from all of its rows
@@ -33,7 +34,8 @@ def state_to_save(prompts: Prompts, turns: Sequence[Turn]) -> OutgoingState | No
     length, pages = model._dump_state(tokens)
     # A window or a recurrence goes on only from a snapshot, and the last may lie before the last reply.
     if 0 < len(tokens) - length <= max(length, _MOST_TOPPED_UP) and len(tokens) < prompts.context:
-        model.generate(tokens, 1, temperature=0).text  # noqa: B018 - reading it computes it
+        with suppress(StokerError):  # the messages must be saved regardless
+            list(model.generate(tokens, 1, temperature=0))
         length, pages = model._dump_state(tokens)
     return OutgoingState(_label(model, tokens[:length]), pages) if length else None
 
@@ -83,7 +85,7 @@ class _PageReader:
 def _next_start(prompts: Prompts, turns: Sequence[Turn]) -> list[int]:
     try:
         return prompts.next_start(turns) if turns else []
-    except (TemplateError, InputError):  # the next reply will say so; the messages must be kept regardless
+    except StokerError:  # the next reply will say so
         return []
 
 

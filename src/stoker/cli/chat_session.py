@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import re
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterator
@@ -25,7 +26,7 @@ _HELP = r"""/system [TEXT]     Show or change the system prompt; "" removes it
 /pin [N]           Keep the last turn, or turn N, when the context fills
 /unpin [N]         Let it go again
 /stats             Show the turns, and the last reply's tokens and speed
-/save [FILE]       Save the conversation
+/save [FILE]       Save the conversation; --no-state keeps it small
 /load FILE         Go on with a saved one
 /exit              Leave, as Ctrl-D does
 
@@ -166,10 +167,11 @@ class Session:
         self._chat.pin(number - 1, pinned)
         note(f"{'Pinned' if pinned else 'Unpinned'} turn {number}: {_start(turns[number - 1])}")
 
-    def _save(self, file: str) -> None:
-        if not (file := chat_settings.without_quotes(file) or self._file):
+    def _save(self, text: str) -> None:
+        file, stateless = re.subn(r"(^|\s)--no-state(\s|$)", "", text)
+        if not (file := chat_settings.without_quotes(file.strip()) or self._file):
             raise InputError("/save needs the name of a file.")
-        self._chat.save(file)
+        self._chat.save(file, state=not stateless)
         self._file = file
         note(f"Saved {_counted(self._chat.turns)} in {file}.")
 
