@@ -154,6 +154,7 @@ def test_a_rate_of_decay_that_cannot_be_stored(converted, tmp_path, value):
         ("mixtral", {"num_local_experts": 10**9}, "num_local_experts"),
         ("smollm3", {"no_rope_layers": [1]}, "no_rope_layers should be a list of 4"),
         ("qwen2", {"rope_scaling": {"type": "longrope"}}, "scaling 'longrope'"),
+        ("qwen3", {"rope_parameters": {FULL: {"rope_theta": 5}}}, "RoPE settings for 'full_attention'"),
         ("qwen2", {"head_dim": 32}, "do not add up"),
         ("qwen3", {"attention_bias": True}, "attention_bias"),
         ("qwen3", {"is_causal": False}, "not causal"),

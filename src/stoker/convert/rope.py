@@ -42,6 +42,10 @@ def rope_settings(config: Metadata, layer_type: str | None = None) -> Metadata:
     if older:
         values |= {key: newer[key] for key in beside if key in newer}
     values |= older or newer
+    if nested := [key for key, value in values.items() if isinstance(value, dict)]:
+        raise UnsupportedError(
+            f"{config.origin} has RoPE settings for {nested[0]!r} where Stoker expects one set."
+        )
     if original := config.get(_ORIGINAL) or values.get(_ORIGINAL) or values.get("max_position_embeddings"):
         values[_ORIGINAL] = original
     return Metadata({"rope_type": values.get("type", "default"), **values}, config.origin)
