@@ -3,8 +3,11 @@
 import dataclasses
 import math
 import random
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import gguf
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -12,6 +15,7 @@ from hypothesis import strategies as st
 from rewriting import rewrite
 
 import stoker
+from stoker.convert import synthetic
 from stoker.engine import drafting
 from stoker.engine.batcher import Batcher
 from stoker.engine.engine import Advance, Engine
@@ -80,11 +84,21 @@ def test_each_request_has_the_bits_of_running_alone_and_no_page_leaks(decoders, 
     decoder, oracle = rng.choice(decoders), Engine(decoders[-1], 512)
     budget = int(Engine(decoder, 512).state_bytes(320) * rng.choice([1, 1.3, 2, 50]))
     engine = Engine(decoder, 512, budget)
-    draft = rng.choice([None, drafting.DraftModel(Engine(decoders[0], 512), engine, 1)])
+    draft = rng.choice([None, drafting.DraftModel(Engine(decoders[0], rng.choice([50, 512])), engine, 1)])
     batcher = Batcher(engine, rng.choice([0, 1, budget]), draft)
     texts, expected, generations = [], [], []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(drafting, "best_length", lambda chances, cost: rng.randint(0, len(list(chances))))
+        step = engine.step
+
+        def step_with_cancelling(batch, brake):
+            if rng.random() < 0.02:
+                rng.choice(generations).cancel()
+            if rng.random() < 0.05:
+                brake.pull()
+            return step(batch, brake)
+
+        patch.setattr(engine, "step", step_with_cancelling)
         while len(generations) < 7 or batcher.has_work:
             if len(generations) < 7 and rng.random() < (0.25 if batcher.has_work else 1):
                 request = drawn_request(rng, texts)
@@ -94,7 +108,7 @@ def test_each_request_has_the_bits_of_running_alone_and_no_page_leaks(decoders, 
                 generations[-1].demand = math.inf
                 batcher.arrivals.append(generations[-1])
                 continue
-            if rng.random() < 0.02:
+            if rng.random() < 0.01:
                 rng.choice(generations).cancel()
             batcher.round()
             assert sum(pool.in_use * pool.page_bytes for pool in engine.pools.values()) <= budget
@@ -191,14 +205,63 @@ def test_the_cache_keeps_to_its_memory_and_drops_what_was_used_longest_ago(gener
     assert cached == [0, 0, 49, 0, 49, 0]
 
 
-def test_one_request_failing_leaves_the_others(generated, tmp_path):
-    table = np.ones((259, 256), "f4") * np.linspace(-1, 1, 256, dtype="f4")
-    table[9] = np.nan
-    model = stoker.load(rewrite(generated, tmp_path / "nan.gguf", tensors={"token_embd.weight": table}))
-    good, bad = (model.generate([token], 3, logit_bias={7: 100}) for token in (8, 9))
-    assert good.tokens == [7, 7, 7]
+def with_nan_for(source, path, token):
+    width = next(t for t in gguf.GGUFReader(source).tensors if t.name == "token_embd.weight").shape[0]
+    table = np.random.default_rng(0).standard_normal((259, width), np.float32)
+    head, table[token] = table / 16, np.nan
+    return rewrite(source, path, tensors={"token_embd.weight": table, "output.weight": head})
+
+
+@pytest.mark.parametrize(("family", "width"), [("llama", 40), ("gemma4", 48), ("qwen35moe", 72)])
+def test_one_request_failing_leaves_those_beside_it_and_after_it(tmp_path, monkeypatch, family, width):
+    for key, value in {"embedding_length": width, "attention.key_length": 32}.items():
+        monkeypatch.setitem(synthetic._SHARED_KEYS, key, value)
+    synthetic.write_model(tmp_path / "odd.gguf", ["F32"], family)
+    model = stoker.load(with_nan_for(tmp_path / "odd.gguf", tmp_path / "nan.gguf", 9))
+    bad, good = (model.generate([token], 3, logit_bias={7: 1000}) for token in (9, 8))
     with pytest.raises(stoker.ModelFileError, match="NaN"):
         str(bad)
+    assert good.tokens == [7, 7, 7]
+    with pytest.raises(stoker.ModelFileError, match="NaN"):
+        str(model.generate([9], 3))
+    assert model.generate([8], 3, logit_bias={7: 1000}).tokens == [7, 7, 7]
+
+
+def test_a_draft_model_that_fails_is_left_out_with_a_warning(generated, tmp_path):
+    model = stoker.load(generated, draft=with_nan_for(generated, tmp_path / "nan.gguf", 9))
+    model._runner.batcher._draft.cost = 0
+    expected = model.generate([9], 8, seed=1, speculate=False, **ENDLESS).tokens
+    with pytest.warns(stoker.StokerWarning, match="draft model failed.*NaN"):
+        assert model.generate([9], 8, seed=1, **ENDLESS).tokens == expected
+
+
+def test_an_unread_prompt_goes_first_while_a_reply_that_is_read_waits_for_it(generated):
+    engine = stoker.load(generated, batch=16)._engine
+    batcher = Batcher(engine, 1 << 30)
+
+    def submit(prompt, demand):
+        generation = Generation(engine, Request(prompt, Sampling(), 0, frozenset(), 1), lambda: None)
+        generation.demand = demand
+        batcher.arrivals.append(generation)
+        return generation
+
+    submit(text(0, 60), 0)
+    follower = submit(text(0, 41), 1)
+    for seed in range(1, 12):
+        submit(text(seed, 30), 1)
+        batcher.round()
+    assert heard(follower)[-1:] == ["length"]
+
+
+def test_a_finished_reply_does_not_keep_its_model_in_memory(generated):
+    model = stoker.load(generated)
+    reply, engine = model.generate([5], 2), weakref.ref(model._engine)
+    tokens = reply.tokens
+    del model
+    deadline = time.monotonic() + 10
+    while engine() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert (engine(), reply.tokens) == (None, tokens)
 
 
 def test_a_draft_model_changes_the_steps_and_not_the_reply(generated_family):

@@ -28,7 +28,7 @@ class Batcher:
 
     def __init__(self, engine: Engine, cache_bytes: int, draft: DraftModel | None = None) -> None:
         self.engine = engine
-        self.cache = PrefixCache(cache_bytes)
+        self.cache = PrefixCache(min(cache_bytes, engine.budget))
         self.arrivals: deque[Generation] = deque()
         self.scheduler: Scheduler[Job] = Scheduler(engine.decoder.batch, engine.budget, engine.state_bytes)
         self.jobs: tuple[Job, ...] = ()  # replaced, never changed: other threads read it
@@ -52,6 +52,10 @@ class Batcher:
                 self._step(self.scheduler.shares())
         except BaseException as error:
             self._fail_all(error)
+
+    def make_room(self, length: int) -> None:
+        """For a stream that is no request's. Any thread may call it."""
+        self.cache.shrink(self.scheduler.free_bytes - self.engine.state_bytes(length))
 
     def forget_after_fork(self) -> None:
         """Whatever another thread was changing is lost to the child, the caches' locks too."""
@@ -102,6 +106,10 @@ class Batcher:
             if job.leader and (job.leader[0] not in running or job.leader[0].stream.length >= job.leader[1]):
                 job.leader = None
                 self._resume(job)
+            job.awaited = False
+        for job in reversed(running):
+            if job.leader and job.wanted:
+                job.leader[0].awaited = True
 
     def _resume(self, job: Job) -> None:
         """From the cache, but for the last token, whose logits are needed."""
@@ -119,9 +127,9 @@ class Batcher:
         """A start that an elder is about to compute is not computed twice."""
         if not job.request.cache or not self.cache.limit:
             return
-        shared = {
-            elder: common_length(elder.tokens, job.tokens[:-1]) for elder in elders if elder.request.cache
-        }
+        prompt, start = job.prompt[:-1], job.tokens[:_WORTH_SHARING]
+        alike = (elder for elder in elders if elder.request.cache and elder.tokens[:_WORTH_SHARING] == start)
+        shared = {elder: common_length(elder.prompt, prompt) for elder in alike}
         for elder, length in sorted(shared.items(), key=lambda pair: -pair[1]):
             if length < job.stream.length + _WORTH_SHARING:
                 return

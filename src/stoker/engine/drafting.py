@@ -125,7 +125,7 @@ class ModelDrafts:
 
     def propose(self, tokens: Sequence[int], most: int, cost: float) -> list[int]:
         engine, stream = self._model.engine, self._settled(tokens)
-        most = min(most, engine.context - len(tokens))
+        most = min(most, engine.capacity - len(tokens))
         count = best_length([self._chance.value] * most, cost + self._model.cost)
         unseen = list(tokens[stream.length : stream.length + engine.decoder.batch])
         if not count or max(unseen) >= engine.decoder.vocabulary:
@@ -152,14 +152,13 @@ class ModelDrafts:
     def _settled(self, tokens: Sequence[int]) -> Stream:
         """The stream without the guesses that were wrong, and short of at least the last token."""
         right = common_length(self._guesses, tokens[self._start.length :])
-        for place in range(min(right + 1, len(self._guesses))):
+        for place in range(min(right + 1, len(self._guesses), len(tokens) - self._start.length)):
             self._chance.record(place < right)
         if self._guesses:
-            kept = self._stream.rewind_point(min(self._start.length + right, len(tokens) - 1))
-            if kept >= self._start.length:
-                self._stream.rewind(kept)
-            else:
-                self._stream = self._start
+            # If their step was braked, no token has come since, and even the start is one too far.
+            length = min(self._start.length + right, len(tokens) - 1)
+            self._stream = max(self._stream, self._start, key=lambda stream: stream.rewind_point(length))
+            self._stream.rewind(self._stream.rewind_point(length))
             self._guesses, self._start = [], self._model.engine.stream()
         elif not self._stream.length:
             self._stream = self._model.cache.find(tokens[:-1]).stream or self._stream

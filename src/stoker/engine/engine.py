@@ -68,7 +68,8 @@ class Engine:
             )
         if length > self.capacity:
             raise ContextError(
-                f"{what} has {length} tokens, more than {self.capacity_name}. Shorten it, or allow more."
+                f"{what} has {length} tokens, more than {self.capacity_name}. "
+                "Shorten it, allow more memory, or use the KV type Q8_0."
             )
 
     @staticmethod

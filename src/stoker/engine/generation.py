@@ -73,17 +73,23 @@ class Generation:
         self.leave_step: Callable[[], None] | None = None  # tells the step in progress of a cancellation
         self.demand = 0  # the runner works until the reply has this many tokens
         self.news: queue.SimpleQueue[Choice | FinishReason | BaseException] = queue.SimpleQueue()
-        self._engine, self._wake = engine, wake
+        self.notes: list[str] = []  # become warnings in the reader's thread
+        self._wake: Callable[[], None] | None = wake  # dropped at the end, for it keeps the model alive
+        self._cut_note = (
+            f"The reply was cut after {self.limit} tokens: with the prompt's {len(request.prompt)}, "
+            f"they fill {engine.capacity_name}."
+        )
 
     def cancel(self) -> None:
         """From any thread."""
-        if self.cancelled or self.finish_reason:
-            return
-        self.cancelled = True
-        if leave_step := self.leave_step:
-            leave_step()
-        self.news.put("cancelled")
-        self._wake()
+        wake = self._wake
+        if wake and not self.finish_reason:
+            self.cancelled = True
+            if leave_step := self.leave_step:
+                leave_step()
+            self.news.put("cancelled")
+            wake()
+        self._wake = None
 
     def steps(self) -> Generator[Choice, None, None]:
         """Each token of the reply, without the one that ends it. Leaving it early cancels the request."""
@@ -98,17 +104,15 @@ class Generation:
         finally:
             self.cancel()
         if self.finish_reason == "length" and self.limit != self.request.max_tokens:
-            warnings.warn(
-                f"The reply was cut after {self.limit} tokens: with the prompt's {len(self.request.prompt)}, "
-                f"they fill {self._engine.capacity_name}.",
-                StokerWarning,
-                stacklevel=2,
-            )
+            self.notes.append(self._cut_note)
+        for note in self.notes:
+            warnings.warn(note, StokerWarning, stacklevel=2)
 
     def _next(self, count: int) -> Choice | FinishReason | BaseException:
         self.demand = count + _LOOKAHEAD
         while True:
-            self._wake()
+            if wake := self._wake:
+                wake()
             try:
                 return self.news.get(timeout=_PATIENCE)
             except queue.Empty:

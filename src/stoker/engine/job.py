@@ -9,7 +9,7 @@ from stoker.engine.drafting import DraftModel, Lookup, ModelDrafts
 from stoker.engine.engine import Engine
 from stoker.engine.generation import Choice, FinishReason, Generation
 from stoker.engine.sampler import Sampler, log_probabilities
-from stoker.errors import InputError
+from stoker.errors import InputError, StokerError
 
 
 class Job:
@@ -17,9 +17,11 @@ class Job:
         self.generation = generation
         self.request = request = generation.request
         self.tokens = list(request.prompt)
+        self.prompt = np.array(request.prompt, np.int32)
         self.stream = engine.stream()
         self.marks: set[int] = set()  # lengths at which a step ends, and the prefix cache gets the stream
         self.leader: tuple[Job, int] | None = None  # it waits for this job to reach this length
+        self.awaited = False  # a job that is wanted waits for it
         self.outcome: FinishReason | BaseException | None = None if generation.limit else "length"
         self._engine = engine
         self._sampler = Sampler(
@@ -47,12 +49,19 @@ class Job:
 
     @property
     def wanted(self) -> bool:
-        return self.made < self.generation.demand
+        return self.made < self.generation.demand or self.awaited
 
     def draft(self, most: int, cost: float) -> list[int]:
         most = min(most, self.generation.limit - self.made - 1)
         guesses = self._lookup.propose(self.tokens, most, cost)
-        return guesses or (self._drafts.propose(self.tokens, most, cost) if self._drafts else [])
+        if guesses or not self._drafts:
+            return guesses
+        try:
+            return self._drafts.propose(self.tokens, most, cost)
+        except StokerError as error:
+            self.generation.notes.append(f"The draft model failed, so the reply went on without it. {error}")
+            self._drafts = None
+            return []
 
     def choose(self, logits: NDArray[np.float32], drafted: list[int]) -> list[Choice]:
         """One token, and one more for each drafted token that it would have drawn."""

@@ -20,6 +20,7 @@ class Runner:
         self.batcher = batcher
         self._working = threading.Lock()
         self._awake = False
+        self._expected_until = 0.0  # a thread was started, and has not yet looked for work
         _runners.add(self)
 
     def submit(self, request: Request) -> Generation:
@@ -39,14 +40,16 @@ class Runner:
 
     def _wake(self) -> None:
         """It takes no lock, for a finalizer may call it. A thread too many finds nothing to do."""
-        if self._awake or not self.batcher.has_work:
+        if self._awake or time.monotonic() < self._expected_until or not self.batcher.has_work:
             return
+        self._expected_until = time.monotonic() + 0.05  # a flag could be left up by an interrupt
         try:
             _thread.start_new_thread(self._work, (True,))
         except RuntimeError:  # the system has no thread to give, or Python is ending
             self._work(False)
 
     def _work(self, wait: bool) -> None:
+        self._expected_until = 0.0
         if not self._working.acquire(wait):
             return
         try:

@@ -119,6 +119,7 @@ def mix(
         routing.tokens,
         results=results.memory,
         stride=out.stride,
+        width=out.width,
         used=routing.used,
         slot_of=routing.slot_of,
         weights=routing.weights,
@@ -222,7 +223,7 @@ def _mix(k: Builder) -> None:
         gate = k.variable(F32)
         with k.when(shared.address() > 0):
             gate.value = sigmoid(gates[token * gate_stride])
-        with k.loop(0, stride, LANES) as column:
+        with k.loop(0, k.integer("width"), LANES) as column:
             index, total = token * stride + column, k.variable(F32[LANES])
             with k.loop(token * used, (token + 1) * used) as turn:
                 result = results.load(slot_of[turn] * stride + column, LANES)

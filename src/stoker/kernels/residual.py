@@ -64,6 +64,8 @@ def _gather(k: Builder) -> None:
         source, row = rows + indices[token] * stride, out + token * out_stride
         with k.loop(0, whole, LANES) as column:
             row[column] = source.load(column, LANES)
+        with k.loop(whole, out_stride, LANES) as column:  # an earlier step's NaN may be in the padding
+            row[column] = k.constant(F32[LANES], 0)
         with k.loop(whole, width) as column:
             row[column] = source[column]
 
@@ -76,7 +78,7 @@ def _post_norm(k: Builder) -> None:
     with k.loop(k.begin, k.end) as token:
         row, result = rows + token * stride, out + token * stride
         factor = inverse_rms(k, row, stride, ROW_MULTIPLE, width, epsilon)
-        with k.loop(0, stride, LANES) as column:
+        with k.loop(0, width, LANES) as column:  # as far as a matmul writes, which clears any NaN
             normed = row.load(column, LANES) * factor * weights.load(column, LANES)
             result[column] = where(add > 0, result.load(column, LANES) + normed, normed)
 
