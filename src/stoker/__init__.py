@@ -14,6 +14,7 @@ from stoker.errors import (
 )
 
 if TYPE_CHECKING:
+    from stoker.api.chat import Chat
     from stoker.api.loading import load
     from stoker.api.model import Model
     from stoker.api.reply import Reply, Usage
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Chat",
     "ContextError",
     "InputError",
     "Model",

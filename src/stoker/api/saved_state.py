@@ -17,10 +17,9 @@ from stoker.api.saved import IncomingState, OutgoingState
 from stoker.api.turns import Turn
 from stoker.engine.states import Bytes
 from stoker.errors import StokerError
+from stoker.kernels.checksum import checksum
 
 _MOST_TOPPED_UP = 1024  # tokens that a save computes, or as many as the cache already has
-_LINE = 64  # bytes of a panel, which come from all of its rows
-_LINES_APART = 61  # a prime, so that the sample falls on every field of a block in turn
 
 
 class _DamageError(Exception):
@@ -105,18 +104,15 @@ def _label(model: Model, tokens: Sequence[int]) -> dict[str, Any]:
 
 
 def _fingerprint(model: Model) -> str:
-    """Of the weights as they were loaded, so it holds whatever has become of their file since.
-
-    It takes the metadata, every vector, and a sample of every matrix that is spread over all its rows.
-    """
-    digest, weights = hashlib.sha256(), model._engine.decoder._graph._weights
+    """Of the metadata and all weights as they were loaded, whatever has become of their file since."""
+    digest, decoder = hashlib.sha256(), model._engine.decoder
     for key, value in sorted(model.metadata.items()):
         if not key.startswith(("tokenizer.", "split.")):  # a label has the tokens themselves
             digest.update(repr((key, value.tolist() if isinstance(value, np.ndarray) else value)).encode())
-    for name, vector in weights.vectors.items():
+    weights = decoder._graph._weights
+    for name, vector in sorted(weights.vectors.items()):
         digest.update(name.encode() + vector.tobytes())
-    for linear, matrix in weights.matrices.items():
-        panels = matrix.panels.reshape(-1)
-        digest.update(f"{linear.tensor} {matrix.panels.shape}".encode())
-        digest.update(panels[: len(panels) // _LINE * _LINE].reshape(-1, _LINE)[::_LINES_APART].tobytes())
+    matrices = [weights.matrices[linear] for linear in decoder.spec.linears]
+    digest.update(repr([(matrix.format.name, matrix.panels.shape) for matrix in matrices]).encode())
+    digest.update(checksum(decoder.target, decoder.threads, (matrix.panels for matrix in matrices)))
     return digest.hexdigest()
