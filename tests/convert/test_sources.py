@@ -89,7 +89,7 @@ def test_choices(names, choice, chosen):
         (QUANTS[:4], None, "several models.*: Q4_K, Q4_K_M, BF16"),
         (["a-Q4_0.gguf", "b-Q4_0.gguf", "c-F16.gguf"], "Q4_0", r"several.*: a-Q4_0.gguf, b-Q4_0.gguf\."),
         (QUANTS[:2], "Q5_0", "no Q5_0 model. It has: Q4_K"),
-        (["model.safetensors"], "Q4_K_M", "cannot be converted to Q4_K_M. Ask for one of Q8_0, F16"),
+        (["model.safetensors"], "IQ2_M", "cannot be converted to IQ2_M. Ask for one of F32, F16"),
         (["pytorch_model.bin"], None, "PyTorch pickles only"),
         ([], None, "holds no model"),
     ],

@@ -4,12 +4,14 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from stoker.convert.recipes import TYPES
 from stoker.errors import ModelFileError, UnsupportedError
 from stoker.files.safetensors import has_weights
 from stoker.files.shards import ShardName
 
 DEFAULT_TYPE = "Q8_0"
 CONVERSION_TYPES = ("Q8_0", "F16", "BF16", "F32")
+"""What safetensors become in one pass. The other types are quantized from a lossless conversion."""
 
 _OTHER_SPELLINGS = {"FP16": "F16", "FP32": "F32"}
 _NOT_A_MODEL = re.compile(r"^\.|mmproj|(^|[-_.])imatrix\.gguf$", re.IGNORECASE)
@@ -37,10 +39,10 @@ def choose(names: Collection[str], choice: str | None, origin: str) -> Ready | C
     wanted = _normal(choice or DEFAULT_TYPE)
     matches = [name for name in models if _fits(name, wanted)]
     if not matches and convertible:
-        if wanted not in CONVERSION_TYPES:
+        if wanted not in (makeable := ("F32", *TYPES)):
             ready = f" Its GGUF files: {_listed(models)}." if models else ""
             raise UnsupportedError(
-                f"{origin} cannot be converted to {choice}. Ask for one of {', '.join(CONVERSION_TYPES)}, "
+                f"{origin} cannot be converted to {choice}. Ask for one of {', '.join(makeable)}, "
                 f"or name a GGUF model of that type.{ready}"
             )
         return Convertible(wanted)
@@ -54,6 +56,15 @@ def choose(names: Collection[str], choice: str | None, origin: str) -> Ready | C
             f"{origin} holds several models. Add one of these after a colon: {_listed(candidates)}."
         )
     return Ready(models[candidates[0]])
+
+
+def choose_original(names: Collection[str], choice: str | None, origin: str) -> Ready | Convertible:
+    """What is best to quantize: unless `choice` names a GGUF file, the weights with the most bits."""
+    if choice is not None:
+        return choose(names, choice, origin)
+    present = {_type_in(name) for name in _gguf_models(names)}
+    unquantized = next((kind for kind in ("F32", "BF16", "F16") if kind in present), None)
+    return Convertible("F32") if has_weights(names) else choose(names, unquantized, origin)
 
 
 def _gguf_models(names: Collection[str]) -> dict[str, list[str]]:

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from stoker.convert import checkpoint
 from stoker.convert.cache import CacheEntry, fingerprint
-from stoker.convert.choice import Ready, choose
+from stoker.convert.choice import Ready, choose, choose_original
 from stoker.convert.location import Local
+from stoker.convert.original import Safetensors
 from stoker.files.diagnosis import unreadable
 from stoker.files.gguf import open_gguf
 from stoker.files.metadata import Metadata
@@ -23,10 +24,17 @@ def resolve(location: Local, progress: Progress) -> Path:
     contents = fingerprint(folder / name for name in {*checkpoint.settings_files(names), *weights})
 
     def write(destination: Path) -> None:
-        description = checkpoint.describe(folder, folder.name)
-        checkpoint.convert(description, weights, chosen.type_name, destination, progress)
+        _safetensors(folder, names).write(chosen.type_name, destination, progress)
 
-    return CacheEntry(folder.name, str(folder)).convert_once(chosen.type_name, contents, write, progress)
+    return _entry(folder).convert_once(chosen.type_name, contents, write, progress)
+
+
+def original(location: Local) -> Path | Safetensors:
+    names = _names(location.path)
+    chosen = choose_original(names, location.choice, str(location.path))
+    if isinstance(chosen, Ready):
+        return _first_present(location.path, chosen, names)
+    return _safetensors(location.path.resolve(), names)
 
 
 def read_metadata(location: Local) -> Metadata:
@@ -36,6 +44,14 @@ def read_metadata(location: Local) -> Metadata:
         if isinstance(chosen, Ready):
             return open_gguf(_first_present(location.path, chosen, names)).metadata
     return checkpoint.read_metadata(location.path, location.path.resolve().name)
+
+
+def _entry(folder: Path) -> CacheEntry:
+    return CacheEntry(folder.name, str(folder))
+
+
+def _safetensors(folder: Path, names: set[str]) -> Safetensors:
+    return Safetensors(checkpoint.describe(folder, folder.name), weight_files(folder, names), _entry(folder))
 
 
 def _names(folder: Path) -> set[str]:

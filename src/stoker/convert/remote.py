@@ -1,5 +1,6 @@
 """A model on the hub. What was fetched before is tried first, so the network is the last resort."""
 
+import functools
 import io
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,8 +10,10 @@ from typing import TypeVar
 from stoker import storage
 from stoker.convert import checkpoint
 from stoker.convert.cache import CacheEntry, digest, is_present, is_sound
-from stoker.convert.choice import CONVERSION_TYPES, Convertible, Ready, choose
+from stoker.convert.choice import Convertible, Ready, choose, choose_original
 from stoker.convert.location import Remote
+from stoker.convert.original import Safetensors
+from stoker.convert.recipes import TYPES
 from stoker.convert.revision import NotFetchedError, Revision, recall, remember
 from stoker.errors import StokerError
 from stoker.files.gguf import open_gguf
@@ -26,6 +29,11 @@ _Result = TypeVar("_Result")
 def resolve(location: Remote, progress: Progress) -> Path:
     model = _HubModel(location, progress)
     return model.from_nearest_revision(model.gguf_path)
+
+
+def original(location: Remote, progress: Progress) -> Path | Safetensors:
+    model = _HubModel(location, progress)
+    return model.from_nearest_revision(model.original)
 
 
 def read_metadata(location: Remote, progress: Progress) -> Metadata:
@@ -75,28 +83,36 @@ class _HubModel:
         contents = _contents(revision)
         if is_sound(converted := self._entry.conversion(chosen.type_name, contents)):
             return converted
-        # Whatever can be refused from the small files is refused before the large ones are fetched.
-        checkpoint.check_config(revision.fetch([checkpoint.CONFIG], self._progress))
-        folder = revision.fetch(checkpoint.settings_files(revision.sizes), self._progress)
-        description = checkpoint.describe(folder, self._name)
-        weights = weight_files(folder, revision.sizes)
-        revision.fetch(weights, self._progress)
-
-        def write(destination: Path) -> None:
-            checkpoint.convert(description, weights, chosen.type_name, destination, self._progress)
-
+        write = functools.partial(
+            self._safetensors(revision).write, chosen.type_name, progress=self._progress
+        )
         return self._entry.convert_once(chosen.type_name, contents, write, self._progress)
+
+    def original(self, revision: Revision) -> Path | Safetensors:
+        chosen = self._choose(revision, choose_original)
+        if isinstance(chosen, Ready):
+            return revision.fetch(chosen.files, self._progress) / chosen.files[0]
+        return self._safetensors(revision)
 
     def metadata(self, revision: Revision) -> Metadata:
         if not checkpoint.describes_vocabulary(revision.sizes):
             chosen = self._choose(revision)
             if isinstance(chosen, Ready):
                 return self._gguf_metadata(revision, chosen.files[0])
-        for type_name in CONVERSION_TYPES:
+        for type_name in ("F32", *TYPES):
             if is_sound(converted := self._entry.conversion(type_name, _contents(revision))):
                 return open_gguf(converted).metadata
         names = checkpoint.settings_files(revision.sizes) or [checkpoint.CONFIG]
         return checkpoint.read_metadata(revision.fetch(names, self._progress), self._name)
+
+    def _safetensors(self, revision: Revision) -> Safetensors:
+        # Whatever can be refused from the small files is refused before the large ones are fetched.
+        checkpoint.check_config(revision.fetch([checkpoint.CONFIG], self._progress))
+        folder = revision.fetch(checkpoint.settings_files(revision.sizes), self._progress)
+        description = checkpoint.describe(folder, self._name)
+        weights = weight_files(folder, revision.sizes)
+        revision.fetch(weights, self._progress)
+        return Safetensors(description, weights, self._entry)
 
     def _gguf_metadata(self, revision: Revision, name: str) -> Metadata:
         size = revision.sizes.get(name, 0)
@@ -113,9 +129,11 @@ class _HubModel:
                 partial.write_bytes(start)
         return parse_metadata(io.BytesIO(read_bytes(header)), Path(self._repository, name), size)
 
-    def _choose(self, revision: Revision) -> Ready | Convertible:
+    def _choose(
+        self, revision: Revision, pick: Callable[..., Ready | Convertible] = choose
+    ) -> Ready | Convertible:
         try:
-            return choose(revision.sizes, self._choice, self._repository)
+            return pick(revision.sizes, self._choice, self._repository)
         except StokerError as error:
             raise _NoSuchChoiceError(error) from None
 

@@ -4,6 +4,8 @@ Imports wait until they are needed: naming a file should not pay for the convert
 """
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,6 +33,23 @@ def resolve(source: str | os.PathLike[str], progress: Progress = silent) -> Path
 
         return folder.resolve(location, progress)
     return location.path
+
+
+@contextmanager
+def original(source: str | os.PathLike[str], progress: Progress = silent) -> Iterator[Path]:
+    """The GGUF file to quantize. Safetensors are converted without loss, to a file that is not kept."""
+    from stoker.convert import folder, remote
+
+    location = locate(source)
+    if isinstance(location, Remote):
+        found = remote.original(location, progress)
+    else:
+        found = folder.original(location) if location.path.is_dir() else location.path
+    if isinstance(found, Path):
+        yield found
+    else:
+        with found.entry.writing(progress), found.lossless(progress) as path:
+            yield path
 
 
 def read_metadata(source: str | os.PathLike[str], progress: Progress = silent) -> "Metadata":

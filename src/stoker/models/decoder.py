@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.jit.pool import Brake, Plan
+from stoker.jit.pool import Brake
 from stoker.jit.targets.base import Target
 from stoker.kernels import residual
 from stoker.kernels.buffers import Rows, require
@@ -73,17 +73,27 @@ class DecoderSpec:
 class Decoder:
     """Holds the buffers of one step, so it runs one step at a time."""
 
-    def __init__(self, spec: DecoderSpec, weights: Weights, target: Target, *, threads: int, batch: int):
+    def __init__(
+        self,
+        spec: DecoderSpec,
+        weights: Weights,
+        target: Target,
+        *,
+        threads: int,
+        batch: int,
+        graph: Graph | None = None,
+    ):
+        """`graph` is an empty one to build on, in place of the usual kind."""
         self.spec = spec
         self.target = target
         self.threads = threads
         self.batch = batch
         self.vocabulary = spec.embedding.rows
         self.state_layers = spec.state_layers
-        self._graph = Graph(target, weights, batch, self.state_layers)
-        self._logits = Rows(self._graph.outputs.count, self.vocabulary)
+        self._graph = graph or Graph(target, weights, batch, self.state_layers)
+        self._logits = Rows(self._graph.outputs.count, spec.head.rows)
         self._build()
-        self._plan = Plan(self._graph.phases)
+        self._plan = self._graph.plan()
         self.weight_count = sum(
             linear.rows * linear.columns * (spec.experts_used if linear.experts else 1)
             for linear in spec.linears

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stoker.errors import ModelFileError
 from stoker.jit.kernel import Call, Extent
+from stoker.jit.pool import Plan
 from stoker.jit.targets.base import Target
 from stoker.kernels import experts, rope, rowwise
 from stoker.kernels.activations import Encoding
@@ -52,6 +53,9 @@ class Graph:
     def then(self, *calls: Call) -> None:
         """Adds calls that may run together, after all earlier ones."""
         self.phases.append(list(calls))
+
+    def plan(self) -> Plan:
+        return Plan(self.phases)
 
     def selection(self, count: Extent) -> Selection:
         return self.tokens if count is self.tokens.count else self.outputs
@@ -149,10 +153,10 @@ class Graph:
         return self._layers_placed[spec] - 1
 
     def _inputs(self, outputs: tuple[tuple[Linear, Rows], ...], count: Extent) -> dict[Encoding, Encoded]:
-        inputs = {}
-        for linear, _ in outputs:
-            key = (count, linear.columns, self._weights.matrices[linear].format.encoding)
-            if key not in self._encoded:
-                self._encoded[key] = Encoded(*key)
-            inputs[key[2]] = self._encoded[key]
-        return inputs
+        encodings = [self._weights.matrices[linear].format.encoding for linear, _ in outputs]
+        return {kind: self._encoded_rows(count, outputs[0][0].columns, kind) for kind in encodings}
+
+    def _encoded_rows(self, count: Extent, width: int, encoding: Encoding) -> Encoded:
+        if (count, width, encoding) not in self._encoded:
+            self._encoded[count, width, encoding] = Encoded(count, width, encoding)
+        return self._encoded[count, width, encoding]
