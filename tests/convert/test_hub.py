@@ -57,6 +57,15 @@ def call(hub, home, tmp_path):
     return run
 
 
+def test_a_type_that_the_repository_lacks_is_quantized_once(hub, call):
+    hub.files = CHECKPOINT
+    made = call("org/model:Q4_K_M", PYTHONWARNINGS="ignore")["result"]
+    assert open_gguf(Path(made)).metadata["general.file_type"] == 15
+    requests = hub.requests
+    assert call("org/model:Q4_K_M") == {"progress": [], "result": made, "imported": []}
+    assert hub.requests == requests
+
+
 def test_safetensors_are_fetched_converted_and_then_opened_without_the_network(hub, call, tmp_path):
     hub.files = CHECKPOINT | {"pytorch_model.bin": b"x", "onnx/model.onnx": b"x", "other.safetensors": b"x"}
     first = call()

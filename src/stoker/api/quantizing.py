@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from stoker import storage
@@ -42,7 +42,7 @@ def quantize(
     """
     type_name = known_type(type)
     threads = None if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
-    path = _checked_destination(destination, force)
+    path = _checked_destination(source, destination, force)
     calibration = _calibration(calibrate, calibration_tokens, type_name)
     with (
         progress_bar() if progress is True else nullcontext(progress or silent) as report,
@@ -50,8 +50,7 @@ def quantize(
     ):
         file = open_gguf(unquantized)
         with _writing(path):
-            if path.exists() and any(map(path.samefile, file.paths)):
-                raise InputError(f"{path} is the source, whose weights would be lost. Name another file.")
+            _refuse_source(path, file.paths)
             quantizer = Quantizer(
                 file,
                 type_name,
@@ -62,14 +61,14 @@ def quantize(
             )
             if quantizer.size > (free := shutil.disk_usage(path.parent).free):
                 raise ModelFileError(
-                    f"{path} needs {quantizer.size / 1e6:,.0f} MB, but only {free / 1e6:,.0f} MB are free."
+                    f"{path} needs {quantizer.size / 1e6:,.1f} MB, but its disk has {free / 1e6:,.1f} MB."
                 )
             with storage.atomic_file(path, replace=force) as out:
                 quantizer.write(out)
     return path
 
 
-def _checked_destination(destination: object, force: bool) -> Path:
+def _checked_destination(source: object, destination: object, force: bool) -> Path:
     name = os.fsdecode(destination) if isinstance(destination, str | os.PathLike) else ""
     if not name.strip() or "\0" in name:
         raise InputError(f"The destination should be the path of a file to write, not {destination!r:.40}.")
@@ -79,9 +78,18 @@ def _checked_destination(destination: object, force: bool) -> Path:
             raise InputError(f"{name} is not a file's name. Name the file to write, such as model.gguf.")
         if not path.parent.is_dir():
             raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
+        if isinstance(source, str | os.PathLike):
+            _refuse_source(path, [storage.expanded(os.fsdecode(source))])
         if not force and os.path.lexists(path):
             raise FileExistsError
     return path
+
+
+def _refuse_source(path: Path, sources: Iterable[Path]) -> None:
+    for source in sources:
+        with suppress(OSError):  # either may not exist
+            if path.samefile(source):
+                raise InputError(f"{path} is the source, whose weights would be lost. Name another file.")
 
 
 @contextmanager

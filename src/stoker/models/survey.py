@@ -1,5 +1,6 @@
 """Running a model to measure the inputs of its matrices, with only the next few of them in memory."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -69,7 +70,7 @@ class Survey(Graph):
 
     def project(self, source: Source, *outputs: tuple[Linear, Rows], add: bool = False) -> None:
         inputs = self._floats(source, outputs[0][1].count, outputs[0][0].columns)
-        self._pause(outputs, inputs, lambda: [(0, slice(inputs.count.cell[0]))])
+        self._pause(outputs, inputs, lambda: [(0, slice(None))])
         super().project(source, *outputs, add=add)
 
     def project_by_experts(
@@ -107,7 +108,8 @@ class Survey(Graph):
 
 
 def _count(tally: Tally, inputs: Encoded, shares: Shares) -> None:
-    blocks = inputs.memory.view(np.float32).reshape(inputs.blocks, -1, FLOATS.values)
+    shape = (inputs.blocks, int(inputs.count.cell[0]), FLOATS.values)
+    blocks = inputs.memory.view(np.float32)[: math.prod(shape)].reshape(shape)
     for expert, chosen in shares():
         own = blocks[:, chosen]
         with np.errstate(over="ignore", invalid="ignore"):  # whoever reads the tally checks it

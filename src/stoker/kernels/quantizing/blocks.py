@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from stoker.jit.builder import Builder
 from stoker.jit.targets.base import LANES
-from stoker.jit.types import F32, I32, Layout
+from stoker.jit.types import F32, I32, U16, Layout
 from stoker.jit.values import Pointer, Record, Value, maximum, minimum
 from stoker.kernels.functions import nearest_integer
 from stoker.kernels.quantizing.search import Best, Run, inverse, keep_larger, magnitude, rounded_within, steps
@@ -22,8 +22,10 @@ WORKSPACE = Layout(
     centres=F32[_MOST_RUNS],
     scales=I32[_MOST_RUNS],
     mins=I32[_MOST_RUNS],
+    bytes=I32[_MOST_VALUES],
+    pairs=U16[_MOST_VALUES // 2],  # of bytes
 )
-"""Each field lies as [column or run][lane]."""
+"""Each field lies as [column, run or byte][lane]."""
 
 
 @dataclass(frozen=True)
@@ -40,36 +42,6 @@ class Grid:
         return self.codes[0] == 0
 
 
-@dataclass(frozen=True)
-class Numbers:
-    """A quantized block, still in the workspace. `halves` are the bits of its scale, and of its offset."""
-
-    grid: Grid
-    space: Record
-    halves: list[Value]
-
-    def codes(self, plus: int = 0) -> "Lanes":
-        return Lanes(self.space["codes"], self.grid.runs * self.grid.length, plus)
-
-    def scales(self, plus: int = 0) -> "Lanes":
-        return Lanes(self.space["scales"], self.grid.runs, plus)
-
-    def mins(self) -> "Lanes":
-        return Lanes(self.space["mins"], self.grid.runs)
-
-
-@dataclass(frozen=True)
-class Lanes:
-    """Vectors in memory, loaded where they are used so that few are alive at once."""
-
-    start: Pointer
-    count: int
-    plus: int = 0
-
-    def __getitem__(self, index: int) -> Value:
-        return self.start.load(index * LANES, LANES) + self.plus
-
-
 class Block:
     """The weights in the workspace, with their columns' importance, and the ways to quantize them."""
 
@@ -78,14 +50,15 @@ class Block:
         self._zero = k.constant(F32[LANES], 0)
         self._halves: list[Value] = []
 
-    def quantize(self, *, search: bool) -> Numbers:
+    def quantize(self, *, search: bool) -> list[Value]:
+        """Fills the codes, scales and mins. Gives the bits of the block's one or two halves, as I32."""
         if self._grid.runs == 1:
             self._one_run(search)
         elif self._grid.has_offset:
             self._runs_with_mins()
         else:
             self._centred_runs()
-        return Numbers(self._grid, self._space, self._halves)
+        return self._halves
 
     def _one_run(self, search: bool) -> None:
         run, offset = self._run(0), self._zero

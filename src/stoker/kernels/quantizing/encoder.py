@@ -1,7 +1,5 @@
 """Encoding rows of float weights as another type, sixteen rows at a time."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,7 +13,7 @@ from stoker.kernels.buffers import padded_vector, require
 from stoker.kernels.formats.floats import BrainFloat16, Float16, Float32
 from stoker.kernels.panels import panel_shape, repack
 from stoker.kernels.quantizing.blocks import WORKSPACE, Block
-from stoker.kernels.quantizing.layouts import SCHEMES
+from stoker.kernels.quantizing.layouts import SCHEMES, Packer
 
 _SOURCES = {kind.name: kind() for kind in (Float32, Float16, BrainFloat16)}
 _FLOAT_COLUMNS = 32  # of a block in a panel of floats
@@ -51,7 +49,7 @@ class Encoder:
         peaks = np.zeros(len(panels) * blocks, np.int32)
         call = _encode(self.target, source, kind, block_bytes).bind(
             len(peaks),
-            scratch=WORKSPACE.size + LANES * block_bytes,
+            scratch=WORKSPACE.size,
             panels=panels,
             blocks=blocks,
             importance=_floored(importance, columns, kind),
@@ -105,7 +103,7 @@ def _floored(importance: NDArray[np.float32] | None, columns: int, kind: str) ->
         return np.ones(columns, np.float32)
     require(importance.shape == (columns,), "an importance for each column")
     runs = importance.reshape(-1, SCHEMES[kind].grid.length) + np.finfo(np.float32).tiny
-    return np.maximum(runs / runs.max(axis=1, keepdims=True), _LEAST_SHARE).astype(np.float32).ravel()
+    return np.asarray(np.maximum(runs / runs.max(axis=1, keepdims=True), _LEAST_SHARE), np.float32).ravel()
 
 
 @kernel
@@ -126,7 +124,7 @@ def _encode(k: Builder, source: str, kind: str, block_bytes: int) -> None:
     floats, values = _SOURCES[source], block_values(kind)
     panels, blocks = k.array("panels", floats.layout.fields["values"].scalar), k.integer("blocks")
     importance, encoded, peaks = k.array("importance", F32), k.array("encoded", U8), k.array("peaks", I32)
-    space, shorts = k.scratch.record(WORKSPACE), (k.scratch + WORKSPACE.size).cast(U16)
+    space = k.scratch.record(WORKSPACE)
     with k.loop(k.begin, k.end) as unit:
         panel, block = unit // blocks, unit % blocks
         peak = k.variable(I32[LANES])  # compared as integers, NaN is the largest magnitude
@@ -135,25 +133,30 @@ def _encode(k: Builder, source: str, kind: str, block_bytes: int) -> None:
             space["weights"][place] = weights
             peak.value = maximum(weights.view(I32) & 0x7FFFFFFF, peak.value)
         peaks[unit] = fold_lanes(peak.value, maximum)
-        made = _shorts(k, kind, space, importance + block * values)
-        for place, short in zip(range(block_bytes // 2), made, strict=True):
-            shorts[place * LANES] = short
+        written = _write_pairs(k, kind, space, importance + block * values)
+        require(written == block_bytes, "the size of its type's blocks")
         with k.loop(0, LANES) as lane:
             out = (encoded + ((panel * LANES + lane) * blocks + block) * block_bytes).cast(U16)
             with k.loop(0, block_bytes // 2) as index:
-                out[index] = shorts[index * LANES + lane]
+                out[index] = space["pairs"][index * LANES + lane]
 
 
-def _shorts(k: Builder, kind: str, space: Record, importance: Pointer) -> Iterator[Value]:
-    """A block of each row, two bytes at a time."""
-    if kind in SCHEMES:
-        scheme = SCHEMES[kind]
-        packed = scheme.pack(Block(k, scheme.grid, space, importance).quantize(search=scheme.search))
-        yield from ((low | high << 8).to(U16) for low, high in zip(packed, packed, strict=True))
-        return
-    for column in range(_FLOAT_COLUMNS):
-        weights = space["weights"].load(column * LANES, LANES)
-        yield k.target.float_to_half(weights) if kind == "F16" else _brain_float(weights.view(U32))
+def _write_pairs(k: Builder, kind: str, space: Record, importance: Pointer) -> int:
+    """From the workspace's weights to a block of each row, two bytes at a time. Gives its size."""
+    if kind not in SCHEMES:
+        with k.loop(0, _FLOAT_COLUMNS * LANES, LANES) as place:
+            weights = space["weights"].load(place, LANES)
+            space["pairs"][place] = (
+                k.target.float_to_half(weights) if kind == "F16" else _brain_float(weights.view(U32))
+            )
+        return 2 * _FLOAT_COLUMNS
+    scheme = SCHEMES[kind]
+    halves = Block(k, scheme.grid, space, importance).quantize(search=scheme.search)
+    scheme.pack(packer := Packer(k, scheme.grid, space, halves))
+    with k.loop(0, packer.size, 2) as byte:
+        pair = packer.number("bytes", byte) | packer.number("bytes", byte + 1) << 8
+        space["pairs"][byte // 2 * LANES] = pair.to(U16)
+    return packer.size
 
 
 def _brain_float(bits: Value) -> Value:

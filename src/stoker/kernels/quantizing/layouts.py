@@ -1,84 +1,93 @@
 """The quantized types that Stoker writes: each one's grid, and the order of its bytes."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
-from stoker.jit.values import Value
-from stoker.kernels.quantizing.blocks import Grid, Lanes, Numbers
+from stoker.jit.builder import Builder
+from stoker.jit.targets.base import LANES
+from stoker.jit.values import Record, Value
+from stoker.kernels.quantizing.blocks import Grid
 
-Bytes = Iterator[Value]  # I32[LANES], from 0 to 255
+
+class Packer:
+    """Appends the numbers of a quantized block to the workspace's `bytes`."""
+
+    def __init__(self, k: Builder, grid: Grid, space: Record, halves: list[Value]) -> None:
+        self.grid, self.size = grid, 0
+        self._k, self._space, self._halves = k, space, halves
+
+    def number(self, field: str, index: Value | int) -> Value:
+        return self._space[field].load(index * LANES, LANES)
+
+    def append(self, byte: Value) -> None:
+        self._space["bytes"][self.size * LANES] = byte
+        self.size += 1
+
+    def halves(self) -> None:
+        for half in self._halves:
+            self.append(half & 0xFF)
+            self.append(half >> 8)
+
+    def bits(self, field: str, bits: range, apart: int, plus: int = 0) -> None:
+        """These bits of each number in a field. The numbers that share a byte lie `apart` from each other."""
+        count = self.grid.runs * (self.grid.length if field == "codes" else 1)
+        sharing, mask = 8 // len(bits), (1 << len(bits)) - 1
+        with self._k.loop(0, count // sharing) as byte:
+            first = byte // apart * (sharing * apart) + byte % apart
+            numbers = (self.number(field, first + place * apart) + plus for place in range(sharing))
+            parts = ((number >> bits[0] & mask) << place * len(bits) for place, number in enumerate(numbers))
+            self._space["bytes"][(byte + self.size) * LANES] = reduce(operator.or_, parts)
+        self.size += count // sharing
 
 
 @dataclass(frozen=True)
 class Scheme:
     grid: Grid
-    pack: Callable[[Numbers], Bytes]
+    pack: Callable[[Packer], None]
     search: bool = True
 
 
-def _halves(block: Numbers) -> Bytes:
-    for half in block.halves:
-        yield half & 0xFF
-        yield half >> 8
+def _q8_0(block: Packer) -> None:
+    block.halves()
+    block.bits("codes", range(8), 1)
 
 
-def _fields(numbers: Lanes, bits: int, apart: int, first_bit: int = 0) -> Bytes:
-    """Some bits of each number. The numbers that share a byte lie `apart` from each other."""
-    sharing, mask = 8 // bits, (1 << bits) - 1
-    for group in range(0, numbers.count, sharing * apart):
-        for first in range(group, group + apart):
-            parts = ((numbers[first + n * apart] >> first_bit & mask) << n * bits for n in range(sharing))
-            yield reduce(operator.or_, parts)
+def _small_block(block: Packer) -> None:
+    zero = -block.grid.codes[0]
+    block.halves()
+    if len(block.grid.codes) > 16:
+        block.bits("codes", range(4, 5), 1, zero)
+    block.bits("codes", range(4), 16, zero)
 
 
-def _sixes(block: Numbers) -> Bytes:
-    """Eight scales and eight mins of six bits. The last four of each are split."""
-    scales, mins = block.scales(), block.mins()
-    for numbers in (scales, mins):
+def _block_with_mins(block: Packer) -> None:
+    block.halves()
+    # Eight scales and eight mins of six bits, of which the last four of each are split.
+    for field in ("scales", "mins"):
         for run in range(4):
-            yield numbers[run] | numbers[run + 4] >> 4 << 6
+            block.append(block.number(field, run) | block.number(field, run + 4) >> 4 << 6)
     for run in range(4, 8):
-        yield scales[run] & 15 | (mins[run] & 15) << 4
-
-
-def _q8_0(block: Numbers) -> Bytes:
-    yield from _halves(block)
-    yield from _fields(block.codes(), 8, 1)
-
-
-def _small_block(block: Numbers) -> Bytes:
-    codes = block.codes(plus=-block.grid.codes[0])
-    yield from _halves(block)
+        block.append(block.number("scales", run) & 15 | (block.number("mins", run) & 15) << 4)
     if len(block.grid.codes) > 16:
-        yield from _fields(codes, 1, 1, first_bit=4)
-    yield from _fields(codes, 4, 16)
+        block.bits("codes", range(4, 5), 32)
+    block.bits("codes", range(4), 32)
 
 
-def _block_with_mins(block: Numbers) -> Bytes:
-    yield from _halves(block)
-    yield from _sixes(block)
-    if len(block.grid.codes) > 16:
-        yield from _fields(block.codes(), 1, 32, first_bit=4)
-    yield from _fields(block.codes(), 4, 32)
+def _q3_k(block: Packer) -> None:
+    block.bits("codes", range(2, 3), 32, plus=4)
+    block.bits("codes", range(2), 32, plus=4)
+    block.bits("scales", range(4), 8, plus=32)
+    block.bits("scales", range(4, 6), 4, plus=32)
+    block.halves()
 
 
-def _q3_k(block: Numbers) -> Bytes:
-    codes, scales = block.codes(plus=4), block.scales(plus=32)
-    yield from _fields(codes, 1, 32, first_bit=2)
-    yield from _fields(codes, 2, 32)
-    yield from _fields(scales, 4, 8)
-    yield from _fields(scales, 2, 4, first_bit=4)
-    yield from _halves(block)
-
-
-def _q6_k(block: Numbers) -> Bytes:
-    codes = block.codes(plus=32)
-    yield from _fields(codes, 4, 64)
-    yield from _fields(codes, 2, 32, first_bit=4)
-    yield from _fields(block.scales(), 8, 1)
-    yield from _halves(block)
+def _q6_k(block: Packer) -> None:
+    block.bits("codes", range(4), 64, plus=32)
+    block.bits("codes", range(4, 6), 32, plus=32)
+    block.bits("scales", range(8), 1)
+    block.halves()
 
 
 SCHEMES = {
