@@ -130,7 +130,13 @@ def test_unknown_families_and_types_are_named(source, out, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("", "not a file's name"), ("new/", "not a file's name"), ("a/b", "no folder")]
+    ("name", "message"),
+    [
+        ("", "not a file's name"),
+        ("new/", "not a file's name"),
+        ("a/b", "no folder"),
+        ("model.safetensors", "writes GGUF"),
+    ],
 )
 def test_the_destination_is_a_file_in_a_folder(source, out, name, message):
     with pytest.raises(stoker.InputError, match=message):

@@ -76,6 +76,8 @@ def _checked_destination(source: object, destination: object, force: bool) -> Pa
     with _writing(path):
         if name.endswith(("/", os.sep)) or (path.exists() and not path.is_file()):
             raise InputError(f"{name} is not a file's name. Name the file to write, such as model.gguf.")
+        if path.suffix.lower() == ".safetensors":  # it may well be the source's weights
+            raise InputError(f"Stoker writes GGUF, not safetensors. Name the file {path.stem}.gguf.")
         if not path.parent.is_dir():
             raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
         if isinstance(source, str | os.PathLike):
