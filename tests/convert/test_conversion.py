@@ -159,6 +159,9 @@ def test_values_that_cannot_be_stored(copy_of, value, type_name, message):
 
 def test_a_model_that_asks_for_no_sampling_is_greedy(copy_of):
     folder = copy_of("llama3")
-    edit_json(folder / "generation_config.json", do_sample=False, repetition_penalty=1.25)
+    edit_json(
+        folder / "generation_config.json", do_sample=False, repetition_penalty=1.25, suppress_tokens=[3, 9]
+    )
     metadata = read_metadata(folder)
     assert (metadata["general.sampling.temp"], metadata["general.sampling.penalty_repeat"]) == (0, 1.25)
+    assert metadata["tokenizer.ggml.suppress_tokens"].tolist() == [3, 9]

@@ -175,6 +175,13 @@ CONFIGS = {
         top_k_experts=2,
         moe_intermediate_size=32,
     ),
+    "gemma4-unified": wrapped(
+        "Gemma4Unified",
+        "gemma4_unified",
+        "gemma4_unified_text",
+        GEMMA4 | {"layer_types": [SLIDING, FULL], "attention_k_eq_v": True, "num_global_key_value_heads": 1},
+        vision_config={"mm_embed_dim": 8, "output_proj_dims": 8, "mm_posemb_size": 4, "patch_size": 2},
+    ),
     "phi3": plain("Phi3", "phi3", rope_scaling=longrope("su", 8), **{ORIGINAL: 64}, **WINDOW),
     "phi4-mini": plain(
         "Phi3",

@@ -33,7 +33,7 @@ class Axis:
     def __init__(self, values: Sequence[float]) -> None:
         low, high = max(min(values), 0), max(values)
         rough = ((high - low) or high or 1) / 5
-        power = 10 ** math.floor(math.log10(rough))
+        power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
         first = math.floor(low / step)
         self.ticks = [index * step for index in range(first, max(math.ceil(high / step), first + 1) + 1)]

@@ -1,5 +1,9 @@
 """The sampling defaults that a model's makers state in generation_config.json."""
 
+from typing import Any
+
+import numpy as np
+
 from stoker.files.metadata import Metadata
 
 # Their name, GGUF's name, and the largest value that makes sense.
@@ -11,7 +15,7 @@ _NUMBERS = (
 )
 
 
-def sampling_metadata(generation: Metadata) -> dict[str, float]:
+def sampling_metadata(generation: Metadata) -> dict[str, Any]:
     values = {
         ours: generation.number(theirs, low=0, high=high)
         for theirs, ours, high in _NUMBERS
@@ -21,4 +25,8 @@ def sampling_metadata(generation: Metadata) -> dict[str, float]:
         values["top_k"] = max(0, generation.integer("top_k", low=-1))  # vLLM writes -1 for no limit
     if not generation.flag("do_sample", True):
         values["temp"] = 0.0
-    return {f"general.sampling.{key}": value for key, value in values.items()}
+    suppressed = generation.get("suppress_tokens", [])
+    if not isinstance(suppressed, list) or not all(type(t) is int and 0 <= t < 2**31 for t in suppressed):
+        raise generation.wrong("suppress_tokens", "a list of token ids")
+    banned = {"tokenizer.ggml.suppress_tokens": np.array(suppressed, np.int32)} if suppressed else {}
+    return {**{f"general.sampling.{key}": value for key, value in values.items()}, **banned}

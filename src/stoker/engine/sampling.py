@@ -88,7 +88,10 @@ def model_defaults(metadata: Metadata) -> Sampling:
             )
     if "tokenizer.ggml.suppress_tokens" not in metadata:
         return defaults
-    suppressed = metadata.numbers("tokenizer.ggml.suppress_tokens").tolist()
+    size = len(metadata.texts("tokenizer.ggml.tokens"))
+    suppressed = [
+        token for token in metadata.numbers("tokenizer.ggml.suppress_tokens").tolist() if token < size
+    ]
     return defaults.changed(logit_bias=dict.fromkeys(suppressed, -math.inf))
 
 

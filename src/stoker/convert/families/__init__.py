@@ -2,7 +2,7 @@
 
 from stoker.convert.config import Config
 from stoker.convert.families.base import Family
-from stoker.convert.families.gemma import Gemma3, Gemma4
+from stoker.convert.families.gemma import Gemma3, Gemma4, Gemma4Unified
 from stoker.convert.families.llama import Llama, Ministral3, Mistral, Mistral3, Mixtral, SmolLM3
 from stoker.convert.families.phi3 import Phi3
 from stoker.convert.families.qwen import Qwen2, Qwen3, Qwen3Moe
@@ -14,6 +14,8 @@ FAMILIES: dict[str, type[Family]] = {
     "Gemma3ForConditionalGeneration": Gemma3,
     "Gemma4ForCausalLM": Gemma4,
     "Gemma4ForConditionalGeneration": Gemma4,
+    "Gemma4UnifiedForCausalLM": Gemma4Unified,
+    "Gemma4UnifiedForConditionalGeneration": Gemma4Unified,
     "LlamaForCausalLM": Llama,
     "Ministral3ForCausalLM": Ministral3,
     "MinistralForCausalLM": Mistral,

@@ -15,7 +15,7 @@ from stoker.files.metadata import Metadata
 MAX_HEAD_SIZE = 4096
 _MAX_LAYERS = 4096
 _NOT_FOR_TEXT = re.compile(
-    r"(model\.)?(vision_tower|visual|multi_modal_projector|embed_vision|audio_tower|embed_audio|mtp)\."
+    r"(model\.)?(vision_(tower|embedder)|visual|multi_modal_projector|embed_vision|audio_tower|embed_audio|mtp)\."
 )
 
 

@@ -181,5 +181,13 @@ class Gemma4(_Gemma):
         return Experts.of(self, used="top_k_experts") if self.config.flag("enable_moe_block", False) else None
 
 
+class Gemma4Unified(Gemma4):
+    defaults = Gemma4.defaults | {
+        "max_position_embeddings": 262144,
+        "sliding_window": 1024,
+        "hidden_size_per_layer_input": 0,
+    }
+
+
 def _one_or_each(values: list[int]) -> int | list[int]:
     return values if len(set(values)) > 1 else values[0]
