@@ -1,6 +1,7 @@
 """`stoker.quantize`: from a model's name to a smaller file."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -118,4 +119,4 @@ def _calibration(calibrate: object, tokens: int | None, type_name: str) -> Calib
         text = calibrate
     else:
         text = read_text_file(storage.expanded(os.fsdecode(calibrate)))
-    return Calibration(text.replace("\r\n", "\n").strip(), most)
+    return Calibration(re.sub(r"\r\n?", "\n", text).lstrip("\ufeff").strip(), most)
