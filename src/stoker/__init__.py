@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from stoker.api.chat import Chat
     from stoker.api.loading import load
     from stoker.api.model import Model
+    from stoker.api.quantizing import quantize
     from stoker.api.reply import Reply, Usage
     from stoker.api.tokenizer import Tokenizer
 
@@ -35,6 +36,7 @@ __all__ = [
     "UnsupportedError",
     "Usage",
     "load",
+    "quantize",
 ]
 
 # Imported on first use, so that a command that needs no model does not wait for NumPy and LLVM.

@@ -1,6 +1,5 @@
 """Text from arguments, a file or standard input, as people and their shells save it."""
 
-import codecs
 import io
 import os
 import re
@@ -13,16 +12,10 @@ from stoker.cli.display import note
 from stoker.cli.habits import refuse_model_as_text, unescaped
 from stoker.convert.source import DEFAULT_MODEL
 from stoker.errors import InputError
+from stoker.files.text import MAX_BYTES, decoded, encoding_of, read_text_file
 from stoker.storage import expanded
 
-MAX_BYTES = 64 << 20
 _PIPE_SECONDS = 3
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def typed_text(words: list[str] | None, prompt: str | None, model: str, *, escape: bool) -> str | None:
@@ -49,27 +42,12 @@ def argument_text(argument: str, *, escape: bool) -> str:
 
 def read_text(file: str) -> str:
     """UTF-8, or UTF-16 and UTF-32 with a byte-order mark. `-` is standard input."""
-    name = "Standard input" if file == "-" else file
+    if file != "-":
+        return read_text_file(expanded(file))
     try:
-        if file == "-":
-            content = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
-        else:
-            with expanded(file).open("rb") as opened:
-                content = opened.read(MAX_BYTES + 1)
+        return decoded(sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b"", "Standard input")
     except OSError as error:
-        raise InputError(f"{name} cannot be read: {error.strerror}.") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{name} is longer than the limit of {MAX_BYTES >> 20} MiB.")
-    try:
-        text = content.decode(_encoding(content))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{name} is not {error.encoding.upper()} text (line {line}). Save it as UTF-8."
-        ) from None
-    if "\0" in text:
-        raise InputError(f"{name} holds NUL bytes: it is binary, or UTF-16 with no mark. Save it as UTF-8.")
-    return text
+        raise InputError(f"Standard input cannot be read: {error.strerror}.") from None
 
 
 def piped_lines() -> Iterator[str]:
@@ -77,7 +55,7 @@ def piped_lines() -> Iterator[str]:
     if sys.stdin is None:
         return
     with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
-        encoding = _encoding(stream.peek(4))
+        encoding = encoding_of(stream.peek(4))
         text = io.TextIOWrapper(stream, encoding, "surrogateescape" if encoding == "utf-8-sig" else "strict")
         number = 0
         with suppress(UnicodeDecodeError):
@@ -91,10 +69,6 @@ def piped_lines() -> Iterator[str]:
             else:
                 return
     raise InputError(f"Standard input is not Unicode text (line {number + 1}). Save it as UTF-8.")
-
-
-def _encoding(start: bytes) -> str:
-    return next((name for mark, name in _BYTE_ORDER_MARKS if start.startswith(mark)), "utf-8-sig")
 
 
 def stdin_is_piped() -> bool:

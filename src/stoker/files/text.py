@@ -22,13 +22,16 @@ def read_text_file(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
 
+def encoding_of(start: bytes) -> str:
+    return next((name for mark, name in _BYTE_ORDER_MARKS if start.startswith(mark)), "utf-8-sig")
+
+
 def decoded(content: bytes, name: str) -> str:
     """UTF-8, or UTF-16 and UTF-32 with a byte-order mark."""
     if len(content) > MAX_BYTES:
         raise InputError(f"{name} is longer than the limit of {MAX_BYTES >> 20} MiB.")
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)), "utf-8-sig")
     try:
-        text = content.decode(encoding)
+        text = content.decode(encoding_of(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(
