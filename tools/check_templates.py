@@ -101,7 +101,9 @@ def round_trip(prompter: Prompter) -> str:
     if lost := [part for part in ("Be brief.", "查询库存", "熊猫", "In stock: 731") if part not in text]:
         return f"FAILED: the prompt lacks {lost[0]}"
     dialect, end = prompter.dialect, text.index("In stock: 731")
-    start = text.rindex('{"name"' if dialect.bare else dialect.opener, 0, text.rindex("熊猫", 0, end))
+    start = text.rfind('{"name"' if dialect.bare else dialect.opener, 0, text.rindex("熊猫"))
+    if not 0 <= start < end:
+        return "FAILED: the prompt lacks the call's opener"
     tokens = TOKENIZER.encode(text[start:end], parse_special=True)
     _, layout = prompter.turn([ASK], TOOLS, "required", False, {})
     matcher = Matcher(PIECES, layout.tools.grammar(), "The call", layout.shown)

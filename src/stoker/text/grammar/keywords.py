@@ -2,11 +2,15 @@
 
 import difflib
 import json
+import math
+import re
+from decimal import Decimal
 from typing import Any
 
 Schema = dict[str, Any]
 MAX_PROPERTIES = 1000
 MAX_ITEMS = 10_000
+MAX_MULTIPLE = 100_000  # of multipleOf's digits, without the point: each remainder is a state
 _EXACT = 2**53  # llguidance holds numbers as doubles
 
 _NOTES = """$anchor $comment $defs $id $schema default definitions deprecated description discriminator
@@ -34,6 +38,7 @@ ENFORCED: dict[str, tuple[type, ...]] = {
     "$ref": (str,),
     **dict.fromkeys(("allOf", "anyOf", "oneOf"), (list,)),
 }
+_NEEDS_CODE = re.compile(r"[\x00-\x07\x0b\x0e-\x1f\x7f]")  # JSON has only \u escapes for these
 _WIDTHS = {"int32": 2**31, "int64": _EXACT}
 
 
@@ -46,6 +51,7 @@ def checked(given: Schema, is_root: bool) -> Schema:
     node = _known(given, is_root)
     _modernize(node)
     _check_sizes(node)
+    _step_inside(node)
     return node
 
 
@@ -85,10 +91,10 @@ def _check_sizes(node: Schema) -> None:
         if node.get(key, 0) * sign >= _EXACT:  # the bounds of 64-bit integers are common
             node[key] = sign * (_EXACT - 1)
     for key in ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum", "multipleOf", "const", "enum"):
-        if not _is_exact(node.get(key)):
-            raise KeywordError(key, "has a number past 2^53, which cannot be enforced")
-    if node.get("multipleOf", 1) <= 0:
-        raise KeywordError("multipleOf", "must be above 0")
+        _check_value(key, node.get(key))
+    step = Decimal(str(node.get("multipleOf", 1))).normalize()
+    if not 0 < step.scaleb(max(-int(step.as_tuple().exponent), 0)) <= MAX_MULTIPLE:
+        raise KeywordError("multipleOf", f"must be above 0, and its digits at most {MAX_MULTIPLE:,}")
     for key in ("minItems", "maxItems"):
         if node.get(key, 0) > MAX_ITEMS:
             raise KeywordError(key, f"is past the limit of {MAX_ITEMS:,}")
@@ -103,7 +109,21 @@ def _all_text(values: list[Any]) -> bool:
     return all(isinstance(value, str) for value in values)
 
 
-def _is_exact(value: object) -> bool:
+def _check_value(key: str, value: object) -> None:
+    if isinstance(value, _NUMBER) and abs(value) > _EXACT:
+        raise KeywordError(key, "has a number past 2^53, which cannot be enforced")
+    if isinstance(value, str) and _NEEDS_CODE.search(value):
+        raise KeywordError(key, f"has a control character in {value!r:.40}, which cannot be written")
+    if isinstance(value, dict) and len(value) > MAX_PROPERTIES:
+        raise KeywordError(key, f"has more than the limit of {MAX_PROPERTIES:,} names")
     if isinstance(value, dict | list):
-        return all(map(_is_exact, value.values() if isinstance(value, dict) else value))
-    return not isinstance(value, _NUMBER) or abs(value) <= _EXACT
+        for each in value.values() if isinstance(value, dict) else value:
+            _check_value(key, each)
+
+
+def _step_inside(node: Schema) -> None:
+    """Between 1 and 1.5, llguidance allows 1 even if that bound is exclusive. So the bound moves off it."""
+    for key, sign in (("exclusiveMinimum", 1), ("exclusiveMaximum", -1)):
+        size = node.get(key, 0.5) * sign
+        if node.get("type") != "integer" and size >= 0 and size == int(size):
+            node[key] = sign * max(round(size + 1e-9, 9) if size else 1e-15, math.nextafter(size, math.inf))

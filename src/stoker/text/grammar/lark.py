@@ -16,6 +16,7 @@ _JSON_STYLE = {
     "whitespace_pattern": r"\x20|\n[\x20\t]{0,40}",  # once between two parts, so that it cannot be endless
     "json_allowed_escapes": 'nrbtf\\"',  # with \u, an unlisted key could spell a listed one
 }
+_LARK_PART = re.compile(r'%json\s*|"(?:\\.|[^"\\])*"|(?:#|//).*|/(?:\\.|[^/\\])+/')
 _GBNF_PART = re.compile(r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^\]\\])*\]|#.*|[\w-]+|\.')
 _GBNF_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|.)|[&~]")
 
@@ -55,7 +56,7 @@ def from_grammar(text: str) -> str:
     if not re.search(r"(?m)^\s*[\w-]+\s*::=", text):
         if found := re.search(r"(?m)^\s*[\w-]+\s*\[[^\]\n]*?\b(temperature|stop|max_tokens)\s*=", text):
             raise InputError(f"The grammar's rule option {found[1]}= is not supported.")
-        return text
+        return _with_checked_schemas(text)
     from llguidance.gbnf_to_lark import gbnf_to_lark
 
     if not re.search(r"(?m)^\s*root\s*::=", text):
@@ -65,6 +66,21 @@ def from_grammar(text: str) -> str:
         return gbnf_to_lark(f"{_GBNF_PART.sub(_gbnf_part, text)}\nroot ::= the-root\n")
     except Exception as error:  # it raises nothing narrower
         raise InputError(f"The grammar cannot be read as GBNF: {' '.join(str(error).split()):.200}") from None
+
+
+def _with_checked_schemas(lark: str) -> str:
+    parts, position = [], 0
+    while found := _LARK_PART.search(lark, position):
+        parts.append(lark[position : found.start()])
+        part, position = found[0], found.end()
+        if part.startswith("%json"):
+            try:
+                position = json.JSONDecoder().raw_decode(lark, position)[1]
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"The grammar's %json cannot be read: {error}.") from None
+            part = json_rule(enforceable(lark[found.end() : position]))
+        parts.append(part)
+    return "".join(parts) + lark[position:]
 
 
 def _gbnf_part(found: re.Match[str]) -> str:

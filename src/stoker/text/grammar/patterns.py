@@ -4,6 +4,7 @@ import re
 
 from stoker.errors import InputError
 
+MAX_LENGTH = 10_000
 ANY = "(?s:.*)"
 _SPACES = r"\t-\r\x20\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"
 _CLASSES = {"d": "0-9", "w": "0-9A-Za-z_", "s": _SPACES}
@@ -53,6 +54,8 @@ FORMATS = {
 
 def whole_match(pattern: str, what: str, *, search: bool) -> str:
     """An expression for the whole strings that `pattern` matches or, with `search`, is found in."""
+    if len(pattern) > MAX_LENGTH:
+        raise InputError(f"{what} is longer than the limit of {MAX_LENGTH:,} characters.")
     flags = re.match(r"\(\?([is]+)\)|", pattern)
     assert flags
     branches: list[list[str]] = [[]]

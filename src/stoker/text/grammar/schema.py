@@ -11,6 +11,7 @@ from stoker.text.grammar.patterns import FORMATS, whole_match
 
 MAX_SIZE = 1 << 20  # characters of a schema, an expression or a grammar
 MAX_DEPTH = 40
+MAX_ALL_PROPERTIES = 5000
 
 
 def enforceable(schema: object, what: str = "The schema") -> Schema:
@@ -48,7 +49,7 @@ class _Rewriter:
         self._root, self._what = root, what
         self._names: dict[tuple[str, bool], str] = {}
         self._definitions: Schema = {}
-        self._copies = 0
+        self._copies = self._properties = 0
 
     def run(self) -> Schema:
         schema = self._node(self._root, "#", 0, True)
@@ -69,6 +70,9 @@ class _Rewriter:
             node = checked(given, path == "#")
         except KeywordError as error:
             raise self._refusal(error.args[0], path, error.args[1]) from None
+        self._properties += len({*node.get("properties", ()), *node.get("required", ())})
+        if self._properties > MAX_ALL_PROPERTIES:
+            raise InputError(f"{self._what} has more than the limit of {MAX_ALL_PROPERTIES:,} properties in all.")
         combined = any(key in node for key in (*COMBINERS, "const", "enum", "patternProperties"))
         alone = alone and (
             not combined or (len(node.keys() - {"type"}) == 1 and "patternProperties" not in node)
