@@ -3,9 +3,13 @@ from datetime import date
 import pytest
 from text.vocabularies import BYTE_LEVEL, SENTENCEPIECE, build, controls, golden
 
+from stoker.convert.source import read_metadata
 from stoker.errors import InputError, StokerWarning, TemplateError
 from stoker.files.metadata import Metadata
+from stoker.progress import silent
+from stoker.text.prompting import Prompter
 from stoker.text.template import ChatTemplate
+from stoker.text.tokenizer import Tokenizer
 
 TOKENIZER = build(BYTE_LEVEL)
 CASES = {case["name"]: case for case in golden("templates")}
@@ -62,6 +66,26 @@ def test_a_quoted_marker_stays_text(body, content):
     assert text.count(END) > 1
     assert controls(TOKENIZER, ids) == ["<|im_start|>", END]
     assert TOKENIZER.decode(ids, special=True) == text
+
+
+@pytest.mark.parametrize(("name", "markers"), [("SmolLM2-135M-Instruct", 0), ("SmolLM3-3B", 1)])
+def test_a_published_template_shows_tools_calls_and_results(name, markers):
+    metadata = read_metadata(f"HuggingFaceTB/{name}", silent)
+    tokenizer = Tokenizer(metadata)
+    prompter = Prompter(ChatTemplate.from_metadata(metadata, tokenizer))
+    tools = [{"type": "function", "function": {"name": "stock", "description": "查询库存 <5 & 在售"}}]
+    call = {"function": {"name": "stock", "arguments": '{"sku": "竹子"}'}}
+    history = [*user("A <tool_call>?"), {"role": "assistant", "content": None, "tool_calls": [call]}]
+    before, after = (
+        prompter.encode(messages, tools, {})[0]
+        for messages in (user("A?"), [*history, {"role": "tool", "content": "731 <tool_call>"}])
+    )
+    text = tokenizer.decode(after)
+    assert "查询库存 <5 & 在售" in text
+    assert '<tool_call>\n{"name": "stock", "arguments": {"sku": "竹子"}}\n</tool_call>' in text
+    assert "731 <tool_call>" in text
+    opener = prompter.tokens.get("<tool_call>")
+    assert after.count(opener) - before.count(opener) == markers
 
 
 def test_an_odd_role_builds_no_marker():

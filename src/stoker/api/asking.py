@@ -81,7 +81,9 @@ class Asker:
         what, lark = _grammar(asked, layout)
         self._pieces = pieces = self._pieces or Pieces(self._tokenizer)
         matcher = Matcher(pieces, lark, what, layout.shown)
-        layout = dataclasses.replace(layout, constrained=True, calls_first=bool(asked))
+        layout = dataclasses.replace(
+            layout, constrained=True, calls_first=bool(asked), starts_text=layout.starts_text and not asked
+        )
         if thinking and (
             thinking.state == "open" or (thinking.state == "free" and thinking.opening_token is not None)
         ):

@@ -16,7 +16,8 @@ from stoker.text.turn import Layout
 
 _ROLES = ("system", "user", "assistant", "tool")
 _PROBE = "probe_4f9c"
-_QUESTION = {"role": "user", "content": "a"}
+_ASKED = "asked_4f9c"
+_QUESTION = {"role": "user", "content": _ASKED}
 
 
 class Prompter:
@@ -28,8 +29,11 @@ class Prompter:
 
     @cached_property
     def own_dialect(self) -> Dialect | None:
-        source = self._template.tool_source
-        return next((dialect for dialect in DIALECTS if dialect.suits(source)), None)
+        dialect = next((each for each in DIALECTS if each.suits(self._template.tool_source)), None)
+        before, found, _ = self._trial(_exchange(_PROBE, "a")).partition(_PROBE)
+        if dialect and found and not dialect.bare and dialect.opener not in before.rpartition(_ASKED)[2]:
+            return None  # it names the marker, but writes its own calls in another way
+        return dialect
 
     @property
     def dialect(self) -> Dialect:
@@ -124,28 +128,28 @@ class Prompter:
 
     @cached_property
     def _shows_system(self) -> bool:
-        return self._shows([{"role": "system", "content": _PROBE}, _QUESTION], with_tools=False)
+        return _PROBE in self._trial([{"role": "system", "content": _PROBE}, _QUESTION], with_tools=False)
 
     @cached_property
     def _shows_tools(self) -> bool:
-        return self.own_dialect is not None and self._shows([_QUESTION], tool=_PROBE)
+        return self.own_dialect is not None and _PROBE in self._trial([_QUESTION], tool=_PROBE)
 
     @cached_property
     def _shows_calls(self) -> bool:
-        return self.own_dialect is not None and self._shows(_exchange(_PROBE, "a"))
+        return self.own_dialect is not None and _PROBE in self._trial(_exchange(_PROBE, "a"))
 
     @cached_property
     def _shows_results(self) -> bool:
-        return self.own_dialect is not None and self._shows(_exchange("a", _PROBE))
+        return self.own_dialect is not None and _PROBE in self._trial(_exchange("a", _PROBE))
 
-    def _shows(self, messages: list[dict[str, Any]], tool: str = "f", with_tools: bool = True) -> bool:
+    def _trial(self, messages: list[dict[str, Any]], tool: str = "f", with_tools: bool = True) -> str:
         parameters = {"type": "object", "properties": {"a": {"type": "string", "description": "a"}}}
         function = {"name": tool, "description": "a", "parameters": parameters}
         tools = [{"type": "function", "function": function}] if with_tools else None
         try:
-            return _PROBE in self._template.write(Conversation(messages, tools, {}), True, warns=False)
+            return self._template.write(Conversation(messages, tools, {}), True, warns=False)
         except StokerError:
-            return False
+            return ""
 
 
 def _exchange(argument: str, result: str) -> list[dict[str, Any]]:

@@ -37,6 +37,14 @@ class PromptTokenizer(Tokenizer):
         )
         return self._encode_around(text, markers, self.encode)
 
+    def every_piece(self) -> tuple[list[bytes], frozenset[int]]:
+        """Each token's bytes, and the control tokens: in bulk, for there may be 262,144."""
+        pieces = list(map(self._algorithm.piece, range(self.size)))
+        named = self._vocabulary.of_kind(Kind.USER_DEFINED, Kind.CONTROL, Kind.UNKNOWN, Kind.UNUSED).values()
+        for token in named:
+            pieces[token] = self.piece(token)
+        return pieces, frozenset(filter(self.is_control, named))
+
     def own_markers(self, text: str) -> str:
         """A shadow that trusts only the visible markers: in the assistant's turns, the model wrote them."""
         shadow = ["\0"] * len(text)

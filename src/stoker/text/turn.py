@@ -23,7 +23,7 @@ class Layout:
     banned: Collection[int] = ()
     thinking: Thinking | None = None
     tools: "Tools | None" = None
-    constrained: bool = False  # then no character of the answer may be dropped, or taken for a marker
+    constrained: bool = False  # then only its own token opens the reasoning: the answer may spell the marker
     skips_gap: bool = True  # between reasoning and answer
     calls_first: bool = False  # a turn that does not begin with a call has none
 
@@ -42,8 +42,7 @@ class TurnReader:
         self.whole_calls = 0
         self.faults: list[str] = []  # of calls that were kept as text
         self._layout, self._min_tokens, self._ids = layout, min_tokens, iter(ids)
-        starts_text = layout.starts_text and not layout.constrained
-        self._characters = Characters(tokenizer, layout.shown, starts_text=starts_text)
+        self._characters = Characters(tokenizer, layout.shown, starts_text=layout.starts_text)
         self._stops, self._scanner = Stops(stops), Scanner()
         self._count, self._first_token, self._cut = 0, -1, False
         self._events: list[Event] = []

@@ -15,6 +15,8 @@ from stoker.text.tokenizer import Tokenizer
 
 Mask = NDArray[np.bool_]
 _SPECIAL = b"\xff"  # llguidance's mark on a token that is not text
+# Tokens like this are judged as one set inside a JSON string. Each further set would slow the start.
+_STRING_PIECE = r'[^"\\\x00-\x1F\x7F]{1,10}'
 _LIMITS = llguidance.LLParserLimits(verbose_errors=False)
 
 
@@ -27,10 +29,10 @@ class Pieces:
     def __init__(self, tokenizer: Tokenizer) -> None:
         if not tokenizer.end_tokens:
             raise UnsupportedError("The model has no end token, so it cannot end a constrained reply.")
-        self.bytes = list(map(tokenizer.piece, range(tokenizer.size)))
-        self.controls = frozenset(filter(tokenizer.is_control, range(tokenizer.size)))
-        self.markers = self.controls.intersection(PromptTokenizer(tokenizer).marker_tokens.values())
-        self.unusable = [token for token, piece in enumerate(self.bytes) if not piece or _SPECIAL in piece]
+        view = PromptTokenizer(tokenizer)
+        self.bytes, self.controls = view.every_piece()
+        self.markers = self.controls.intersection(view.marker_tokens.values())
+        self.unusable = [token for token, piece in enumerate(self.bytes) if not piece or 0xFF in piece]
         spelt = self.bytes.copy()
         for token in (self.controls - self.markers) | tokenizer.end_tokens:
             spelt[token] = _SPECIAL + spelt[token]
@@ -40,7 +42,7 @@ class Pieces:
         wrapper = llguidance.TokenizerWrapper(
             SimpleNamespace(tokens=spelt, eos_token_id=ends[0], bos_token_id=None)
         )
-        self.backend = llguidance.LLTokenizer(wrapper, eos_token=ends)
+        self.backend = llguidance.LLTokenizer(wrapper, eos_token=ends, slices=[_STRING_PIECE])
         self._overruns: dict[tuple[bytes, bytes, bytes], list[int]] = {}
 
     @cached_property

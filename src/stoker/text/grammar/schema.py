@@ -72,7 +72,9 @@ class _Rewriter:
             raise self._refusal(error.args[0], path, error.args[1]) from None
         self._properties += len({*node.get("properties", ()), *node.get("required", ())})
         if self._properties > MAX_ALL_PROPERTIES:
-            raise InputError(f"{self._what} has more than the limit of {MAX_ALL_PROPERTIES:,} properties in all.")
+            raise InputError(
+                f"{self._what} has more than the limit of {MAX_ALL_PROPERTIES:,} properties in all."
+            )
         combined = any(key in node for key in (*COMBINERS, "const", "enum", "patternProperties"))
         alone = alone and (
             not combined or (len(node.keys() - {"type"}) == 1 and "patternProperties" not in node)
