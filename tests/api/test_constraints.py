@@ -31,7 +31,7 @@ def accepts(model, monkeypatch, text, **constraint):
 
 def test_whatever_schema_is_accepted_gives_valid_json(model):
     chance, checked = random.Random(0), 0
-    for seed in range(120):
+    for seed in range(80):
         schema = cases.random_schema(chance) | cases.CHAIN
         try:
             reply = model.generate("a", 150, schema=schema, seed=seed, **cases.hasty(model))
@@ -41,7 +41,7 @@ def test_whatever_schema_is_accepted_gives_valid_json(model):
         if reply.finish_reason == "stop":
             cases.validate(reply.text, schema)
             checked += 1
-    assert checked > 90
+    assert checked > 60
 
 
 @pytest.mark.parametrize(

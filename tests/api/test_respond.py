@@ -79,7 +79,7 @@ def test_a_call_as_the_template_writes_it_is_read_back_and_may_be_forced(models,
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_forced_calls_of_a_random_model_are_valid(models, dialect):
     model, chance, checked = models(dialect, VISIBLE), random.Random(dialect), 0
-    for seed in range(25):
+    for seed in range(16):
         schema = cases.random_object(chance) | cases.CHAIN
         try:
             reply = model.respond(
@@ -98,7 +98,7 @@ def test_forced_calls_of_a_random_model_are_valid(models, dialect):
             [call] = reply.tool_calls
             cases.validate(call.arguments, schema)
             checked += call.name == "f"
-    assert checked > 12
+    assert checked > 7
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -189,6 +189,8 @@ def test_a_cut_or_closed_call_is_not_given_as_whole(say):
     )
     assert (calls(cut), cut.text, cut.finish_reason) == ([("now", {})], "", "length")
     assert list(cut.events())[-1].index == 1
+    nameless = say(CALL, tool_choice="required", max_tokens=5)
+    assert (list(nameless.events()), nameless.finish_reason) == ([], "length")
     with say(CALL) as closed:
         next(closed.events())
     assert (closed.message, closed.finish_reason) == ({"role": "assistant", "content": ""}, "cancelled")

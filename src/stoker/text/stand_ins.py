@@ -17,8 +17,7 @@ To call one, write its name and arguments as JSON, in exactly this form:
 <tool_call>
 {"name": "the function's name", "arguments": {"a parameter": "its value"}}
 </tool_call>
-The result comes back in <tool_response> tags: then tell the user the answer in plain words.
-If no function is needed, just answer."""
+Once you have its result, answer in plain words. If no function is needed, just answer."""
 
 
 def with_instructions(messages: list[Message], tools: list[Message]) -> list[Message]:

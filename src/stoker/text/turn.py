@@ -117,10 +117,10 @@ class TurnReader:
         try:
             yield from dialect.read(scanner, self)
         except MalformedError as error:
-            if self._cut and self._call:
+            if self._cut and (self._call or tools.forced):
                 scanner.position = len(scanner.text)
                 return
-            if self._call or not dialect.bare:  # with no opener, it may just be an answer in JSON
+            if not self._cut and (self._call or not dialect.bare):  # a bare one may be an answer in JSON
                 self.faults.append(str(error))
             self._answer(scanner.text[start:body])
             scanner.position = body
