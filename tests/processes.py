@@ -1,6 +1,7 @@
 """Runs Stoker in a process of its own, where a crash or a hang fails one test and not the whole run."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -13,7 +14,9 @@ def stoker(*arguments, stdin=b"", **environment):
     done = subprocess.run(
         command, input=stdin, capture_output=True, timeout=240, env=os.environ | environment
     )
-    return subprocess.CompletedProcess(command, done.returncode, done.stdout.decode(), done.stderr.decode())
+    # Whether a load takes long enough to show its progress is up to the machine.
+    notes = re.sub(r"^Loading( \(.*\))?\r?\n", "", done.stderr.decode(), flags=re.MULTILINE)
+    return subprocess.CompletedProcess(command, done.returncode, done.stdout.decode(), notes)
 
 
 def python(source, *arguments, **environment):

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from stoker.api.loading import load
     from stoker.api.model import Model
     from stoker.api.quantizing import quantize
-    from stoker.api.reply import Reply, Usage
+    from stoker.api.reply import Reply, ToolCall, Usage
     from stoker.api.tokenizer import Tokenizer
+    from stoker.text.events import ReasoningDelta, TextDelta, ToolCallDelta
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,11 +29,15 @@ __all__ = [
     "InputError",
     "Model",
     "ModelFileError",
+    "ReasoningDelta",
     "Reply",
     "StokerError",
     "StokerWarning",
     "TemplateError",
+    "TextDelta",
     "Tokenizer",
+    "ToolCall",
+    "ToolCallDelta",
     "UnsupportedError",
     "Usage",
     "load",
@@ -41,13 +46,13 @@ __all__ = [
 
 # Imported on first use, so that a command that needs no model does not wait for NumPy and LLVM.
 _MODULES = {
-    "Model": "model",
-    "load": "loading",
-    "Reply": "reply",
-    "Usage": "reply",
-    "Tokenizer": "tokenizer",
-    "Chat": "chat",
-    "quantize": "quantizing",
+    "Chat": "api.chat",
+    "load": "api.loading",
+    "Model": "api.model",
+    "quantize": "api.quantizing",
+    "Tokenizer": "api.tokenizer",
+    **dict.fromkeys(["Reply", "ToolCall", "Usage"], "api.reply"),
+    **dict.fromkeys(["ReasoningDelta", "TextDelta", "ToolCallDelta"], "text.events"),
 }
 
 if not TYPE_CHECKING:
@@ -55,7 +60,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module 'stoker' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"stoker.api.{_MODULES[name]}"), name)
+        return getattr(importlib.import_module(f"stoker.{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -1,4 +1,7 @@
 import math
+import signal
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import engine_cases as cases
@@ -187,6 +190,29 @@ def test_closing_from_another_thread_brakes_the_step_and_leaves_its_neighbour_in
     monkeypatch.setattr(model._engine, "step", step_while_closing)
     assert other.tokens == alone
     assert (closed.finish_reason, outcomes, pages_in_use(model)) == ("cancelled", ["done", "braked"], 0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_a_signal_handler_may_close_the_reply_that_its_thread_is_reading(generated, monkeypatch):
+    model, ended = stoker.load(generated), threading.Event()
+    reply, step = model.generate([5] * 100), model._engine.step
+    reply.on_end(lambda _: ended.set())
+
+    def step_after_a_signal(batch, brake):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        ended.wait(10)
+        return step(batch, brake)
+
+    monkeypatch.setattr(model._engine, "step", step_after_a_signal)
+    earlier = signal.signal(signal.SIGUSR1, lambda *_: reply.close())
+    try:
+        assert (reply.text, reply.finish_reason, ended.is_set()) == ("", "cancelled", True)
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+
+
+def test_every_public_name_can_be_imported():
+    assert [getattr(stoker, name).__name__ for name in stoker.__all__] == stoker.__all__
 
 
 def test_what_a_chat_prompt_would_lose_is_refused_or_warned_of(model):

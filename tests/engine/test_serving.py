@@ -199,6 +199,16 @@ def test_a_budget_bounds_one_request_and_says_so(generated):
         stoker.load(generated, context=200, kv_memory=2 * page)
 
 
+def test_logits_and_loaded_states_take_their_room_from_the_cache(generated):
+    model = stoker.load(generated, kv_memory=2 * (2 * 2 * 64 * 64 * 2))
+    (pool,) = model._engine.pools.values()
+    for seed in range(3):
+        model._load_state(text(seed, 100), lambda page: page.fill(0))
+    assert pool.in_use + len(pool.spare) == 2
+    model.logits(text(9, 100))
+    assert pool.in_use + len(pool.spare) == 2
+
+
 def test_the_cache_keeps_to_its_memory_and_drops_what_was_used_longest_ago(generated):
     model = stoker.load(generated, cache_memory=2 * (2 * 2 * 64 * 64 * 2))
     cached = [model.generate(text(seed, 50), 1).usage.cached_tokens for seed in (1, 2, 1, 3, 1, 2)]

@@ -105,7 +105,9 @@ class Model:
 
     def logits(self, tokens: TokenIds) -> NDArray[np.float32]:
         """Float32, one row a token: the scores of whatever follows it."""
-        return self._engine.logits(token_ids(tokens, self.tokenizer.size))
+        tokens = token_ids(tokens, self.tokenizer.size)
+        self._make_room(len(tokens))
+        return self._engine.logits(tokens)
 
     def chat_prompt(
         self,
@@ -126,10 +128,14 @@ class Model:
 
     def _load_state(self, tokens: Sequence[int], fill: Callable[[Bytes], None]) -> None:
         """Gives the prefix cache these tokens' state. `fill` writes each dumped page, or raises."""
-        self._engine.check_fits(len(tokens))
+        self._make_room(len(tokens))
         stream = self._engine.stream()
         stream.load(len(tokens), fill)
         self._runner.batcher.cache.add(token_ids(tokens, self.tokenizer.size), stream)
+
+    def _make_room(self, length: int) -> None:
+        self._engine.check_fits(length)
+        self._runner.batcher.make_room(length)
 
     @cached_property
     def _prompter(self) -> "Prompter":

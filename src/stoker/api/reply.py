@@ -1,5 +1,6 @@
 """One reply, which streams or gives its whole text."""
 
+import inspect
 import itertools
 import json
 import threading
@@ -98,7 +99,9 @@ class Reply:
         """Ends the reply after what was read of it. Any thread may call it; its work stops within a step."""
         self._source.cancel()
         with self._turn:
-            self._end("cut")
+            # A signal's handler may run in the midst of this thread's own reading, which then ends it.
+            if inspect.getgeneratorstate(self._coming) != inspect.GEN_RUNNING:
+                self._end("cut")
 
     def on_end(self, callback: Callable[["Reply"], None]) -> None:
         """Calls back once, when reading finishes, fails or is interrupted, or when the reply is closed."""
