@@ -47,6 +47,9 @@ __all__ = [
 # Imported on first use, so that a command that needs no model does not wait for NumPy and LLVM.
 _MODULES = {
     "Chat": "api.chat",
+    "Embedder": "api.embedder",
+    "Reranker": "api.reranker",
+    "TensorScorer": "api.scorer",
     "load": "api.loading",
     "Model": "api.model",
     "quantize": "api.quantizing",

@@ -1,6 +1,7 @@
 """The `stoker` command: its list of commands, and how it ends."""
 
 import gc
+import importlib.util
 import io
 import os
 import sys
@@ -22,6 +23,9 @@ app = typer.Typer(
 )
 for module in (run, chat, pull, quantize, eval, tokenize, inspect, bench, selftest):
     app.command(module.__name__.rpartition(".")[2])(module.command)
+for name in ("embed", "rerank"):
+    if importlib.util.find_spec(f"stoker.cli.{name}"):
+        app.command(name)(importlib.import_module(f"stoker.cli.{name}").command)
 
 
 def _print_version(wanted: bool) -> None:
