@@ -52,6 +52,10 @@ def test_whatever_schema_is_accepted_gives_valid_json(model):
         ({"type": "string", "pattern": r"^\s.$"}, '"\xa0a"', r'" \r"'),
         ({"type": "string", "pattern": "^a|b$"}, '"xb"', '"bx"'),
         ({"type": "string", "pattern": "^[a&&b]$"}, '"&"', '"c"'),
+        ({"type": "string", "pattern": r"^[+-\d]+$"}, '"+-1"', '"A"'),
+        ({"type": "string", "pattern": r"^[--/\x41-\u0043]+$"}, '".B"', '"4"'),
+        ({"type": "string", "pattern": r"^[^\w-.^]$"}, '","', '"-"'),
+        ({"type": "string", "pattern": r"(?is)^a.$"}, r'"A\n"', '"A"'),
         ({"type": "string", "format": "date"}, '"2000-02-29"', '"2100-02-29"'),
         ({"type": "string", "format": "duration"}, '"P1Y2MT3H"', '"P1H"'),
         ({"type": "string", "format": "uri"}, '"https://a.example/b?c=d#e"', '"a.example"'),
@@ -103,6 +107,7 @@ def test_a_keyword_is_enforced(model, monkeypatch, schema, valid, invalid):
         {"pattern": "(?!a)b"},
         {"pattern": r"\bword"},
         {"pattern": "(a$)b"},
+        {"pattern": "[[:alpha:]]+"},
         {"x-guidance": {"lenient": True}},
         {"maxlength": 3},
         {"minimum": "3"},
@@ -144,6 +149,11 @@ def test_a_keyword_that_cannot_be_enforced_is_refused_by_name(model, keywords):
         ({"grammar": "start: missing"}, "missing"),
         ({"grammar": "root ::= missing"}, "missing"),
         ({"grammar": "other ::= [a]"}, "root"),
+        ({"grammar": "# a\nroot ::= <think> [a]"}, "line 2, tokens"),
+        ({"grammar": r"root ::= [\d]"}, r"no escape \\d"),
+        ({"grammar": 'root ::= ("a"'}, "missing"),
+        ({"grammar": 'root ::= "a'}, "not closed"),
+        ({"grammar": 'root ::= * "a")'}, "out of place"),
         ({"grammar": "start: a\na[temperature=0.5]: /a/"}, "temperature"),
         ({"grammar": 'start: "%json" %json {"maxlength": 1}'}, "'maxlength'"),
         ({"schema": {"const": dict.fromkeys(map(str, range(30_000)))}}, "1,000 names"),
@@ -178,6 +188,23 @@ def test_expressions_choices_and_grammars(model, constraint, expression):
     replies = [model.generate("a", 60, seed=seed, temperature=2, **constraint) for seed in range(6)]
     assert all(reply.finish_reason == "stop" and re.fullmatch(expression, reply.text) for reply in replies)
     assert len({reply.text for reply in replies}) > 1
+
+
+@pytest.mark.parametrize(
+    ("grammar", "valid", "invalid"),
+    [
+        ('root ::= sum "\\n"\nsum ::= [0-9] gap | "(" sum ")"\ngap ::= [ \\n]*', "1\n", "1 "),
+        ('root ::= "(" root ")" | word "s"\nword ::= [a-z]+', "(cats)", "(cat)"),
+        ('root ::= "(" root ")" | number "."\nnumber ::= [0-9] ("." [0-9])?', "(1.)", "(1.5)"),
+        ('root ::= "for" root | [a-z] [a-z] "!"', "forfo!", "for!"),
+        ('root ::= Ab ab a-b 1st\nAb ::= "1"\nab ::= "2"\na-b ::= "3"\n1st ::= "4"', "1234", "1134"),
+        ('root ::= "a"{0} "b\t"{ 2 } "c"?+ ()\n  | "d"', "b\tb\tcc", "ab\tb\t"),
+        (r'root ::= [+--] [a-] [\]/] [^\x00-\xe9] "\U0001F43C#\\"', ",-]熊🐼#\\", ",-]é🐼#\\"),
+    ],
+)
+def test_gbnf_has_the_sentences_that_it_has_in_llama_cpp(model, monkeypatch, grammar, valid, invalid):
+    assert accepts(model, monkeypatch, valid, grammar=grammar)
+    assert not accepts(model, monkeypatch, invalid, grammar=grammar)
 
 
 def test_a_pydantic_model_with_a_tagged_union(model):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stoker.errors import InputError
+from stoker.text.grammar.gbnf import from_gbnf
 from stoker.text.grammar.keywords import Schema
 from stoker.text.grammar.patterns import whole_match
 from stoker.text.grammar.schema import MAX_SIZE, enforceable
@@ -17,8 +18,6 @@ _JSON_STYLE = {
     "json_allowed_escapes": 'nrbtf\\"',  # with \u, an unlisted key could spell a listed one
 }
 _LARK_PART = re.compile(r'%json\s*|"(?:\\.|[^"\\])*"|(?:#|//).*|/(?:\\.|[^/\\])+/')
-_GBNF_PART = re.compile(r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^\]\\])*\]|#.*|[\w-]+|\.')
-_GBNF_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|.)|[&~]")
 
 
 def quoted(text: str) -> str:
@@ -50,22 +49,14 @@ def from_choices(choices: Sequence[str]) -> str:
 
 def from_grammar(text: str) -> str:
     _check(text, "The grammar")
-    text = text.lstrip("\ufeff").replace("\r\n", "\n")
+    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if len(re.findall(r"(?m)^\s*[?!]?[\w-]+(?:\[.*\])?\s*:", text)) > MAX_RULES:
         raise InputError(f"The grammar has more than the limit of {MAX_RULES:,} rules.")
     if not re.search(r"(?m)^\s*[\w-]+\s*::=", text):
         if found := re.search(r"(?m)^\s*[\w-]+\s*\[[^\]\n]*?\b(temperature|stop|max_tokens)\s*=", text):
             raise InputError(f"The grammar's rule option {found[1]}= is not supported.")
         return _with_checked_schemas(text)
-    from llguidance.gbnf_to_lark import gbnf_to_lark
-
-    if not re.search(r"(?m)^\s*root\s*::=", text):
-        raise InputError("The grammar has no rule named root, which is where GBNF begins.")
-    # Under a root of its own, a grammar without recursion becomes one expression, which no lexer can miscut.
-    try:
-        return gbnf_to_lark(f"{_GBNF_PART.sub(_gbnf_part, text)}\nroot ::= the-root\n")
-    except Exception as error:  # it raises nothing narrower
-        raise InputError(f"The grammar cannot be read as GBNF: {' '.join(str(error).split()):.200}") from None
+    return from_gbnf(text)
 
 
 def _with_checked_schemas(lark: str) -> str:
@@ -81,21 +72,6 @@ def _with_checked_schemas(lark: str) -> str:
             part = json_rule(enforceable(lark[found.end() : position]))
         parts.append(part)
     return "".join(parts) + lark[position:]
-
-
-def _gbnf_part(found: re.Match[str]) -> str:
-    """llguidance's converter takes `.` for less than any character, and misspells some escapes."""
-    part = found[0]
-    if part[0] in '"[':
-        return _GBNF_ESCAPE.sub(lambda escape: _gbnf_escape(escape[0], part[0] == "["), part)
-    return {"root": "the-root", "start": "the-start", ".": r"([^\n] | [\n])"}.get(part, part)
-
-
-def _gbnf_escape(escape: str, in_class: bool) -> str:
-    if len(escape) > 2:
-        code = int(escape[2:], 16)
-        return chr(code) if code > 0x7F else f"\\x{code:02x}"
-    return f"\\x{ord(escape[-1]):02x}" if escape[-1] in ("[]&~-" if in_class else "[]") else escape
 
 
 def _check(text: str, what: str) -> None:

@@ -17,7 +17,8 @@ Mask = NDArray[np.bool_]
 _SPECIAL = b"\xff"  # llguidance's mark on a token that is not text
 # Tokens like this are judged as one set inside a JSON string. Each further set would slow the start.
 _STRING_PIECE = r'[^"\\\x00-\x1F\x7F]{1,10}'
-_LIMITS = llguidance.LLParserLimits(verbose_errors=False)
+# Above the defaults: recursive GBNF is parsed a character at a time.
+_LIMITS = llguidance.LLParserLimits(max_items_in_row=20_000, step_max_items=2_000_000, verbose_errors=False)
 
 
 class Pieces:

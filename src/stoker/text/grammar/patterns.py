@@ -9,7 +9,10 @@ ANY = "(?s:.*)"
 _SPACES = r"\t-\r\x20\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"
 _CLASSES = {"d": "0-9", "w": "0-9A-Za-z_", "s": _SPACES}
 _PART = re.compile(r"\[\^?(?:\\.|[^\]\\])*\]|\\[pP]\{\w+\}|\\.|\(\?<?[=!]|.", re.DOTALL)
-_IN_CLASS = re.compile(r"\\.|(?<=-)-|[\[&~/\n\r]", re.DOTALL)
+_CHARACTER = r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[xu]\{\w+\}|[^dDwWsSpP])|[^\\]"
+_IN_CLASS = re.compile(
+    rf"({_CHARACTER})-({_CHARACTER})|(\\[pP](?:\{{[^}}]*\}}|.)|{_CHARACTER}|\\.)", re.DOTALL
+)
 
 _YEAR = "[1-9][0-9]{3}"
 _FOURS = "(?:[2468][048]|[13579][26])"
@@ -68,7 +71,7 @@ def whole_match(pattern: str, what: str, *, search: bool) -> str:
             branches.append([])
         else:
             branches[-1].append(part)
-    dot = "." if "(?s" in pattern else r"[^\n\r\u2028\u2029]"
+    dot = "." if re.search(r"\(\?i?s", pattern) else r"[^\n\r\u2028\u2029]"
     wholes = []
     for parts in branches:
         starts, ends = parts[:1] in (["^"], [r"\A"]), parts[-1:] in (["$"], [r"\Z"], [r"\z"])
@@ -89,9 +92,18 @@ def _translated(part: str, what: str) -> str:
         )
     if part in ("[", "\\", "[]", "[^]"):
         raise InputError(f"{what} has an unfinished {part[0]}.")
+    if re.search(r"\[:[a-z]+:\]$", part):
+        raise InputError(f"{what} has a POSIX class in {part[:40]}. List its characters, as in [a-z].")
     if part.startswith("["):
-        return f"[{_IN_CLASS.sub(lambda found: _escaped(found[0]), part[1:-1])}]"
+        members = _IN_CLASS.findall(part[1:-1].removeprefix("^"))
+        spelt = "".join("-".join(_member(end) for end in ends if end) for ends in members)
+        return f"[{'^' * part.startswith('[^')}{spelt}]"
     return _escaped(part) if len(part) == 2 or part in "/\n\r" else part
+
+
+def _member(part: str) -> str:
+    """A character of a class, or a class within it."""
+    return literal(part) if len(part) == 1 else _escaped(part) if len(part) == 2 else part
 
 
 def _escaped(part: str) -> str:
