@@ -65,6 +65,19 @@ def test_a_request_and_its_streamed_reply(server):
     assert ["reasoning_content" in request["messages"][1] for request in server.requests[1:]] == [True, False]
 
 
+def called(arguments, name="f", **fields):
+    return delta(tool_calls=[{"function": {"name": name, "arguments": arguments}, **fields}])
+
+
+@pytest.mark.parametrize("index", [{}, {"index": None}, {"index": 0}])
+def test_calls_as_other_servers_stream_them(server, index):
+    first = [called('{"a"', id="x", **index), called(": 1}", None, **index)]
+    server.replies.append([*first, called("", "now", id="y", **index), *said()])
+    reply = Server(server.url).respond(HI)
+    assert reply.tool_calls == [ToolCall("x", "f", '{"a": 1}'), ToolCall("y", "now", "{}")]
+    assert reply.finish_reason == "tool_calls"
+
+
 @pytest.mark.parametrize("max_tokens", [None, 50])
 def test_a_reply_that_the_server_cut_before_max_tokens_is_told(server, max_tokens):
     server.replies.append([delta("length", content="Half"), *said()[1:]])
@@ -86,6 +99,8 @@ def test_a_server_that_does_not_stream(server):
         ([delta(content="Half"), {"error": {"message": "Out of memory"}}], "failed: Out of memory"),
         ([delta("content_filter", content="Half")], "early: content_filter"),
         ([delta(content=[1])], "not a chat completion"),
+        ([called('{"a":'), delta("tool_calls")], "called f with arguments that are not"),
+        ([called("[1]"), delta("tool_calls")], "called f with arguments that are not"),
         ((200, "<!DOCTYPE html><p>Hello"), "web page"),
         ((401, {"error": {"message": "Bad key sk-secret"}}), r"401.*--api-key.*Bad key \[the key\]"),
         ((404, {"detail": "No such model"}), "404 Not Found: No such model"),
@@ -105,6 +120,9 @@ def test_a_failure_is_named_and_leaves_no_turn(server, script, message):
     [
         (400, {"error": {"message": "Too long.", "code": "context_length_exceeded"}}),
         (400, {"error": {"message": "Too long.", "type": "exceed_context_size_error"}}),
+        (400, {"error": "The model is loaded with context length of only 64 tokens."}),
+        (400, {"error": "The input token count (99) exceeds the maximum number of tokens allowed (64)."}),
+        (422, {"error": "`inputs` tokens + `max_new_tokens` must be <= 64."}),
         [{"object": "error", "message": "This model's maximum context length is 64 tokens."}],
     ],
 )

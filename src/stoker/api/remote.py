@@ -21,7 +21,8 @@ FIELDS = {name: [name] for name in (*_SAME.split(), "tools", "tool_choice", "par
 }
 _OVERFLOW = re.compile(
     r"context.length.exceeded|exceed\w*.(the.)?(available.)?context|maximum (context|model) length"
-    r"|prompt is too long|longer than the model's context|the context holds|no room for a reply",
+    r"|prompt is too long|longer than the model's context|the context holds|no room for a reply"
+    r"|loaded with context length of only|input token count .{0,20}exceeds|`max_new_tokens` must be <=",
     re.IGNORECASE,
 )
 _CONNECT_SECONDS = 10  # a reply has no limit: a server on a CPU may read a prompt for minutes

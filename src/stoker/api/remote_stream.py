@@ -35,7 +35,8 @@ class RemoteSource:
         self._response, self._max_tokens, self._failure = response, max_tokens, failure
         self._reason: FinishReason | None = None
         self._usage, self._timings = Usage(0, 0), Timings()
-        self._calls: dict[int, tuple[str, str]] = {}  # each one's id and name
+        self._calls: list[tuple[str, str, list[str]]] = []  # each one's id, name and pieces of arguments
+        self._places: dict[object, int] = {}  # by the server's index
         self._cancelled = False
         chunks = self._chunks()
         try:  # some servers refuse a prompt only in the stream's first event
@@ -57,6 +58,9 @@ class RemoteSource:
             return
         if self._reason is None:
             raise self._failure("broke off before the reply's end", "")
+        if self._reason != "length" and self._calls:
+            yield from self._ends_of_calls()
+            self._reason = "tool_calls"
         most = self._max_tokens
         if self._reason == "length" and (most is None or 0 < self._usage.completion_tokens < most):
             warnings.warn("The server cut the reply, at its own limit or its context's.", StokerWarning, 2)
@@ -125,14 +129,28 @@ class RemoteSource:
                 self._reason = _REASONS[reason]
 
     def _call_delta(self, call: dict[str, Any]) -> ToolCallDelta:
-        """Only a call's first delta names it. Where there is no index, a name begins the next call."""
-        function, count = call.get("function") or {}, len(self._calls)
-        index = int(call.get("index", count if function.get("name") else count - 1))
-        if index not in self._calls:
-            self._calls[index] = (_text(call.get("id") or f"call_{index}"), _text(function["name"]))
+        """Only a call's first delta names it. Some servers give no index, or the same one to every call."""
+        function, index = call.get("function") or {}, call.get("index")
+        place, id = self._places.get(index), call.get("id")
+        if place is None or (function.get("name") and (id != self._calls[place][0] if id else index is None)):
+            place = self._places[index] = self._places[None] = len(self._calls)
+            self._calls.append((_text(id or f"call_{place}"), _text(function["name"]), []))
         arguments = function.get("arguments")
         arguments = json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments
-        return ToolCallDelta(index, *self._calls[index], _text(arguments or ""))
+        id, name, pieces = self._calls[place]
+        pieces.append(_text(arguments or ""))
+        return ToolCallDelta(place, id, name, pieces[-1])
+
+    def _ends_of_calls(self) -> Iterator[ToolCallDelta]:
+        """A reply leaves out a call whose arguments are not JSON, and some servers send none for `{}`."""
+        for place, (id, name, pieces) in enumerate(self._calls):
+            if not (arguments := "".join(pieces).strip()):
+                yield ToolCallDelta(place, id, name, "{}")
+                continue
+            with suppress(ValueError, RecursionError):
+                if isinstance(json.loads(arguments), dict):
+                    continue
+            raise self._failure(f"called {name[:60]} with arguments that are not a JSON object", arguments)
 
 
 def _lines(chunks: Iterator[bytes]) -> Iterator[str]:
