@@ -40,6 +40,19 @@ def test_a_follow_up_is_the_whole_history_asked_afresh_but_computes_only_its_end
     assert chat.messages == [*history, {"role": "assistant", "content": second.text}]
 
 
+def test_tools_that_are_not_shown_take_no_room(model):
+    tools = [{"type": "function", "function": {"name": "f", "description": "x" * model.context}}]
+    chat = model.chat(tools=tools, max_tokens=1)
+    assert chat.send("Hi", tool_choice="none").usage == model.chat().send("Hi", 1).usage
+    with pytest.raises(stoker.ContextError):
+        chat.send("Hi")
+
+
+def test_a_variable_that_is_an_argument_is_refused_as_respond_refuses_it(model):
+    with pytest.raises(stoker.InputError, match="messages as an argument"):
+        model.chat(variables={"messages": []}).send("Hi")
+
+
 def test_settings_of_one_send_go_over_the_chats():
     backend = Scripted()
     chat = Chat(backend, temperature=0.5, top_k=3, max_tokens=9)

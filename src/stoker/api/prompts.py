@@ -8,7 +8,7 @@ from stoker.api.model import Model
 from stoker.api.turns import Message, Turn, fitted, prompt_budget, seen_messages, tool_message
 from stoker.engine.checks import whole_number
 from stoker.engine.prefixes import common_length
-from stoker.errors import ContextError, InputError
+from stoker.errors import ContextError
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,9 @@ class Prompts:
         return self.model._engine.capacity
 
     def tokens(self, turns: Sequence[Turn], *more: Message) -> list[int]:
-        tools, variables = self.settings.get("tools"), self.settings.get("variables") or {}
-        if not isinstance(variables, Mapping):
-            raise InputError("variables must be a dict.")
+        tools = None if self.settings.get("tool_choice") == "none" else self.settings.get("tools")
         messages = [*seen_messages(self.system, turns), *more]
-        return self.model.chat_prompt(messages, **({"tools": tools} if tools else {}), **variables)
+        return self.model._prompter.encode(messages, tools or None, self.settings.get("variables") or {})[0]
 
     def fit(self, turns: list[Turn]) -> list[Turn]:
         """The last turn is the one to answer."""
