@@ -142,6 +142,8 @@ def test_a_keyword_that_cannot_be_enforced_is_refused_by_name(model, keywords):
         ({"schema": {"type": "integer", "minimum": 3, "maximum": 2}}, "[Uu]nsatisfiable"),
         ({"schema": {"$ref": "#"}}, "cannot be enforced"),
         ({"schema": int}, "JSON"),
+        ({"schema": {"name": "a", "strict": True, "schema": {}}}, "under 'schema'"),
+        ({"response_format": {"type": "json_object"}}, "Did you mean 'schema'"),
         ({"regex": "(a"}, "unclosed group"),
         ({"regex": "a)(b"}, "parenthesis"),
         ({"choices": "yes"}, "list"),

@@ -236,6 +236,8 @@ def test_quoted_markers_stay_text(models, dialect, kind):
     ("settings", "cause"),
     [
         ({"tools": [{"name": "f"}]}, '"function"'),
+        ({"tools": [tool("f", None, input_schema=SCHEMA)]}, "'input_schema' would have no effect"),
+        ({"tools": [tool("f", SCHEMA) | {"strict": True}]}, "'strict' would have no effect"),
         ({"tools": TOOLS * 2}, "two tools named f"),
         ({"tools": [tool("a b", {})]}, "tool name"),
         ({"tools": None, "tool_choice": "required"}, "no tools"),

@@ -6,6 +6,8 @@ from typing import Any, TypedDict
 
 from stoker.errors import InputError
 
+_ELSEWHERE = {"response_format": ["schema"], "json_schema": ["schema"], "format": ["schema"]}
+
 
 class SamplingSettings(TypedDict, total=False):
     temperature: float | None
@@ -39,7 +41,7 @@ def check_names(settings: Mapping[str, object]) -> None:
     known = sorted(Settings.__optional_keys__)
     for name in settings:
         if name not in known:
-            near = difflib.get_close_matches(name, [*known, "max_tokens"], 1)
+            near = _ELSEWHERE.get(name) or difflib.get_close_matches(name, [*known, "max_tokens"], 1)
             way_out = f"Did you mean {near[0]!r}?" if near else f"There are: {', '.join(known)}."
             raise InputError(f"There is no setting {name!r}. {way_out}")
 

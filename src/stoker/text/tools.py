@@ -14,6 +14,7 @@ from stoker.text.grammar.schema import enforceable
 
 MAX_TOOLS = 1000
 _PLAIN = {"type", "properties", "required"}
+_MISPLACED = ("input_schema", "inputSchema", "schema", "params", "parameter", "arguments", "properties")
 _SHAPE = '{"type": "function", "function": {"name": ...}}'
 
 
@@ -70,6 +71,13 @@ def check_tools(tools: object) -> list[Mapping[str, Any]]:
         if name in functions:
             raise InputError(f"There are two tools named {name}.")
         functions[name] = function = tool["function"]
+        if stray := [key for key in _MISPLACED if key in function or key in tool] + [
+            key for key in ("parameters", "strict") if key in tool
+        ]:
+            raise InputError(
+                f"The tool {name}'s {stray[0]!r} would have no effect. Its schema goes under 'parameters', "
+                "and that and 'strict' within 'function'."
+            )
         if not isinstance(function.get("parameters") or {}, Mapping):
             raise InputError(f"The parameters of the tool {name} should be a JSON schema, as a dict.")
     return list(functions.values())

@@ -29,6 +29,8 @@ def enforceable(schema: object, what: str = "The schema") -> Schema:
         raise InputError(f"{what} cannot be read as JSON: {error}.") from None
     except RecursionError:
         raise InputError(f"{what} is nested more than {MAX_DEPTH} deep.") from None
+    if isinstance(root, dict) and root.keys() & {"json_schema", "schema"}:
+        raise InputError(f"{what} is wrapped as in OpenAI's response_format. Give what is under 'schema'.")
     return rewriter.run()
 
 
