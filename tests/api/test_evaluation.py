@@ -20,6 +20,8 @@ from stoker.api.evaluation.text import Tally
 from stoker.cli import charts
 from stoker.convert.source import resolve
 from stoker.errors import ContextError, InputError, StokerError, StokerWarning
+from stoker.files.metadata import Metadata
+from stoker.text.tokenizer import Tokenizer
 
 GOLDEN = json.loads(cases.GOLDEN.read_text())
 TEXT = engine_cases.PASSAGE
@@ -151,3 +153,14 @@ def test_charts_place_their_points_and_keep_names_as_text():
     assert name.replace("\x1b", r"\x1b") in [text.text for text in page.findall(".//{*}text")]
     (x1, y1), (x2, y2), _ = ((float(c.get("cx")), float(c.get("cy"))) for c in page.findall(".//{*}circle"))
     assert (x1 < x2, y1 < y2) == (True, True)
+
+
+def test_a_vocabulary_that_joins_a_space_to_only_some_letters_answers_without_one():
+    def tokenizer(*merges):
+        tokens = [*map(chr, range(33, 127)), "Ġ", "Ċ", *(merge.replace(" ", "") for merge in merges)]
+        values = {"model": "gpt2", "pre": "gpt-2", "tokens": tokens, "merges": list(merges)}
+        return Tokenizer(Metadata({f"tokenizer.ggml.{key}": value for key, value in values.items()}, "here"))
+
+    for made, ending in ((tokenizer("Ġ A"), "Answer:B"), (tokenizer("Ġ A", "Ġ B"), "Answer: B")):
+        (prompt,) = quiz.prompts(made, QUESTIONS[1:2], "")
+        assert made.decode([*prompt.tokens, prompt.letters[1]]).endswith(f"B. False\n{ending}")

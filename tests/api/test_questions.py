@@ -109,6 +109,16 @@ def test_an_ambiguous_answer_is_named_and_an_option_settles_it(read, content, re
         assert [answer for *_, answer in read(content, kind)] == answers
 
 
+@pytest.mark.parametrize(("choices", "other"), [(["x", "y"], "from-1"), (["1", "7"], "text")])
+def test_mmlus_own_layout_counts_from_0_and_says_so(read, choices, other):
+    content = json.dumps({"question": "Q?", "choices": choices, "answer": 1})
+    with pytest.warns(StokerWarning, match=f"indices from 0.* --answers {other}"):
+        assert read(content) == [("Q?", tuple(choices), 1)]
+    assert read(content, other) == [("Q?", tuple(choices), 0)]
+    with pytest.raises(InputError, match="no row settles it"):
+        read(content.replace("choices", "options"))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -7,12 +7,13 @@ import json
 import re
 import string
 import unicodedata
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from stoker.api.evaluation.records import ANSWER_NAMES, CHOICES_NAMES, QUESTION_NAMES, Record, read_records
-from stoker.errors import InputError
+from stoker.errors import InputError, StokerWarning
 
 LETTERS = string.ascii_uppercase
 ANSWER_KINDS = {
@@ -50,16 +51,21 @@ def read_questions(path: Path, answers: str | None = None) -> list[Question]:
     rows = [_Row(record) for record in read_records(path)]
     if not rows:
         raise InputError(f"{path.name} holds no questions.")
-    kind = answers or _answer_kind(rows)
+    kind = answers or _answer_kind(rows, path.name)
     return [row.question(kind) for row in rows]
 
 
-def _answer_kind(rows: list["_Row"]) -> str:
-    """The one that explains the most rows. If several explain all, they must agree."""
+def _answer_kind(rows: list["_Row"], name: str) -> str:
+    """The one that explains the most rows. If several explain all, they must agree, or the layout say."""
     explained = Counter(kind for row in rows for kind in row.readings)
     whole = [kind for kind in ANSWER_KINDS if explained[kind] == len(rows)]
     for row in rows:
         if len({row.readings[kind] for kind in whole}) > 1:
+            if "from-0" in whole and all(each.is_like_mmlu for each in rows):
+                others = " or ".join(f"--answers {kind}" for kind in whole if kind != "from-0")
+                message = f"{name}: answers are read as indices from 0, as in MMLU, though no row settles it."
+                warnings.warn(f"{message} If that is wrong, add {others}.", StokerWarning, stacklevel=2)
+                return "from-0"
             raise row.record.wrong(
                 f"the answer {row.answer!r} could be {' or '.join(ANSWER_KINDS[kind] for kind in whole)}, "
                 f"and no row settles it. Add {' or '.join(f'--answers {kind}' for kind in whole)}."
@@ -88,6 +94,12 @@ class _Row:
         if not self.answer:
             raise record.wrong("there is no answer. It belongs under the name 'answer'.")
         self.readings = self._readings([self._text(label) for label in labels], given)
+
+    @property
+    def is_like_mmlu(self) -> bool:
+        """As Hugging Face keeps it: a JSON list of choices, and a JSON number for the answer."""
+        fields = self.record.fields
+        return isinstance(fields.get("choices"), list) and type(fields.get("answer")) is int
 
     def question(self, kind: str) -> Question:
         if kind not in self.readings:

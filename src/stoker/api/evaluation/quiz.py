@@ -29,14 +29,23 @@ def prompt_text(question: Question) -> str:
 
 def prompts(tokenizer: Tokenizer, questions: Sequence[Question], name: str) -> list[Prompt]:
     most = max((len(question.choices) for question in questions), default=0)
-    endings = [tokenizer.encode(f"Answer: {letter}") for letter in LETTERS[:most]]
-    letters = [ending[-1] for ending in endings]
-    if len(set(letters)) < most or any(ending[:-1] != endings[0][:-1] for ending in endings):
-        raise UnsupportedError(f"{name} has no single token for each letter, so it cannot answer with one.")
+    gap, letters = _letters(tokenizer, most, name)
     return [
-        Prompt(tokenizer.with_bos(tokenizer.encode(f"{prompt_text(q)} A")[:-1]), letters[: len(q.choices)])
+        Prompt(
+            tokenizer.with_bos(tokenizer.encode(f"{prompt_text(q)}{gap}A")[:-1]), letters[: len(q.choices)]
+        )
         for q in questions
     ]
+
+
+def _letters(tokenizer: Tokenizer, count: int, name: str) -> tuple[str, list[int]]:
+    """What goes before a letter, and each one's token. A small vocabulary may join a space to only some."""
+    for gap in (" ", ""):
+        endings = [tokenizer.encode(f"Answer:{gap}{letter}") for letter in LETTERS[:count]]
+        letters = [ending[-1] for ending in endings]
+        if len(set(letters)) == count and all(ending[:-1] == endings[0][:-1] for ending in endings):
+            return gap, letters
+    raise UnsupportedError(f"{name} has no single token for each letter, so it cannot answer with one.")
 
 
 def choose(engine: Engine, prompt: Prompt) -> int:
