@@ -132,6 +132,21 @@ def test_a_null_switches_off_a_default_window(converted, tmp_path):
     assert family(tmp_path, config).metadata["llama.attention.sliding_window"] == 4096
 
 
+def test_inputs_for_layers_may_have_more_rows_than_there_are_tokens(converted, tmp_path):
+    weights = {
+        name: np.pad(x, ((0, 18), (0, 0)), constant_values=1) if "embed_tokens_per_layer" in name else x
+        for name, x in weights_of(converted("gemma4")).items()
+    }
+    folder = tiny.write_weights(tmp_path, changed("gemma4", {"vocab_size_per_layer_input": 300}), weights)
+    assert tiny.digests(tiny.convert(folder)) == tiny.digests(converted("gemma4"))
+
+
+@pytest.mark.parametrize(("head", "sections"), [(16, [1, 1, 0, 0]), (256, [11, 11, 10, 0])])
+def test_rope_sections_fit_in_a_head_as_llama_cpp_asserts(tmp_path, head, sections):
+    config = changed("qwen35", {"head_dim": head, "rope_parameters": {}})
+    assert family(tmp_path, config).metadata["qwen35.rope.dimension_sections"] == sections
+
+
 @pytest.mark.parametrize("value", [np.nan, -np.inf, 1000])
 def test_a_rate_of_decay_that_cannot_be_stored(converted, tmp_path, value):
     weights = {

@@ -10,7 +10,7 @@ from stoker.convert.config import section
 from stoker.convert.families.base import Family, sizes
 from stoker.convert.families.experts import Experts
 from stoker.convert.families.layers import FULL, SLIDING, all_but_last
-from stoker.convert.placement import Placement, copied
+from stoker.convert.placement import Placement, Source, copied
 from stoker.convert.rope import Rope, read_rope, rope_base, rope_settings
 from stoker.files.metadata import Metadata
 
@@ -80,8 +80,8 @@ class Gemma4(_Gemma):
         return super().layer_heads(layer) if self._windowed[layer] else self._full_heads
 
     def keys(self) -> dict[str, Any]:
-        if self._input_size and self.config.integer("vocab_size_per_layer_input", 262144) != self.vocabulary:
-            raise self.unsupported("a vocab_size_per_layer_input other than vocab_size")
+        if self._input_size and self._input_rows < self.vocabulary:
+            raise self.unsupported("a vocab_size_per_layer_input below vocab_size")
         if set(self._windowed[: self._first_sharing]) != {True, False}:
             raise self.config.wrong(
                 "num_kv_shared_layers", "few enough to leave a layer of each type to share"
@@ -108,9 +108,9 @@ class Gemma4(_Gemma):
         yield from super().placements(stored)
         if size := self._input_size:
             total = size * len(self.layers)
-            yield copied(
-                "model.embed_tokens_per_layer.weight", "per_layer_token_embd.weight", self.vocabulary, total
-            )
+            reached = (range(self.vocabulary),)  # no token looks up the other rows
+            table = Source("model.embed_tokens_per_layer.weight", (self._input_rows, total), reached)
+            yield Placement("per_layer_token_embd.weight", (self.vocabulary, total), (table,))
             yield copied(
                 "model.per_layer_model_projection.weight", "per_layer_model_proj.weight", total, self.width
             )
@@ -175,6 +175,10 @@ class Gemma4(_Gemma):
     @property
     def _input_size(self) -> int:
         return self.config.integer("hidden_size_per_layer_input", 0)
+
+    @property
+    def _input_rows(self) -> int:
+        return self.config.integer("vocab_size_per_layer_input", 262144)
 
     @property
     def _experts(self) -> Experts | None:

@@ -37,6 +37,9 @@ class Qwen35(Family):
 
     def keys(self) -> dict[str, Any]:
         sections = whole_numbers(rope_settings(self.config), "mrope_section", [11, 11, 10])
+        if sum(sections) > self.head_size:  # llama.cpp would abort. In text, all sections turn alike
+            pairs = self.rope.keys["rope.dimension_count"] // 2
+            sections = [len(range(first, pairs, 3)) for first in range(3)]
         return super().keys() | {
             "rope.dimension_sections": [*map(int, sections), 0, 0, 0, 0][:4],
             "attention.recurrent_layers": self._recurrent,
