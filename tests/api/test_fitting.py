@@ -55,3 +55,8 @@ def test_the_command_gives_its_verdict_in_words(generated):
     assert "It fits. All 512 tokens" in run("inspect", generated, "--fit", "7,5 GiB").stdout
     assert "No type fits. Use a smaller model" in run("inspect", generated, "--fit", "20M").stdout
     assert "need --fit" in run("inspect", generated, "-c", 100).stderr
+
+
+def test_a_context_past_the_models_own_is_pointed_out(generated):
+    said = [run("inspect", generated, "--fit", "8G", "-c", context).stdout for context in (512, 513)]
+    assert ["trained for only 512 tokens" in text for text in said] == [False, True]

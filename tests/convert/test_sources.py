@@ -77,6 +77,8 @@ def test_a_file_takes_no_type(here):
         (["m-Q4_0.gguf", "model.safetensors"], None, Convertible("Q8_0")),
         (["m-Q4_0.gguf", "model.safetensors"], "q4_0", Ready(["m-Q4_0.gguf"])),
         (["model.safetensors"], "bf16", Convertible("BF16")),
+        (["model.safetensors"], "q4_k", Convertible("Q4_K_M")),
+        (["m-Q5_K_S.gguf", "m-Q5_K_M.gguf"], "Q5_K", Ready(["m-Q5_K_M.gguf"])),
     ],
 )
 def test_choices(names, choice, chosen):

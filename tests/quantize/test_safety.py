@@ -129,6 +129,12 @@ def test_unknown_families_and_types_are_named(source, out, tmp_path):
     refused("type None", source(), out, None)
 
 
+def test_a_dash_does_not_become_a_file(source, out, monkeypatch):
+    monkeypatch.chdir(out.parent)
+    with pytest.raises(stoker.InputError, match="- is not a file's name"):
+        stoker.quantize(source(), "-", "Q4_0")
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [

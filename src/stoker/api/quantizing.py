@@ -75,7 +75,7 @@ def _checked_destination(source: object, destination: object, force: bool) -> Pa
         raise InputError(f"The destination should be the path of a file to write, not {destination!r:.40}.")
     path = storage.expanded(name)
     with _writing(path):
-        if name.endswith(("/", os.sep)) or (path.exists() and not path.is_file()):
+        if name == "-" or name.endswith(("/", os.sep)) or (path.exists() and not path.is_file()):
             raise InputError(f"{name} is not a file's name. Name the file to write, such as model.gguf.")
         if path.suffix.lower() == ".safetensors":  # it may well be the source's weights
             raise InputError(f"Stoker writes GGUF, not safetensors. Name the file {path.stem}.gguf.")

@@ -48,6 +48,8 @@ def fit_lines(result: Fitting) -> Iterator[str]:
         yield f"\n{verdict} The longest context that fits is {own.longest_context:,} tokens."
     else:
         yield f"\n{verdict} No context fits."
+    if result.context > result.trained_context:
+        yield f"It was trained for only {result.trained_context:,} tokens. Past those, its answers degrade."
     yield from table(
         ("Type", "Weights", "Total", "Fits", "Longest context"),
         [

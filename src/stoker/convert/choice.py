@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from stoker.convert.recipes import TYPES
+from stoker.convert.recipes import SHORT_NAMES, TYPES
 from stoker.errors import ModelFileError, UnsupportedError
 from stoker.files.safetensors import has_weights
 from stoker.files.shards import ShardName
@@ -38,6 +38,9 @@ def choose(names: Collection[str], choice: str | None, origin: str) -> Ready | C
     convertible = has_weights(names)
     wanted = _normal(choice or DEFAULT_TYPE)
     matches = [name for name in models if _fits(name, wanted)]
+    if not matches:
+        wanted = SHORT_NAMES.get(wanted, wanted)
+        matches = [name for name in models if _fits(name, wanted)]
     if not matches and convertible:
         if wanted not in (makeable := ("F32", *TYPES)):
             ready = f" Its GGUF files: {_listed(models)}." if models else ""

@@ -34,7 +34,7 @@ TYPES = tuple(RECIPES)
 
 FLOAT_TYPES = ("F32", "F16", "BF16")
 
-_SHORT_NAMES = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M", "FP16": "F16"}
+SHORT_NAMES = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M", "FP16": "F16"}
 # For rows that are not whole blocks: a type with shorter blocks, and no fewer bits.
 _FALLBACKS = {"Q3_K": "Q4_0", "Q4_K": "Q5_0", "Q5_K": "Q5_1", "Q6_K": "Q8_0"}
 _DELICATE = re.compile(r"_norm\.|ffn_gate_inp|ssm_conv1d|per_layer_model_proj")
@@ -45,7 +45,7 @@ _EMBEDDINGS = ("token_embd", "per_layer_token_embd")
 def known_type(name: object) -> str:
     """One of `TYPES`, from any case or a customary short form."""
     spelled = name.strip().upper() if isinstance(name, str) else ""
-    spelled = _SHORT_NAMES.get(spelled, spelled)
+    spelled = SHORT_NAMES.get(spelled, spelled)
     if spelled not in RECIPES:
         raise InputError(f"Stoker does not write the type {name!r:.40}. Ask for one of {', '.join(TYPES)}.")
     return spelled
