@@ -51,7 +51,7 @@ def test_pre_tokenizers_are_known_by_their_steps(copy_of, changes, name):
         ({"pre_tokenizer": byte_level(r"\w+")}, r"does not know \(Split \+ ByteLevel\)"),
         ({"pre_tokenizer": byte_level(add_prefix_space=True)}, "does not know"),
         ({"normalizer": {"type": "Lowercase"}}, "'Lowercase' normalizer"),
-        ({"model": {"type": "WordPiece"}}, "'WordPiece' tokenizer"),
+        ({"model": {"type": "WordLevel"}}, "'WordLevel' tokenizer"),
         ({"model": {"type": "BPE", "vocab": {}}}, "expected structure.*merges"),
         ({"model": {"vocab": {"a": 0, "b": 1}, "merges": ["a b"]}}, "'a' and 'b', outside its vocabulary"),
         ({"model": {"vocab": {"a": "0"}, "merges": []}}, "'a' the invalid id '0'"),

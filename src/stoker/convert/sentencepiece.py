@@ -21,7 +21,7 @@ SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 # Field numbers in sentencepiece_model.proto.
 _PIECES, _TRAINER, _NORMALIZER = 1, 2, 3
 _TEXT, _SCORE, _KIND = 1, 2, 3
-_MODEL_TYPE, _BPE = 3, 2
+_MODEL_TYPE, _UNIGRAM, _BPE = 3, 1, 2
 _CHARACTER_MAP, _ADD_DUMMY_PREFIX, _REMOVE_EXTRA_WHITESPACES = 2, 3, 4
 # Protocol buffers' wire types.
 _VARINT, _DELIMITED = 0, 2
@@ -34,9 +34,26 @@ _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 class Pieces:
     tokens: dict[int, Token]
     add_space_prefix: bool
+    charsmap: bytes = b""
+    squeezes_spaces: bool = False
 
 
 def read_model(path: Path) -> Pieces:
+    pieces = _read(path, _BPE, "BPE")
+    if pieces.charsmap or pieces.squeezes_spaces:
+        warnings.warn(
+            f"{path} normalizes Unicode or spaces, which GGUF does not record. Some tokens may differ.",
+            StokerWarning,
+            stacklevel=1,
+        )
+    return pieces
+
+
+def read_unigram_model(path: Path) -> Pieces:
+    return _read(path, _UNIGRAM, "Unigram")
+
+
+def _read(path: Path, model_type: int, name: str) -> Pieces:
     data = read_bytes(path)
     try:
         fields = list(_fields(data))
@@ -47,15 +64,16 @@ def read_model(path: Path) -> Pieces:
         raise wrong_format(path, data[:SNIFF_BYTES], "complete SentencePiece") from None
     if not tokens:
         raise ModelFileError(f"{path} has no tokens.")
-    if trainer.get(_MODEL_TYPE) != _BPE:
-        raise UnsupportedError(f"{path} is not of SentencePiece's BPE kind, the one that Stoker converts.")
-    if normalizer.get(_CHARACTER_MAP) or normalizer.get(_REMOVE_EXTRA_WHITESPACES, True):
-        warnings.warn(
-            f"{path} normalizes Unicode or spaces, which GGUF does not record. Some tokens may differ.",
-            StokerWarning,
-            stacklevel=1,
+    if trainer.get(_MODEL_TYPE, _UNIGRAM) != model_type:
+        raise UnsupportedError(
+            f"{path} is not of SentencePiece's {name} kind, as a file of that name must be."
         )
-    return Pieces(dict(enumerate(tokens)), bool(normalizer.get(_ADD_DUMMY_PREFIX, True)))
+    return Pieces(
+        dict(enumerate(tokens)),
+        bool(normalizer.get(_ADD_DUMMY_PREFIX, True)),
+        normalizer.get(_CHARACTER_MAP, b""),
+        bool(normalizer.get(_REMOVE_EXTRA_WHITESPACES, True)),
+    )
 
 
 def from_tokenizer_json(tokenizer: Metadata) -> Pieces:

@@ -27,16 +27,42 @@ def special_metadata(
 
     # Without a tokenizer.json the vocabulary is SentencePiece's, where a BOS token is the custom.
     added = {"bos": not tokenizer and "bos" in ids, "eos": False}
+    endings = _listed("eos", len(texts), generation, config)
     for role, text in _wrapping_tokens(tokenizer).items():
         added[role] = True
-        if role == "bos" or "eos" not in ids:
-            ids[role] = numbers[text]
-    ids |= _other_endings(texts, ids.get("eos"), _listed("eos", len(texts), generation, config))
+        # Qwen3-Embedding appends another token than its EOS. GGUF can only append the EOS.
+        if role == "eos" and "eos" in ids and ids["eos"] not in endings:
+            endings.insert(0, ids["eos"])
+        ids[role] = numbers[text]
+    ids |= _other_endings(texts, ids.get("eos"), endings)
 
     values: dict[str, Any] = {f"{role}_token_id": number for role, number in ids.items()}
     for role, default in added.items():
         values[f"add_{role}_token"] = settings.flag(f"add_{role}_token", default) and role in ids
     return values
+
+
+def pair_metadata(tokenizer: Metadata) -> dict[str, Any]:
+    """How an encoder's post-processor joins two texts. llama.cpp reads only the first key."""
+    for step in steps(tokenizer.get("post_processor")):
+        match step:
+            case {"type": "BertProcessing"}:
+                return _pair(1, 1)
+            case {"type": "RobertaProcessing"}:
+                return _pair(2, 0)
+            case {"pair": [_, {"Sequence": _}, *between, {"Sequence": second}, {"SpecialToken": end}]} if [
+                part["SpecialToken"]["id"] for part in between
+            ] in ([end["id"]], [end["id"]] * 2):
+                return _pair(len(between), second["type_id"])
+    return {}
+
+
+def _pair(separators: int, second_type: int) -> dict[str, Any]:
+    return {
+        "add_sep_token": separators == 2,
+        "pair.separator_count": separators,
+        "pair.second_token_type": second_type,
+    }
 
 
 def _listed(role: str, size: int, *sources: Metadata) -> list[int]:

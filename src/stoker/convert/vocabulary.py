@@ -10,8 +10,15 @@ from typing import Any
 import numpy as np
 
 from stoker.convert import sentencepiece
+from stoker.convert.encoder_vocabulary import (
+    ENCODER_MODELS,
+    UNIGRAM_MODEL,
+    WORD_LIST,
+    read_encoder_vocabulary,
+    with_roles,
+)
 from stoker.convert.pretokenizers import is_byte_level, merge_pairs, pre_tokenizer_name, steps
-from stoker.convert.special_tokens import special_metadata
+from stoker.convert.special_tokens import pair_metadata, special_metadata
 from stoker.convert.tokens import Token
 from stoker.errors import ModelFileError, StokerWarning, UnsupportedError
 from stoker.files.metadata import Metadata
@@ -21,6 +28,8 @@ from stoker.text.vocabulary import Kind
 VOCABULARY_FILES = (
     "tokenizer.json",
     "tokenizer.model",
+    WORD_LIST,
+    UNIGRAM_MODEL,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
@@ -48,13 +57,22 @@ def vocabulary_metadata(folder: Path, config: Metadata, generation: Metadata) ->
         for number, text, special in _added_tokens(folder, tokenizer, settings):
             tokens[number] = _added_token(text, special)
         table = _table(tokens, config, folder)
-        texts = [token.text for token in table]
-        values |= {"tokens": texts, "token_type": np.array([token.kind for token in table], np.int32)}
-        if values["model"] != "gpt2":
-            values["scores"] = np.array([token.score for token in table], np.float32)
         roles = read_settings(folder / "special_tokens_map.json", required=False)
         settings_with_roles = Metadata({**roles, **settings}, settings.origin)
-        values |= special_metadata(texts, tokenizer, settings_with_roles, config, generation)
+        if values["model"] in ENCODER_MODELS:
+            values |= with_roles(table, values["model"], tokenizer, settings_with_roles) | pair_metadata(
+                tokenizer
+            )
+            values["token_type_count"] = config.integer(
+                "type_vocab_size", 2 if values["model"] == "bert" else 1
+            )
+        else:
+            texts = [token.text for token in table]
+            values |= special_metadata(texts, tokenizer, settings_with_roles, config, generation)
+        values["tokens"] = [token.text for token in table]
+        values["token_type"] = np.array([token.kind for token in table], np.int32)
+        if values["model"] not in ("gpt2", "bert"):
+            values["scores"] = np.array([token.score for token in table], np.float32)
         if values["model"] == "gemma4":  # Its tokenizer leaves the BOS to the chat template.
             values["add_bos_token"] = "bos_token_id" in values
         templates = _chat_templates(folder, settings)
@@ -64,6 +82,8 @@ def vocabulary_metadata(folder: Path, config: Metadata, generation: Metadata) ->
 def _base_vocabulary(
     folder: Path, tokenizer: Metadata, settings: Metadata, config: Metadata
 ) -> tuple[dict[int, Token], dict[str, Any]]:
+    if encoder := read_encoder_vocabulary(folder, tokenizer, settings):
+        return encoder
     model = tokenizer["model"] if tokenizer else {}
     kind = model.get("type", "BPE" if "merges" in model else None)  # the oldest files do not say
     if kind == "BPE" and is_byte_level(tokenizer):
@@ -87,10 +107,12 @@ def _base_vocabulary(
         pieces = sentencepiece.from_tokenizer_json(tokenizer)
     elif tokenizer:
         raise UnsupportedError(
-            f"{tokenizer.origin} is a {kind!r} tokenizer, not byte-level BPE or SentencePiece's BPE."
+            f"{tokenizer.origin} is a {kind!r} tokenizer, not byte-level BPE, SentencePiece or WordPiece."
         )
     else:
-        raise ModelFileError(f"{folder} has no tokenizer.json and no tokenizer.model.")
+        raise ModelFileError(
+            f"{folder} has no tokenizer.json and no tokenizer.model, {WORD_LIST} or {UNIGRAM_MODEL}."
+        )
     prefix = settings.flag("add_prefix_space", pieces.add_space_prefix)
     return pieces.tokens, {"model": "llama", "pre": "default", "add_space_prefix": prefix}
 

@@ -4,14 +4,16 @@ import operator
 import re
 import reprlib
 from collections.abc import Callable, Iterable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from stoker.errors import InputError, UnsupportedError
 from stoker.files.metadata import Metadata
 from stoker.text.bytelevel import ByteLevelBpe
 from stoker.text.markers import MarkerFinder
 from stoker.text.sentencepiece import RankedSentencePiece, SentencePiece
+from stoker.text.unigram import Unigram
 from stoker.text.vocabulary import Kind, Vocabulary
+from stoker.text.wordpiece import WordPiece
 
 
 class _Algorithm(Protocol):
@@ -29,24 +31,37 @@ _ALGORITHMS: dict[str, type[_Algorithm]] = {
     "gpt2": ByteLevelBpe,
     "llama": SentencePiece,
     "gemma4": RankedSentencePiece,
+    "bert": WordPiece,
+    "t5": Unigram,
 }
+# These find the added tokens themselves, in the normalized text.
+_ENCODERS = ("bert", "t5")
 _WHITE_SPACE = re.compile(r"\s*", re.ASCII)
 
 
+class Pairing(NamedTuple):
+    separators: int  # how many EOS tokens stand between two texts
+    second_type: int
+
+
 class Tokenizer:
-    """Byte-level BPE or SentencePiece. Threads may share one."""
+    """Byte-level BPE, SentencePiece, WordPiece or Unigram. Threads may share one."""
 
     def __init__(self, metadata: Metadata) -> None:
         name = metadata.text("tokenizer.ggml.model")
         if name not in _ALGORITHMS:
             raise UnsupportedError(
                 f"{metadata.origin}: the tokenizer {reprlib.repr(name)} is not supported. "
-                "Stoker has 'gpt2' (byte-level BPE), 'llama' (SentencePiece) and 'gemma4'."
+                "Stoker has 'gpt2' (byte-level BPE), 'llama' (SentencePiece), 'gemma4', "
+                "'bert' (WordPiece) and 't5' (Unigram)."
             )
         self._vocabulary = vocabulary = Vocabulary(metadata)
         self._algorithm = _ALGORITHMS[name](metadata, vocabulary)
-        self._added = MarkerFinder(vocabulary.of_kind(Kind.USER_DEFINED))
-        self._markers = MarkerFinder(vocabulary.of_kind(Kind.USER_DEFINED, Kind.CONTROL, Kind.UNKNOWN))
+        added = () if name in _ENCODERS else (Kind.USER_DEFINED,)
+        self._added = MarkerFinder(vocabulary.of_kind(*added))
+        self._markers = MarkerFinder(vocabulary.of_kind(*added, Kind.CONTROL, Kind.UNKNOWN))
+        self._marker_kinds = frozenset({*added, Kind.CONTROL, Kind.UNKNOWN, Kind.UNUSED})
+        self._is_encoder = name in _ENCODERS
         self._stripping = _stripping_markers(metadata, vocabulary) if name == "llama" else frozenset()
 
         self.size = len(vocabulary.tokens)
@@ -59,7 +74,10 @@ class Tokenizer:
         self.adds_bos = self._read_adds(metadata, "bos", self.bos, self._algorithm.adds_bos)
         if name == "gemma4" and self.bos is not None:  # Early files say no, but the model needs it.
             self.adds_bos = True
-        self.adds_eos = self._read_adds(metadata, "eos", self.eos, False)
+        self.adds_eos = self._read_adds(metadata, "eos", self.eos, name == "t5")
+        if name == "bert":  # Whatever the flags say, as in llama.cpp.
+            self.adds_bos = self.adds_eos = True
+        self.pairing = _read_pairing(metadata, name)
 
     def encode(self, text: str, add_special: bool = False, parse_special: bool = False) -> list[int]:
         """`add_special` adds the BOS and EOS that the model wants; `parse_special` reads control tokens."""
@@ -93,6 +111,8 @@ class Tokenizer:
         """Control tokens are written only if `special`. Bytes that are not UTF-8 become U+FFFD."""
         if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
             raise InputError(f"Token ids should be a list of whole numbers, not {type(ids).__name__}.")
+        if self._is_encoder:
+            return self._decode_words(map(self._checked, ids), special)
         pieces = []
         starts_text = True
         for token in map(self._checked, ids):
@@ -130,8 +150,17 @@ class Tokenizer:
             tokens += encode(text[position:])
         return tokens
 
+    def _decode_words(self, tokens: Iterable[int], special: bool) -> str:
+        """A marker stands as a word. The unknown token is always written, since it stands for text."""
+        pieces = [
+            b" " * self._is_marker(token) + self.piece(token)
+            for token in tokens
+            if special or token == self.unknown or not self._is_marker(token)
+        ]
+        return b"".join(pieces).decode().removeprefix(" ")
+
     def _is_marker(self, token: int) -> bool:
-        return self._vocabulary.kinds[token] not in (Kind.NORMAL, Kind.BYTE)
+        return self._vocabulary.kinds[token] in self._marker_kinds
 
     def _checked(self, id: int) -> int:
         try:
@@ -150,6 +179,16 @@ class Tokenizer:
         if adds and token is None:
             raise self._vocabulary.damaged(f"{key} is set, but tokenizer.ggml.{name}_token_id is missing")
         return adds
+
+
+def _read_pairing(metadata: Metadata, name: str) -> Pairing:
+    """BERT has one separator and a type for each text; the RoBERTas have two separators and one type."""
+    doubles = name != "bert" and metadata.flag("tokenizer.ggml.add_sep_token", name == "t5")
+    has_types = name == "bert" and metadata.integer("tokenizer.ggml.token_type_count", 2) > 1
+    return Pairing(
+        metadata.integer("tokenizer.ggml.pair.separator_count", 1 + doubles, low=1, high=2),
+        metadata.integer("tokenizer.ggml.pair.second_token_type", int(has_types), high=1),
+    )
 
 
 def _stripping_markers(metadata: Metadata, vocabulary: Vocabulary) -> frozenset[int]:

@@ -6,6 +6,7 @@ from collections import Counter
 from enum import IntEnum
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stoker.errors import ModelFileError
 from stoker.files.metadata import Metadata
@@ -63,6 +64,13 @@ class Vocabulary:
         self.bos, self.eos, self.unknown, self.padding, end_of_turn, end_of_message = (
             self._read_id(metadata, name) for name in ("bos", "eos", "unknown", "padding", "eot", "eom")
         )
+        if metadata.get("tokenizer.ggml.model") == "bert":
+            # Old files have no BOS or EOS, and some have ones that config.json gave and BERT never saw.
+            self.bos = _first(self._read_id(metadata, "cls"), ids.get("[CLS]"), self.bos)
+            self.eos = _first(self._read_id(metadata, "seperator"), ids.get("[SEP]"), self.eos)
+            self.unknown = _first(self.unknown, ids.get("[UNK]"))
+        elif metadata.get("tokenizer.ggml.model") == "t5":
+            self.unknown = _first(self.unknown, *self.of_kind(Kind.UNKNOWN).values())
         named_ends = {token for token in (self.eos, end_of_turn, end_of_message) if token is not None}
         known_ends = {ids[marker] for marker in END_MARKERS if marker in ids}
         if "<eos>" in ids and "</s>" in ids:  # In Gemma it is one of the HTML tags, whatever its type.
@@ -92,6 +100,15 @@ class Vocabulary:
     def is_control(self, token: int) -> bool:
         return self.kinds[token] in (Kind.CONTROL, Kind.UNKNOWN, Kind.UNUSED)
 
+    def read_scores(self, metadata: Metadata) -> NDArray[np.float64]:
+        key, size = "tokenizer.ggml.scores", len(self.tokens)
+        scores = metadata.numbers(key)
+        if scores.shape != (size,):
+            raise self.damaged(f"it has {size} tokens, but {key} has {scores.size} entries")
+        if np.isnan(scores).any():
+            raise self.damaged(f"{key} holds a NaN")
+        return scores.astype(np.float64)
+
     def damaged(self, cause: str) -> ModelFileError:
         return ModelFileError(f"{self.origin}: the tokenizer is damaged: {cause}.")
 
@@ -117,3 +134,7 @@ class Vocabulary:
         if key not in metadata or (type(metadata[key]) is int and metadata[key] in (-1, 2**32 - 1)):
             return None
         return metadata.integer(key, high=len(self.tokens) - 1)
+
+
+def _first(*tokens: int | None) -> int | None:
+    return next((token for token in tokens if token is not None), None)
