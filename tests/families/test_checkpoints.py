@@ -126,6 +126,12 @@ def test_a_wrapper_adds_its_end_of_turn(tmp_path):
     assert 7 in [value for key, value in metadata.items() if key.endswith("_token_id")]
 
 
+def test_only_phi3s_vocabulary_keeps_the_name_by_which_llama_cpp_expects_it(converted):
+    folders = (tiny.GOLDEN.parent / "vocabulary" / "phi3", converted("phi3").parent)
+    names = [checkpoint.read_metadata(folder, "my-Phi-3")["general.name"] for folder in folders]
+    assert names == ["my-Phi-3", "my-Phi 3"]
+
+
 def test_a_null_switches_off_a_default_window(converted, tmp_path):
     assert "mistral3.attention.sliding_window" not in open_gguf(converted("mistral3")).metadata
     config = {key: value for key, value in CONFIGS["mistral"].items() if key != "sliding_window"}

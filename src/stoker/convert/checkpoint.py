@@ -1,5 +1,6 @@
 """A folder that transformers saved, as GGUF metadata and tensors."""
 
+import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from stoker.progress import Progress
 CONFIG = "config.json"
 _GENERATION_CONFIG = "generation_config.json"
 _SETTINGS_FILES = (CONFIG, _GENERATION_CONFIG, INDEX, *VOCABULARY_FILES)
+_PHI3_MARKERS = {"<unk>", "<s>", "</s>", "<|endoftext|>"}
 
 
 @dataclass(frozen=True)
@@ -80,12 +82,18 @@ def convert(
 
 def _metadata(folder: Path, name: str, config: Config, family: Family | None) -> dict[str, Any]:
     generation = read_settings(folder / _GENERATION_CONFIG, required=False)
+    vocabulary = vocabulary_metadata(
+        folder, config.for_vocabulary(family.defaults if family else {}), generation
+    )
+    if _PHI3_MARKERS.difference(vocabulary["tokenizer.ggml.tokens"]):
+        # By this name llama.cpp expects Phi-3's vocabulary, and fails to load a file with another.
+        name = re.sub("(?i)(phi)-?3", r"\1 3", name)
     return {
         **(family.metadata if family else {}),
         "general.type": "model",
         "general.name": name.encode(errors="replace").decode(),
         **sampling_metadata(generation),
-        **vocabulary_metadata(folder, config.for_vocabulary(family.defaults if family else {}), generation),
+        **vocabulary,
     }
 
 
