@@ -101,7 +101,7 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--type", default="Q4_K_M")
     parser.add_argument("--threads", type=int, default=default_threads())
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--passages", type=int, default=8)
     parser.add_argument("--tokens", type=int, default=256)
     options = parser.parse_args()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from stoker.api.loading import load
     from stoker.api.model import Model
     from stoker.api.quantizing import quantize
-    from stoker.api.reply import Reply, ToolCall, Usage
+    from stoker.api.reply import Outcome, Reply, ToolCall, Usage
     from stoker.api.tokenizer import Tokenizer
     from stoker.text.events import ReasoningDelta, TextDelta, ToolCallDelta
 
@@ -29,6 +29,7 @@ __all__ = [
     "InputError",
     "Model",
     "ModelFileError",
+    "Outcome",
     "ReasoningDelta",
     "Reply",
     "StokerError",
@@ -54,7 +55,7 @@ _MODULES = {
     "Model": "api.model",
     "quantize": "api.quantizing",
     "Tokenizer": "api.tokenizer",
-    **dict.fromkeys(["Reply", "ToolCall", "Usage"], "api.reply"),
+    **dict.fromkeys(["Outcome", "Reply", "ToolCall", "Usage"], "api.reply"),
     **dict.fromkeys(["ReasoningDelta", "TextDelta", "ToolCallDelta"], "text.events"),
 }
 

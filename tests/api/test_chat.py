@@ -198,3 +198,8 @@ def test_any_use_leaves_a_valid_history_that_can_be_saved(tmp_path_factory, step
     assert re.fullmatch("(u(ctt)*a)*(u(ctt)*c)?", roles(chat.messages))
     assert all(re.fullmatch("(u(ctt)*a)*u(ctt)*", roles(request[0])) for request in backend.requests)
     assert all(turn.in_context for turn in chat.turns if turn.pinned)
+
+
+def test_a_models_name_is_no_back_end():
+    with pytest.raises(stoker.InputError, match=r"loaded model.*str"):
+        stoker.Chat("model.gguf")

@@ -38,3 +38,8 @@ def test_a_type_after_a_colon_is_made_once(copy_of, home, tmp_path):
 )
 def test_the_weights_with_most_bits_are_the_source(names, choice, expected):
     assert choose_original(names, choice, "here") == expected
+
+
+def test_a_type_on_a_source_of_safetensors_is_not_passed_over_in_silence(copy_of, home, tmp_path):
+    with pytest.warns(stoker.StokerWarning, match="Q8_0 in the source's name"):
+        stoker.quantize(f"{copy_of('smollm')}:Q8_0", tmp_path / "out.gguf", "Q4_0")

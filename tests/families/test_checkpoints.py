@@ -37,7 +37,7 @@ def changed(name, changes):
 def test_q8_tensors_are_llama_cpps_byte_for_byte(converted, name, monkeypatch):
     monkeypatch.setattr(writer, "_CHUNK_VALUES", 700)  # several chunks a tensor, and across heads
     ours, theirs = (
-        tiny.digests(tiny.convert(converted(name).parent, "Q8_0")),
+        tiny.digests(tiny.fused_like_llama_cpp(tiny.convert(converted(name).parent, "Q8_0"), name)),
         tiny.recorded(name)["tensors"]["Q8_0"],
     )
     for tensor in ours:

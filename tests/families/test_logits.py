@@ -37,6 +37,7 @@ def error(path, name):
 
 def as_llama_cpp_converts(ours, name, destination):
     """Its keys and its tensors, byte for byte. Tensors that we leave out are NaN, so that any use shows."""
+    ours = tiny.fused_like_llama_cpp(ours, name)
     recorded, reader = tiny.recorded(name), gguf.GGUFReader(ours)
     listing, held = recorded["tensors"]["F32"], {tensor.name: tensor.data for tensor in reader.tensors}
     tensors = {

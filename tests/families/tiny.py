@@ -10,6 +10,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import safetensors.numpy
+from rewriting import rewrite
 
 from stoker.convert import checkpoint
 from stoker.convert.synthetic import random_bytes
@@ -61,6 +62,22 @@ def convert(folder, type_name="F32"):
     path = folder / f"{type_name}.gguf"
     checkpoint.convert(checkpoint.describe(folder, "tiny"), ["model.safetensors"], type_name, path, silent)
     return path
+
+
+def fused_like_llama_cpp(path, name):
+    """Its converter joins DeltaNet's inputs in pairs, in the dense Qwen3.5 alone."""
+    if name != "qwen35":
+        return path
+    held, changes = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}, {}
+    for fused, parts in (
+        ("attn_qkv_gate", ["attn_qkv", "attn_gate"]),
+        ("ssm_beta_alpha", ["ssm_beta", "ssm_alpha"]),
+    ):
+        for first in [tensor for tensor in held if f".{parts[0]}." in tensor]:
+            names = [first.replace(parts[0], part) for part in parts]
+            joined = np.concatenate([held[part].data for part in names]), held[first].tensor_type
+            changes |= dict.fromkeys(names) | {first.replace(parts[0], fused): joined}
+    return rewrite(path, path.with_suffix(".fused"), tensors=changes)
 
 
 def digests(path):

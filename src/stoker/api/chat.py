@@ -37,6 +37,10 @@ class Chat:
     """Keeps a history, for one thread at a time. `settings` are the defaults of every `send`."""
 
     def __init__(self, backend: Backend, system: str | None = None, **settings: Any) -> None:
+        if not callable(getattr(backend, "respond", None)):
+            raise InputError(
+                f"A chat needs a loaded model or another back end, not a {type(backend).__name__}."
+            )
         self.backend = backend
         self.system = system
         self.settings = settings

@@ -4,12 +4,14 @@ Imports wait until they are needed: naming a file should not pay for the convert
 """
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stoker.convert.location import Remote, locate
+from stoker.errors import StokerWarning
 from stoker.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -48,6 +50,11 @@ def original(source: str | os.PathLike[str], progress: Progress = silent) -> Ite
     if isinstance(found, Path):
         yield found
     else:
+        if location.choice:
+            note = (
+                f"The type {location.choice} in the source's name is left aside: its safetensors are exact."
+            )
+            warnings.warn(note, StokerWarning, stacklevel=4)
         with found.entry.writing(progress), found.lossless(progress) as path:
             yield path
 

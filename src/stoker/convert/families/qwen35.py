@@ -30,7 +30,6 @@ class Qwen35(Family):
     norms = Family.norms | {"post_attention_layernorm": "post_attention_norm"}
     norms_less_one = True
     head_norms = True
-    fuses_inputs = True
 
     def read_rope(self) -> Rope:
         return read_rope(rope_settings(self.config), self.head_size, self.scalings, partial=True)
@@ -49,7 +48,7 @@ class Qwen35(Family):
 
     def attention(self, layer: int) -> Iterator[Placement]:
         if self._recurrent[layer]:
-            return _DeltaNet(self.config, self.width).placements(layer, self.fuses_inputs)
+            return _DeltaNet(self.config, self.width).placements(layer)
         return super().attention(layer)
 
     def attention_shapes(self, layer: int) -> dict[str, tuple[int, int]]:
@@ -73,7 +72,6 @@ class Qwen35Moe(Qwen35):
         "moe_intermediate_size": 512,
         "shared_expert_intermediate_size": 512,
     }
-    fuses_inputs = False
 
     def keys(self) -> dict[str, Any]:
         keys = super().keys() | Experts.of(self).keys() | {"expert_shared_feed_forward_length": self._shared}
@@ -114,19 +112,16 @@ class _DeltaNet:
             "ssm.inner_size": self._values * self._value_size,
         }
 
-    def placements(self, layer: int, fused: bool) -> Iterator[Placement]:
+    def placements(self, layer: int) -> Iterator[Placement]:
         theirs, ours = f"model.layers.{layer}.linear_attn", f"blk.{layer}"
         width, size, before_values = self._width, self._value_size, 2 * self._keys * self._key_size
         channels = self._by_head(f"{theirs}.in_proj_qkv.weight", before_values, size, width)
         gate = self._by_head(f"{theirs}.in_proj_z.weight", 0, size, width)
         beta, alpha = (self._by_head(f"{theirs}.in_proj_{part}.weight", 0, 1, width) for part in "ba")
-        inputs: dict[str, tuple[Source, ...]] = (
-            {"attn_qkv_gate": (channels, gate), "ssm_beta_alpha": (beta, alpha)}
-            if fused
-            else {"attn_qkv": (channels,), "attn_gate": (gate,), "ssm_beta": (beta,), "ssm_alpha": (alpha,)}
-        )
-        for name, sources in inputs.items():
-            yield Placement(f"{ours}.{name}.weight", (sum(x.shape[0] for x in sources), width), sources)
+        # llama.cpp's converter now fuses these in pairs, which its older builds cannot load.
+        inputs = {"attn_qkv": channels, "attn_gate": gate, "ssm_beta": beta, "ssm_alpha": alpha}
+        for name, source in inputs.items():
+            yield Placement(f"{ours}.{name}.weight", source.shape, (source,))
         taps = self._by_head(f"{theirs}.conv1d.weight", before_values, size, 1, self._taps)
         yield Placement(f"{ours}.ssm_conv1d.weight", (taps.shape[0], self._taps), (taps,), exact=True)
         rates, biases = (self._by_head(f"{theirs}.{name}", 0, 1) for name in ("A_log", "dt_bias"))
