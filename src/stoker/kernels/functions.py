@@ -10,6 +10,8 @@ _ROUNDER_BITS = 0x4B400000
 _LOG2_E = 1.4426950408889634
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469057e-4  # the first has few bits: its multiples are exact
 _GELU_SLOPE = 1.5957691216057308  # 2 * sqrt(2 / pi)
+_TAIL_SERIES = (1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530)
+_LN_ROOT_TAU = 0.9189385332046728
 EXP_FLOOR = -80.0
 
 
@@ -42,6 +44,16 @@ def sigmoid(x: Value) -> Value:
 def gelu(x: Value) -> Value:
     """The form with tanh, which is x times the sigmoid of twice its argument."""
     return x / (1 + exp(x * fma(x * x, -_GELU_SLOPE * 0.044715, -_GELU_SLOPE)))
+
+
+def exact_gelu(x: Value) -> Value:
+    """x times the normal distribution, whose tail is Abramowitz and Stegun's 26.2.17: within 2e-7."""
+    size = (x.view(I32) & 0x7FFFFFFF).view(F32)
+    t = 1 / fma(size, 0.2316419, 1)
+    series = fma(t, _TAIL_SERIES[0], _TAIL_SERIES[1])
+    for coefficient in _TAIL_SERIES[2:]:
+        series = fma(series, t, coefficient)
+    return fma(-size, series * t * exp(fma(x * -0.5, x, -_LN_ROOT_TAU)), maximum(x, 0))
 
 
 def tanh(x: Value) -> Value:

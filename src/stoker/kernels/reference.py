@@ -1,10 +1,14 @@
 """What each kernel computes, in plain NumPy. The tests hold the kernels to it; the engine never calls it."""
 
+import itertools
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.kernels.activations import FLOATS, SMALLEST_PEAK, Encoding
 from stoker.kernels.delta_net import DeltaHeads
+from stoker.kernels.encoder_rows import SHORTEST
 from stoker.kernels.kv import Heads
 from stoker.kernels.rope import Pairs
 
@@ -31,6 +35,21 @@ def rms_norm(rows: Floats, weights: Floats, epsilon: float) -> Floats:
     return rows / root * weights
 
 
+def layer_norm(rows: Floats, weights: Floats, bias: Floats, epsilon: float) -> Floats:
+    centred: Floats = rows - rows.mean(-1, np.float64, keepdims=True)
+    return rms_norm(centred, weights, epsilon) + bias
+
+
+def normalised(rows: Floats) -> Floats:
+    lengths: Floats = np.linalg.norm(rows.astype(np.float64), axis=-1, keepdims=True)
+    return rows / np.maximum(lengths, SHORTEST)
+
+
+def pooled(rows: Floats, bounds: NDArray[np.int64], largest: bool) -> Floats:
+    sequences = (rows[first:stop].astype(np.float64) for first, stop in itertools.pairwise(bounds))
+    return np.array([one.max(0) if largest else one.mean(0) for one in sequences])
+
+
 def sigmoid(x: Floats) -> Floats:
     decay: Floats = np.exp(-np.logaddexp(0, -x.astype(np.float64)))
     return decay
@@ -44,6 +63,11 @@ def gelu(x: Floats) -> Floats:
     wide = x.astype(np.float64)
     bent: Floats = np.tanh(np.sqrt(2 / np.pi) * (wide + 0.044715 * wide**3))
     return wide * (1 + bent) / 2
+
+
+def exact_gelu(x: Floats) -> Floats:
+    shares: Floats = np.vectorize(math.erfc)(-x.astype(np.float64) / math.sqrt(2)) / 2
+    return x * shares
 
 
 def rotate(rows: Floats, size: int, pairs: Pairs, turns: Floats, positions: NDArray[np.int64]) -> Floats:
@@ -84,6 +108,15 @@ def attention(
         "hgts,shd->thgd", weights / weights.sum(-1, keepdims=True), cached(heads, values)
     )
     return mixed.reshape(count, -1)
+
+
+def bidirectional_attention(heads: int, queries: Floats, keys: Floats, values: Floats) -> Floats:
+    """Of one whole sequence."""
+    q, k, v = (x.astype(np.float64).reshape(len(x), heads, -1) for x in (queries, keys, values))
+    scores = np.einsum("thd,shd->hts", q, k) / np.sqrt(q.shape[-1])
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    mixed: Floats = np.einsum("hts,shd->thd", weights / weights.sum(-1, keepdims=True), v)
+    return mixed.reshape(queries.shape)
 
 
 def convolve(rows: Floats, taps: Floats) -> Floats:

@@ -38,6 +38,16 @@ class Avx2(Target):
         low, high = map(_pair_sums, left.halves(), right.halves())
         return low.joined(high)
 
+    def add_dot_pairs(self, total: Value, left: Value, right: Value) -> Value:
+        halves = zip(total.halves(), left.halves(), right.halves(), strict=True)
+        low, high = (_pinned(part + _pair_sums(a, b)) for part, a, b in halves)
+        return low.joined(high)
+
+    def scale_shorts(self, shorts: Value, fractions: Value) -> Value:
+        halves = zip(shorts.halves(), fractions.halves(), strict=True)
+        low, high = (intrinsic("llvm.x86.avx2.pmul.hr.sw", I16[16], a, b) for a, b in halves)
+        return low.joined(high)
+
     def look_up(self, table: Sequence[int], places: Value) -> Value:
         entries = constant(places.listing, I8, [*table, *[0] * (16 - len(table))] * 2)
         low, high = (
@@ -65,6 +75,9 @@ def _with_sign(values: Value, signs: Value) -> Value:
 
 
 def _add(sums: dict[tuple[int, int], Value], cell: tuple[int, int], term: Value) -> None:
-    total = sums[cell] + term if cell in sums else term
-    # An empty instruction pins the sum in its register: LLVM otherwise reorders the adds and spills.
-    sums[cell] = total.derive(total.type, f'call {total.type} asm sideeffect "", "=x,0"({total})')
+    sums[cell] = _pinned(sums[cell] + term if cell in sums else term)
+
+
+def _pinned(total: Value) -> Value:
+    """An empty instruction pins a sum in its register: LLVM otherwise reorders the adds and spills."""
+    return total.derive(total.type, f'call {total.type} asm sideeffect "", "=x,0"({total})')

@@ -56,6 +56,14 @@ class Target:
         (a, b), (c, d) = _shorts_as_words(left), _shorts_as_words(right)
         return a * c + b * d
 
+    def add_dot_pairs(self, total: Value, left: Value, right: Value) -> Value:
+        """`total` plus `dot_pairs`, as one link of a long chain."""
+        return total + self.dot_pairs(left, right)
+
+    def scale_shorts(self, shorts: Value, fractions: Value) -> Value:
+        """I16[2 * LANES]: shorts * fractions / 32768, halves rounded up. No fraction is -32768."""
+        return (shorts.to(I32) * fractions.to(I32) + 0x4000 >> 15).to(I16)
+
     def look_up(self, table: Sequence[int], places: Value) -> Value:
         """U32[LANES] with each byte replaced by the byte at that place in a table of at most sixteen."""
         indices = places.view(U8)
