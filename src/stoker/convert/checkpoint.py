@@ -9,17 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from stoker.convert.choice import CONVERSION_TYPES
 from stoker.convert.config import Config
 from stoker.convert.families import family_of
 from stoker.convert.families.base import Family
+from stoker.convert.families.bert import Bert
 from stoker.convert.placement import Placement
+from stoker.convert.position_ids import open_weights
+from stoker.convert.purpose import purpose_files, purpose_metadata
 from stoker.convert.sampling import sampling_metadata
 from stoker.convert.vocabulary import VOCABULARY_FILES, vocabulary_metadata
 from stoker.errors import ModelFileError, UnsupportedError
 from stoker.files.metadata import Metadata
-from stoker.files.safetensors import INDEX, open_safetensors
+from stoker.files.safetensors import INDEX
 from stoker.files.settings import read_settings
 from stoker.files.tensors import TensorInfo
+from stoker.models.sequences import KEYS, POOLING_TYPES, RANK_POOLING_TYPE
 from stoker.progress import Progress
 
 CONFIG = "config.json"
@@ -33,13 +38,13 @@ class Description:
     """All that a conversion needs, short of the weights."""
 
     folder: Path
-    family: Family
+    family: Family | Bert
     values: dict[str, Any]
 
 
 def settings_files(names: Collection[str]) -> list[str]:
     """Those of `names`, other than the weights, that a conversion reads."""
-    return [name for name in _SETTINGS_FILES if name in names]
+    return [name for name in _SETTINGS_FILES if name in names] + purpose_files(names)
 
 
 def describes_vocabulary(names: Collection[str]) -> bool:
@@ -52,10 +57,16 @@ def check_config(folder: Path) -> None:
     family_of(Config(folder / CONFIG))
 
 
-def describe(folder: Path, name: str) -> Description:
+def describe(folder: Path, name: str, type_name: str = "F32") -> Description:
     config = Config(folder / CONFIG)
     family = family_of(config)
-    return Description(folder, family, _metadata(folder, name, config, family))
+    if isinstance(family, Bert) and type_name not in CONVERSION_TYPES:
+        raise UnsupportedError(
+            f"{name} is an encoder, which is not converted to {type_name}. "
+            f"Ask for one of {', '.join(CONVERSION_TYPES)}."
+        )
+    purpose = _purpose(folder, family)
+    return Description(folder, family, _metadata(folder, name, config, family) | purpose)
 
 
 def read_metadata(folder: Path, name: str) -> Metadata:
@@ -64,6 +75,8 @@ def read_metadata(folder: Path, name: str) -> Metadata:
     with suppress(UnsupportedError):
         family = family_of(config)
     values = _metadata(folder, name, config, family)
+    with suppress(UnsupportedError):
+        values |= _purpose(folder, family) if family else {}
     as_stored = {key: float(np.float32(value)) for key, value in values.items() if isinstance(value, float)}
     return Metadata(values | as_stored, origin=name)
 
@@ -74,13 +87,15 @@ def convert(
     from stoker.convert.writer import write_gguf  # imports gguf
 
     folder, family = description.folder, description.family
-    stored = _by_plain_name(family, open_safetensors([folder / name for name in weights]), folder)
+    stored = _by_plain_name(family, open_weights([folder / name for name in weights]), folder)
     placements = list(family.placements(stored))
+    if description.values.get(f"{KEYS}.kind") == "embedding":  # it needs no head, and is saved without
+        placements = [p for p in placements if p.name != "output.weight" or "lm_head.weight" in stored]
     _check_sources(placements, stored, folder)
-    write_gguf(destination, description.values, family.rope.tensors, placements, stored, type_name, progress)
+    write_gguf(destination, description.values, family.computed, placements, stored, type_name, progress)
 
 
-def _metadata(folder: Path, name: str, config: Config, family: Family | None) -> dict[str, Any]:
+def _metadata(folder: Path, name: str, config: Config, family: Family | Bert | None) -> dict[str, Any]:
     generation = read_settings(folder / _GENERATION_CONFIG, required=False)
     vocabulary = vocabulary_metadata(
         folder, config.for_vocabulary(family.defaults if family else {}), generation
@@ -97,7 +112,19 @@ def _metadata(folder: Path, name: str, config: Config, family: Family | None) ->
     }
 
 
-def _by_plain_name(family: Family, tensors: Mapping[str, TensorInfo], folder: Path) -> dict[str, TensorInfo]:
+def _purpose(folder: Path, family: Family | Bert) -> dict[str, Any]:
+    """With the one key of it that llama.cpp reads."""
+    values = purpose_metadata(folder)
+    if values.get(f"{KEYS}.kind") == "embedding" and values[f"{KEYS}.pooling"] in POOLING_TYPES:
+        values[f"{family.architecture}.pooling_type"] = POOLING_TYPES[values[f"{KEYS}.pooling"]]
+    elif values.get(f"{KEYS}.kind") == "rerank" and isinstance(family, Bert):
+        values[f"{family.architecture}.pooling_type"] = RANK_POOLING_TYPE
+    return values
+
+
+def _by_plain_name(
+    family: Family | Bert, tensors: Mapping[str, TensorInfo], folder: Path
+) -> dict[str, TensorInfo]:
     stored: dict[str, TensorInfo] = {}
     for tensor in tensors.values():
         name = family.plain_name(tensor.name)

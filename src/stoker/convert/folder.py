@@ -24,7 +24,7 @@ def resolve(location: Local, progress: Progress) -> Path:
     contents = fingerprint(folder / name for name in {*checkpoint.settings_files(names), *weights})
 
     def write(destination: Path) -> None:
-        _safetensors(folder, names).write(chosen.type_name, destination, progress)
+        _safetensors(folder, names, chosen.type_name).write(chosen.type_name, destination, progress)
 
     return _entry(folder).convert_once(chosen.type_name, contents, write, progress)
 
@@ -50,13 +50,15 @@ def _entry(folder: Path) -> CacheEntry:
     return CacheEntry(folder.name, str(folder))
 
 
-def _safetensors(folder: Path, names: set[str]) -> Safetensors:
-    return Safetensors(checkpoint.describe(folder, folder.name), weight_files(folder, names), _entry(folder))
+def _safetensors(folder: Path, names: set[str], type_name: str = "F32") -> Safetensors:
+    description = checkpoint.describe(folder, folder.name, type_name)
+    return Safetensors(description, weight_files(folder, names), _entry(folder))
 
 
 def _names(folder: Path) -> set[str]:
     try:
-        return {path.name for path in folder.iterdir() if not path.is_dir()}
+        paths = (*folder.iterdir(), *folder.glob("*Pooling/config.json"))
+        return {path.relative_to(folder).as_posix() for path in paths if not path.is_dir()}
     except OSError as error:
         raise unreadable(folder, error) from error
 

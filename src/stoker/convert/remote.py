@@ -84,7 +84,7 @@ class _HubModel:
         if is_sound(converted := self._entry.conversion(chosen.type_name, contents)):
             return converted
         write = functools.partial(
-            self._safetensors(revision).write, chosen.type_name, progress=self._progress
+            self._safetensors(revision, chosen.type_name).write, chosen.type_name, progress=self._progress
         )
         return self._entry.convert_once(chosen.type_name, contents, write, self._progress)
 
@@ -105,11 +105,11 @@ class _HubModel:
         names = checkpoint.settings_files(revision.sizes) or [checkpoint.CONFIG]
         return checkpoint.read_metadata(revision.fetch(names, self._progress), self._name)
 
-    def _safetensors(self, revision: Revision) -> Safetensors:
+    def _safetensors(self, revision: Revision, type_name: str = "F32") -> Safetensors:
         # Whatever can be refused from the small files is refused before the large ones are fetched.
         checkpoint.check_config(revision.fetch([checkpoint.CONFIG], self._progress))
         folder = revision.fetch(checkpoint.settings_files(revision.sizes), self._progress)
-        description = checkpoint.describe(folder, self._name)
+        description = checkpoint.describe(folder, self._name, type_name)
         weights = weight_files(folder, revision.sizes)
         revision.fetch(weights, self._progress)
         return Safetensors(description, weights, self._entry)

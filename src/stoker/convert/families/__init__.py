@@ -2,6 +2,7 @@
 
 from stoker.convert.config import Config
 from stoker.convert.families.base import Family
+from stoker.convert.families.bert import Bert, Roberta
 from stoker.convert.families.gemma import Gemma3, Gemma4, Gemma4Unified
 from stoker.convert.families.llama import Llama, Ministral3, Mistral, Mistral3, Mixtral, SmolLM3
 from stoker.convert.families.phi3 import Phi3
@@ -32,23 +33,32 @@ FAMILIES: dict[str, type[Family]] = {
     "Qwen3_5MoeForConditionalGeneration": Qwen35Moe,
     "SmolLM3ForCausalLM": SmolLM3,
 }
+ENCODERS: dict[str, type[Bert]] = {
+    name + head: family
+    for name, family in (("Bert", Bert), ("Roberta", Roberta), ("XLMRoberta", Roberta))
+    for head in ("ForMaskedLM", "ForSequenceClassification", "Model")
+} | {"BertForPreTraining": Bert}
+_WITHOUT_HEAD = {f"{name}Model": f"{name}ForCausalLM" for name in ("Llama", "Mistral", "Qwen2", "Qwen3")}
 _INSIDE_MISTRAL3: dict[str, type[Family]] = {"mistral": Mistral3, "ministral3": Ministral3}
 
 
-def family_of(config: Config) -> Family:
+def family_of(config: Config) -> Family | Bert:
     """Refuses what GGUF or Stoker cannot express."""
     origin = config.outer.origin
     named = config.outer.texts("architectures") if "architectures" in config.outer else []
-    if not named or named[0] not in FAMILIES:
+    stated = _WITHOUT_HEAD.get(named[0], named[0]) if named else ""
+    if stated not in FAMILIES and stated not in ENCODERS:
         found = f"the architecture {named[0]!r}" if named else 'no "architectures"'
-        known = dict.fromkeys(name.partition("For")[0] for name in FAMILIES)
+        known = dict.fromkeys(name.partition("For")[0] for name in (*FAMILIES, *ENCODERS) if "For" in name)
         raise UnsupportedError(f"{origin} names {found}. Stoker converts {', '.join(known)}.")
     if "quantization_config" in config.for_vocabulary({}):
         raise UnsupportedError(
             f"{origin} describes weights that are already quantized. "
             "Use the original model, or a GGUF file of it."
         )
-    family = FAMILIES[named[0]]
+    if stated in ENCODERS:
+        return ENCODERS[stated](config.text_model(ENCODERS[stated].defaults))
+    family = FAMILIES[stated]
     if family is Mistral3:
         inside = config.text_model({}).text("model_type", "mistral")
         if inside not in _INSIDE_MISTRAL3:

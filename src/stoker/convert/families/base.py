@@ -13,10 +13,11 @@ from stoker.errors import UnsupportedError
 from stoker.files.metadata import Metadata
 
 MAX_HEAD_SIZE = 4096
-_MAX_LAYERS = 4096
+MAX_LAYERS = 4096
 _NOT_FOR_TEXT = re.compile(
     r"(model\.)?(vision_(tower|embedder)|visual|multi_modal_projector|embed_vision|audio_tower|embed_audio|mtp)\."
 )
+_WITHOUT_HEAD = re.compile(r"^(?=(embed_tokens|layers|norm)\.)")
 
 
 def sizes(vocabulary: int, layers: int, width: int, hidden: int, heads: int, context: int) -> dict[str, Any]:
@@ -51,12 +52,13 @@ class Family:
         self.config = config
         self._check_settings()
         self.vocabulary = config.integer("vocab_size", low=1)
-        self.layers = range(config.integer("num_hidden_layers", low=1, high=_MAX_LAYERS))
+        self.layers = range(config.integer("num_hidden_layers", low=1, high=MAX_LAYERS))
         self.width = config.integer("hidden_size", low=1)
         self.hidden = config.integer("intermediate_size", low=1)
         self.heads = config.integer("num_attention_heads", low=1)
         self.kv_heads, self.head_size = self.read_heads(config)
         self.rope = self.read_rope()
+        self.computed = self.rope.tensors
         self.metadata: dict[str, Any] = {"general.architecture": self.architecture}
         self.metadata |= {f"{self.architecture}.{key}": value for key, value in self.keys().items()}
 
@@ -103,8 +105,8 @@ class Family:
         return keys
 
     def plain_name(self, name: str) -> str:
-        """What a tensor would be called in a checkpoint of the text model alone."""
-        return name.replace("language_model.", "", 1)
+        """What a tensor would be called in a checkpoint of the text model alone, with its head."""
+        return _WITHOUT_HEAD.sub("model.", name).replace("language_model.", "", 1)
 
     def ignores(self, name: str) -> bool:
         return name.endswith(".rotary_emb.inv_freq") or bool(_NOT_FOR_TEXT.match(name))
