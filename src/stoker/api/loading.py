@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from stoker.api.memory import estimate, state_budget
 from stoker.api.model import Model
+from stoker.api.onnx import is_onnx, open_engine, refuse_settings
 from stoker.convert.source import DEFAULT_MODEL, resolve
 from stoker.engine.checks import whole_number
 from stoker.engine.engine import Engine
@@ -40,15 +41,18 @@ def load(
     mlock: bool = False,
     weight_cache: bool = False,
     target: str | None = None,
+    optimization: str | None = None,
+    provider: str | None = None,
     progress: Progress | bool = True,
 ) -> Model:
-    """Opens a GGUF file, a folder, or a hub name such as "org/repo:F16".
+    """Opens a GGUF or ONNX file, a folder, or a hub name such as "org/repo:F16".
 
     `context` is the most tokens of a prompt and its reply, by default what the model was trained for;
     memory is taken only as tokens come. `batch` is the most tokens of one step. `kv_type` "Q8_0" halves
     the memory of keys and values. `kv_memory` is the most bytes of those for all requests together, by
     default what the system has left, and `cache_memory` the most of it that finished requests keep.
     `draft` is a small model with the same tokens, whose guesses make replies come sooner.
+    `optimization` and `provider` are ONNX Runtime's, for an ONNX model.
     """
     threads = default_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
     context = None if context is None else whole_number("context", context, 1)
@@ -58,38 +62,47 @@ def load(
     kv_type = known_kv_type(kv_type)
     chosen, asked_for_context = choose_target(target), context is not None
     with progress_bar() if progress is True else nullcontext(progress or silent) as report:
-        file = open_gguf(resolve(source, report))
-        spec = describe(file, context, kv_type)
-        context = context or spec.trained_context
-        batch = min(batch or spec.default_batch(file.size), context)
-        least = context if asked_for_context else 1
-        if budget < (needed := spec.state_bytes(least, batch)):
-            what = f"a context of {context}" if least > 1 else "a first page"
-            raise InputError(f"kv_memory is {budget:,} bytes, but {what} takes {needed:,}.")
-        if draft is not None and not isinstance(draft, Model):
-            draft = load(
-                draft,
-                threads,
-                mmap=mmap,
-                mlock=mlock,
-                weight_cache=weight_cache,
-                target=target,
-                progress=report,
-            )
-        needs = estimate(spec, file.tensors, context, batch)
-        needs = replace(needs, state=spec.state_bytes(1, batch))
-        left = state_budget(file.path.name, needs, mapped=weight_cache and mmap and not mlock)
-        if kv_memory is None:
-            drafts = draft._engine.state_bytes(1) if draft else 0  # its state grows beside this model's
-            budget = max(left * needs.state // max(needs.state + drafts, 1), needs.state)
-        with loading_weights(
-            file, spec.parts, chosen, threads, mmap=mmap, mlock=mlock, cache=weight_cache, progress=report
-        ) as weights:
-            decoder = Decoder(spec, weights, chosen, threads=threads, batch=batch)
-            model = Model(file, Engine(decoder, context, budget), cache_memory, draft)
-    if context > spec.trained_context:
+        if is_onnx(source):
+            ours = {"kv_type": kv_type != "F16", "mmap=False": not mmap, "mlock": mlock, "target": target}
+            refuse_settings(ours | {"weight_cache": weight_cache}, onnx=True)
+            if draft is not None and not isinstance(draft, Model):
+                draft = load(draft, threads, progress=report)
+            opened = open_engine(source, threads, context, batch, budget, optimization, provider, report)
+            model = Model(*opened, cache_memory, draft)
+        else:
+            refuse_settings({"optimization": optimization, "provider": provider}, onnx=False)
+            file = open_gguf(resolve(source, report))
+            spec = describe(file, context, kv_type)
+            context = context or spec.trained_context
+            batch = min(batch or spec.default_batch(file.size), context)
+            least = context if asked_for_context else 1
+            if budget < (needed := spec.state_bytes(least, batch)):
+                what = f"a context of {context}" if least > 1 else "a first page"
+                raise InputError(f"kv_memory is {budget:,} bytes, but {what} takes {needed:,}.")
+            if draft is not None and not isinstance(draft, Model):
+                draft = load(
+                    draft,
+                    threads,
+                    mmap=mmap,
+                    mlock=mlock,
+                    weight_cache=weight_cache,
+                    target=target,
+                    progress=report,
+                )
+            needs = estimate(spec, file.tensors, context, batch)
+            needs = replace(needs, state=spec.state_bytes(1, batch))
+            left = state_budget(file.path.name, needs, mapped=weight_cache and mmap and not mlock)
+            if kv_memory is None:
+                drafts = draft._engine.state_bytes(1) if draft else 0  # its state grows beside this model's
+                budget = max(left * needs.state // max(needs.state + drafts, 1), needs.state)
+            with loading_weights(
+                file, spec.parts, chosen, threads, mmap=mmap, mlock=mlock, cache=weight_cache, progress=report
+            ) as weights:
+                decoder = Decoder(spec, weights, chosen, threads=threads, batch=batch)
+                model = Model(file.path, file.metadata, Engine(decoder, context, budget), cache_memory, draft)
+    if model.context > (trained := model._engine.decoder.spec.trained_context):
         warnings.warn(
-            f"The context of {context} tokens is longer than the {spec.trained_context} that the model "
+            f"The context of {model.context} tokens is longer than the {trained} that the model "
             "was trained for. Past those, its answers degrade.",
             StokerWarning,
             stacklevel=2,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -19,7 +20,7 @@ from stoker.engine.runner import Runner
 from stoker.engine.sampling import model_defaults
 from stoker.engine.states import Bytes
 from stoker.errors import InputError, ModelFileError, TemplateError
-from stoker.files.gguf import GGUFFile
+from stoker.files.metadata import Metadata
 from stoker.text.turn import Layout
 
 if TYPE_CHECKING:
@@ -33,14 +34,16 @@ TokenIds = Sequence[int] | NDArray[np.integer]
 class Model:
     """A loaded model: see `stoker.load`. Threads may share one; their requests are batched."""
 
-    def __init__(self, file: GGUFFile, engine: Engine, cache_memory: int, draft: "Model | None") -> None:
-        self.path = file.path
-        self.metadata = file.metadata
-        self.tokenizer = Tokenizer(file.metadata)
+    def __init__(
+        self, path: Path, metadata: Metadata, engine: Engine, cache_memory: int, draft: "Model | None"
+    ) -> None:
+        self.path = path
+        self.metadata = metadata
+        self.tokenizer = Tokenizer(metadata)
         tokens, embeddings = self.tokenizer.size, engine.decoder.vocabulary
         if tokens != embeddings:
-            raise ModelFileError(f"{file.path.name} has {tokens} tokens, but embeddings for {embeddings}.")
-        self.defaults = model_defaults(file.metadata)
+            raise ModelFileError(f"{path.name} has {tokens} tokens, but embeddings for {embeddings}.")
+        self.defaults = model_defaults(metadata)
         self._engine = engine
         if draft:
             _check_same_tokens(self, draft)
@@ -58,7 +61,7 @@ class Model:
 
     @property
     def target(self) -> str:
-        return self._engine.decoder.target.name
+        return self._engine.target_name
 
     @property
     def has_chat_template(self) -> bool:

@@ -8,12 +8,16 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from stoker import storage
+from stoker.api.onnx import refuse_settings
+from stoker.api.onnx_quantizing import write_copy
 from stoker.convert.calibration import DEFAULT_TOKENS, LEAST_TOKENS, Calibration
+from stoker.convert.location import Local, locate
+from stoker.convert.onnx_files import find, is_onnx
 from stoker.convert.quantizer import Quantizer
 from stoker.convert.recipes import RECIPES, known_type
 from stoker.convert.source import original
 from stoker.engine.checks import whole_number
-from stoker.errors import InputError, ModelFileError
+from stoker.errors import InputError, ModelFileError, StokerError
 from stoker.files.gguf import open_gguf
 from stoker.files.text import read_text_file
 from stoker.jit.worker import MAX_THREADS
@@ -40,7 +44,17 @@ def quantize(
     `calibrate` weighs the error by the model's activations on a text, of which `calibration_tokens` are
     run. It is the text's file, or the text itself: a string is a path if it is one line of up to 260
     characters. `force` replaces a destination that exists. Returns the destination.
+
+    An ONNX model takes the type "int8", and is written as a .onnx file or as a folder with its tokenizer.
     """
+    if str(type).lower() == "int8" or _names_onnx(source):
+        unused = {"calibrate": calibrate, "calibration_tokens": calibration_tokens, "threads": threads}
+        refuse_settings(
+            {name: value is not None for name, value in unused.items()}
+            | {"allow_requantize": allow_requantize},
+            onnx=True,
+        )
+        return _quantize_onnx(source, destination, type, force, progress)
     type_name = known_type(type)
     threads = None if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
     path = _checked_destination(source, destination, force)
@@ -69,23 +83,61 @@ def quantize(
     return path
 
 
-def _checked_destination(source: object, destination: object, force: bool) -> Path:
+def _names_onnx(source: str | os.PathLike[str]) -> bool:
+    """Without asking the hub, so that a mistake in another argument is refused at once."""
+    with suppress(StokerError):
+        return isinstance(locate(source), Local) and is_onnx(source)
+    return False
+
+
+def _quantize_onnx(
+    source: str | os.PathLike[str],
+    destination: object,
+    type_name: object,
+    force: bool,
+    progress: Progress | bool,
+) -> Path:
+    if str(type_name).lower() != "int8":
+        raise InputError(f"An ONNX model can be quantized only to int8, not to {type_name!r:.40}.")
+    path = storage.expanded(name := _path_text(destination))
+    with _writing(path):
+        is_file = path.suffix.lower() == ".onnx"
+        if name == "-" or path.suffix.lower() == ".gguf" or (path.exists() and path.is_file() != is_file):
+            raise InputError(f"{name} is neither a .onnx file nor a folder. Name one, such as int8.onnx.")
+        _check_place(source, path, force)
+    with progress_bar() if progress is True else nullcontext(progress or silent) as report:
+        files = find(source, report)
+        with _writing(path):
+            write_copy(files, path, force, report)
+    return path
+
+
+def _path_text(destination: object) -> str:
     name = os.fsdecode(destination) if isinstance(destination, str | os.PathLike) else ""
     if not name.strip() or "\0" in name:
         raise InputError(f"The destination should be the path of a file to write, not {destination!r:.40}.")
+    return name
+
+
+def _checked_destination(source: object, destination: object, force: bool) -> Path:
+    name = _path_text(destination)
     path = storage.expanded(name)
     with _writing(path):
         if name == "-" or name.endswith(("/", os.sep)) or (path.exists() and not path.is_file()):
             raise InputError(f"{name} is not a file's name. Name the file to write, such as model.gguf.")
         if path.suffix.lower() == ".safetensors":  # it may well be the source's weights
             raise InputError(f"Stoker writes GGUF, not safetensors. Name the file {path.stem}.gguf.")
-        if not path.parent.is_dir():
-            raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
-        if isinstance(source, str | os.PathLike):
-            _refuse_source(path, [storage.expanded(os.fsdecode(source))])
-        if not force and os.path.lexists(path):
-            raise FileExistsError
+        _check_place(source, path, force)
     return path
+
+
+def _check_place(source: object, path: Path, force: bool) -> None:
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if isinstance(source, str | os.PathLike):
+        _refuse_source(path, [storage.expanded(os.fsdecode(source))])
+    if not force and os.path.lexists(path):
+        raise FileExistsError
 
 
 def _refuse_source(path: Path, sources: Iterable[Path]) -> None:

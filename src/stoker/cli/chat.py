@@ -48,6 +48,8 @@ def command(
     mlock: options.MlockOption = False,
     no_mmap: options.NoMmapOption = False,
     weight_cache: options.WeightCacheOption = False,
+    provider: options.ProviderOption = None,
+    optimization: options.OptimizationOption = None,
 ) -> None:
     """Talk with a model. /help lists the commands; each line that is piped in is a message."""
     from stoker.api.chat import Backend, Chat
@@ -84,7 +86,17 @@ def command(
             raise InputError("--draft guesses tokens ahead, which --no-speculate forbids. Give one.")
         known, settings = None, checked(settings, None)
         backend = options.load_model(
-            model, threads, context, batch, mlock, no_mmap, weight_cache, kv_type=kv_type, draft=draft
+            model,
+            threads,
+            context,
+            batch,
+            mlock,
+            no_mmap,
+            weight_cache,
+            kv_type=kv_type,
+            draft=draft,
+            provider=provider,
+            optimization=optimization,
         )
         if not backend.has_chat_template:
             raise TemplateError(f"{backend.path.name} has no chat template. Try: stoker run --raw")
@@ -100,6 +112,8 @@ def command(
             "--mlock": mlock,
             "--no-mmap": no_mmap,
             "--weight-cache": weight_cache,
+            "--provider": provider,
+            "--optimization": optimization,
             "--draft": draft,
             "--no-speculate": no_speculate,
             "--min-tokens": min_tokens,

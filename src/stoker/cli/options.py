@@ -10,7 +10,7 @@ from stoker.errors import InputError
 if TYPE_CHECKING:
     from stoker import Model
 
-_MODEL_HELP = "A GGUF file, a folder, or a hub name such as org/repo or org/repo:F16."
+_MODEL_HELP = "A GGUF or ONNX file, a folder, or a hub name such as org/repo or org/repo:F16."
 
 ModelArgument = Annotated[str | None, Argument(help="Another way to give -m.")]
 ModelOption = Annotated[str, Option("-m", "--model", "-hf", help=_MODEL_HELP)]
@@ -35,6 +35,12 @@ MlockOption = Annotated[bool, Option("--mlock", help="Keep the weights from bein
 NoMmapOption = Annotated[bool, Option("--no-mmap", help="Read the file instead of mapping it.")]
 WeightCacheOption = Annotated[
     bool, Option("--weight-cache", help="Keep repacked weights in a file, which later runs map and share.")
+]
+ProviderOption = Annotated[
+    str | None, Option("--provider", help="For an ONNX model: the execution provider; by default CPU.")
+]
+OptimizationOption = Annotated[
+    str | None, Option("--optimization", help="For an ONNX model: none, basic, extended or (by default) all.")
 ]
 
 

@@ -1,4 +1,4 @@
-"""`stoker quantize`: write a model as a smaller GGUF file."""
+"""`stoker quantize`: write a model as a smaller GGUF or ONNX file."""
 
 import json
 import math
@@ -13,12 +13,12 @@ from stoker.cli.display import inert
 from stoker.cli.options import JsonOption, ThreadsOption
 from stoker.cli.reading import read_text
 
-_TYPES = "F16, BF16, Q8_0, Q6_K, Q5_K_M, Q5_K_S, Q4_K_M, Q4_K_S, Q4_0 or Q3_K_M."
+_TYPES = "F16, BF16, Q8_0, Q6_K, Q5_K_M, Q5_K_S, Q4_K_M, Q4_K_S, Q4_0 or Q3_K_M; for ONNX, int8."
 
 
 def command(
-    source: Annotated[str, Argument(help="A GGUF file, a folder, or a hub name such as org/repo.")],
-    destination: Annotated[str, Argument(help="The GGUF file to write.")],
+    source: Annotated[str, Argument(help="A GGUF or ONNX file, a folder, or a hub name such as org/repo.")],
+    destination: Annotated[str, Argument(help="The file to write; for ONNX, a folder will do too.")],
     type_name: Annotated[str, Argument(metavar="TYPE", help=_TYPES)],
     calibrate: Annotated[
         str | None,
@@ -34,23 +34,29 @@ def command(
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a model as a smaller GGUF file."""
+    """Write a model as a smaller GGUF or ONNX file."""
     from stoker.api.quantizing import quantize
+    from stoker.convert.onnx_files import find
     from stoker.files.gguf import open_gguf
+    from stoker.progress import silent
 
     text = None if calibrate is None else read_text("-") + "\n" if calibrate == "-" else Path(calibrate)
-    file = open_gguf(
-        quantize(
-            source,
-            destination,
-            type_name,
-            calibrate=text,
-            calibration_tokens=calibration_tokens,
-            force=force,
-            allow_requantize=allow_requantize,
-            threads=None if threads == -1 else threads,
-        )
+    path = quantize(
+        source,
+        destination,
+        type_name,
+        calibrate=text,
+        calibration_tokens=calibration_tokens,
+        force=force,
+        allow_requantize=allow_requantize,
+        threads=None if threads == -1 else threads,
     )
+    if type_name.lower() == "int8":
+        size = find(path, silent).nbytes()
+        line = inert(f"{path}: {size / 1e6:,.1f} MB")
+        typer.echo(json.dumps({"path": str(path), "bytes": size}) if as_json else line)
+        return
+    file = open_gguf(path)
     tensors = file.tensors.values()
     bits = 8 * sum(tensor.nbytes for tensor in tensors) / sum(math.prod(tensor.shape) for tensor in tensors)
     kinds = dict(Counter(tensor.type.name for tensor in tensors).most_common())

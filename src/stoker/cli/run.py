@@ -68,6 +68,8 @@ def command(
     mlock: options.MlockOption = False,
     no_mmap: options.NoMmapOption = False,
     weight_cache: options.WeightCacheOption = False,
+    provider: options.ProviderOption = None,
+    optimization: options.OptimizationOption = None,
 ) -> None:
     """Stream a model's answer to a prompt. Sampling defaults are the model's, where it states them."""
     if raw and system is not None:
@@ -98,7 +100,17 @@ def command(
     text = _prompt_text(typed_text(words, prompt, model, escape=escape), file, raw)
     system = system and argument_text(system, escape=escape)
     loaded = options.load_model(
-        model, threads, context, batch, mlock, no_mmap, weight_cache, kv_type=kv_type, draft=draft
+        model,
+        threads,
+        context,
+        batch,
+        mlock,
+        no_mmap,
+        weight_cache,
+        kv_type=kv_type,
+        draft=draft,
+        provider=provider,
+        optimization=optimization,
     )
     if not raw and system is None and not loaded.has_chat_template:
         note(f"{loaded.path.name} has no chat template, so it continues the text, as with --raw.")

@@ -7,8 +7,9 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +19,11 @@ from stoker.engine.states import new_state
 from stoker.engine.stream import Stream
 from stoker.errors import ContextError, ModelFileError
 from stoker.jit.pool import Brake
+from stoker.jit.targets.base import Target
 from stoker.kernels.buffers import round_up
 from stoker.kernels.tiles import PAGE_TOKENS
 from stoker.models.decoder import Decoder
-from stoker.models.state import Feed, KeysAndValues
+from stoker.models.state import Feed, KeysAndValues, StateSpec
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,35 @@ class Advance:
     outputs: int
 
 
+class Sizes(Protocol):
+    @property
+    def trained_context(self) -> int: ...
+
+    def state_bytes(self, length: int, batch: int) -> int: ...
+
+
+class Driven(Protocol):
+    """What requests know of a model, whatever computes it."""
+
+    batch: int
+    vocabulary: int
+    threads: int
+    target: Target
+    weight_count: int
+
+    @property
+    def spec(self) -> Sizes: ...
+
+    @property
+    def state_layers(self) -> Mapping[StateSpec, int]: ...
+
+
 class Engine:
-    def __init__(self, decoder: Decoder, context: int, budget: int = sys.maxsize) -> None:
+    """Drives a `Decoder`. For another kind of model, a subclass has its own `stream` and `_compute`."""
+
+    more_room = "Shorten it, allow more memory, or use the KV type Q8_0."
+
+    def __init__(self, decoder: Driven, context: int, budget: int = sys.maxsize) -> None:
         """`budget` is the most bytes of state for all requests together."""
         self.decoder = decoder
         self.context = context
@@ -47,6 +76,10 @@ class Engine:
         self.pools = {spec: PagePool(n * spec.heads.layer_bytes) for spec, n in decoder.state_layers.items()}
         self._turn = threading.Lock()
         _engines.add(self)
+
+    @property
+    def target_name(self) -> str:
+        return self.decoder.target.name
 
     @property
     def capacity_name(self) -> str:
@@ -68,8 +101,7 @@ class Engine:
             )
         if length > self.capacity:
             raise ContextError(
-                f"{what} has {length} tokens, more than {self.capacity_name}. "
-                "Shorten it, allow more memory, or use the KV type Q8_0."
+                f"{what} has {length} tokens, more than {self.capacity_name}. {self.more_room}"
             )
 
     @staticmethod
@@ -85,17 +117,22 @@ class Engine:
         if not all(len(advance.tokens) for advance in batch):
             raise ValueError("a stream in a step needs tokens")
         with self._turn:
-            feeds = []
             for advance in batch:
-                stream = advance.stream
-                self.check_fits(stream.length + len(advance.tokens))
-                for state in stream.states.values():
-                    state.reserve(stream.length, stream.length + len(advance.tokens))
-                pages = {spec: state.pages for spec, state in stream.states.items()}
-                feeds.append(Feed(advance.tokens, stream.length, pages, advance.outputs))
-            logits = self.decoder.step(feeds, brake).copy()
+                self.check_fits(advance.stream.length + len(advance.tokens))
+            results = self._compute(batch, brake)
         for advance in batch:
             advance.stream.length += len(advance.tokens)
+        return results
+
+    def _compute(self, batch: Sequence[Advance], brake: Brake | None) -> list[NDArray[np.float32]]:
+        feeds = []
+        for advance in batch:
+            stream = advance.stream
+            for state in stream.states.values():
+                state.reserve(stream.length, stream.length + len(advance.tokens))
+            pages = {spec: state.pages for spec, state in stream.states.items()}
+            feeds.append(Feed(advance.tokens, stream.length, pages, advance.outputs))
+        logits = cast(Decoder, self.decoder).step(feeds, brake).copy()
         bounds = itertools.accumulate((advance.outputs for advance in batch), initial=0)
         return [logits[start:stop] for start, stop in itertools.pairwise(bounds)]
 

@@ -1,0 +1,140 @@
+"""Opening a user's ONNX model: as an encoder, or as an engine that generates."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+from stoker.api.memory import Needs, state_budget
+from stoker.convert.config import Config
+from stoker.convert.onnx_files import OnnxFiles, find
+from stoker.convert.onnx_files import is_onnx as is_onnx
+from stoker.engine.checks import whole_number
+from stoker.engine.engine import Engine
+from stoker.engine.pasts import PastsEngine
+from stoker.errors import InputError, StokerWarning, UnsupportedError
+from stoker.files.metadata import Metadata
+from stoker.files.settings import read_settings
+from stoker.jit.cores import default_threads
+from stoker.jit.targets import choose_target
+from stoker.jit.worker import MAX_THREADS
+from stoker.models.onnx.decoder import OnnxDecoder
+from stoker.models.onnx.encoder import VECTORS, EncoderGraph, OnnxEncoder
+from stoker.models.onnx.inputs import TokenInputs
+from stoker.models.onnx.session import Session
+from stoker.models.sequences import KEYS, SequenceModel, purpose_of
+from stoker.progress import Progress, silent
+
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
+_USUAL_CONTEXT = 2048
+
+
+def open_session(
+    source: str | os.PathLike[str],
+    threads: int | None,
+    optimization: str | None,
+    provider: str | None,
+    progress: Progress,
+) -> tuple[Session, OnnxFiles]:
+    threads = default_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
+    files = find(source, progress)
+    return Session(files.graph, threads, optimization, provider), files
+
+
+def open_onnx(
+    source: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    optimization: str | None = None,
+    provider: str | None = None,
+    progress: Progress = silent,
+) -> tuple[SequenceModel, Metadata]:
+    """An embedding model or a reranker, and the metadata for its `Tokenizer` and `purpose_of`."""
+    from stoker.convert.purpose import first_position, purpose_metadata
+
+    session, files = open_session(source, threads, optimization, provider, progress)
+    config = _config(files)
+    graph = EncoderGraph(session, TokenInputs(session, config, first_position(config)))
+    values = _text_metadata(files, config) | purpose_metadata(files.folder)
+    values.setdefault(f"{KEYS}.pooling", "mean")
+    values[f"{KEYS}.kind"] = kind = graph.kind(values.get(f"{KEYS}.kind"))
+    if kind != "embedding":
+        values[f"{KEYS}.normalise"] = False
+    elif not graph.pooled and not (files.folder / "modules.json").exists():
+        values |= {f"{KEYS}.pooling": "mean", f"{KEYS}.normalise": True}
+        _warn(
+            f"{os.fsdecode(source)} does not say how to pool, so its token vectors are averaged and "
+            "normalised. If it needs another way, add its sentence-transformers files, such as modules.json."
+        )
+    model = OnnxEncoder(graph, purpose_of(Metadata(values, str(files.graph))))
+    return model, Metadata(values | {f"{KEYS}.limit": model.longest}, os.fsdecode(source))
+
+
+def open_engine(
+    source: str | os.PathLike[str],
+    threads: int,
+    context: int | None,
+    batch: int | None,
+    budget: int,
+    optimization: str | None,
+    provider: str | None,
+    progress: Progress,
+) -> tuple[Path, Metadata, Engine]:
+    """A causal model. A `budget` of `sys.maxsize` takes what the system has left."""
+    from stoker.convert.purpose import purpose_metadata
+
+    session, files = open_session(source, threads, optimization, provider, progress)
+    name, config = os.fsdecode(source), _config(files)
+    inputs = TokenInputs(session, config)
+    gives_vectors = session.output("logits").name in VECTORS
+    if kind := "embedding" if gives_vectors else purpose_metadata(files.folder).get(f"{KEYS}.kind"):
+        way = "Reranker, or stoker rerank" if kind == "rerank" else "Embedder, or stoker embed"
+        raise UnsupportedError(f"{name} does not generate text. Use stoker.{way}.")
+    trained = next((config.integer(key, low=1) for key in _CONTEXT_KEYS if key in config), context)
+    if trained is None:
+        _warn(f"{name} has no config.json that states a context, so it is {_USUAL_CONTEXT}. Ask for another.")
+    decoder = OnnxDecoder(
+        session,
+        inputs,
+        choose_target(None),
+        trained_context=trained or _USUAL_CONTEXT,
+        batch=batch,
+        weight_count=files.nbytes() // 4,
+    )
+    if not inputs.pasts:
+        _warn(f"{name} takes no past keys and values, so each new token runs the whole text again.")
+    if budget < (needed := decoder.spec.state_bytes(context or 1, decoder.batch)):
+        raise InputError(f"kv_memory is {budget:,} bytes, but a context of {context or 1} takes {needed:,}.")
+    if budget == sys.maxsize:
+        budget = state_budget(name, Needs(0, decoder.spec.state_bytes(1, decoder.batch), 0, 0, 0))
+    values = _text_metadata(files, Metadata({**config, "vocab_size": decoder.vocabulary}, config.origin))
+    engine = PastsEngine(decoder, context or decoder.spec.trained_context, budget)
+    return files.graph, Metadata(values, name), engine
+
+
+def refuse_settings(given: dict[str, object], *, onnx: bool) -> None:
+    """Of those that only the other back end has. A setting is given if its value is true."""
+    if names := [name for name, value in given.items() if value]:
+        where = "cannot apply to an ONNX model" if onnx else "can apply only to an ONNX model"
+        raise InputError(f"{' and '.join(names)} {where}. Leave {'them' if names[1:] else 'it'} out.")
+
+
+def _config(files: OnnxFiles) -> Metadata:
+    return Config(files.folder / "config.json", required=False).for_vocabulary({})
+
+
+def _text_metadata(files: OnnxFiles, config: Metadata) -> dict[str, Any]:
+    from stoker.convert.sampling import sampling_metadata
+    from stoker.convert.vocabulary import vocabulary_metadata
+
+    generation = read_settings(files.folder / "generation_config.json", required=False)
+    return {
+        "general.name": files.folder.name,
+        **sampling_metadata(generation),
+        **vocabulary_metadata(files.folder, config, generation),
+    }
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, StokerWarning, stacklevel=4)

@@ -1,0 +1,180 @@
+"""Which ONNX file a name means, and the folder with its settings. A hub's files are fetched."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from stoker.convert.cache import CacheEntry, is_present
+from stoker.convert.location import Local, Remote, locate
+from stoker.convert.revision import NotFetchedError, Revision, recall, remember
+from stoker.errors import ModelFileError
+from stoker.files.safetensors import has_weights
+from stoker.models.onnx.session import check_format, package, reason
+from stoker.progress import Progress
+
+SUFFIX = ".onnx"
+_USUAL = ("model.onnx", "decoder_model_merged.onnx", "decoder_model.onnx")
+_MOST_BARE_GRAPH_BYTES = 16 << 20  # a larger file holds its own weights, or names their file after itself
+
+
+@dataclass(frozen=True)
+class OnnxFiles:
+    graph: Path
+    folder: Path
+
+    def nbytes(self) -> int:
+        return sum(path.stat().st_size for path in self.graph.parent.iterdir() if self._is_part(path))
+
+    def _is_part(self, path: Path) -> bool:
+        return path.name.startswith(self.graph.name) and path.is_file()
+
+
+def is_onnx(source: str | os.PathLike[str]) -> bool:
+    """A .onnx file; a folder or a hub name that has no other weights; or one that ends in `:onnx`."""
+    location = locate(source)
+    if location.choice is not None and _chooses_onnx(location.choice):
+        return True
+    if isinstance(location, Remote):
+        names: Collection[str] = next(_revisions(location)).sizes
+    elif location.path.is_dir():
+        names = _names(location.path)
+    else:
+        return location.path.suffix.lower() == SUFFIX
+    has_others = has_weights(names) or any(name.lower().endswith(".gguf") for name in names)
+    return bool(_graphs(names)) and not has_others
+
+
+def find(source: str | os.PathLike[str], progress: Progress) -> OnnxFiles:
+    location = locate(source)
+    if isinstance(location, Local):
+        path = location.path
+        if path.is_dir():
+            path /= _choose(_names(path), location.choice, str(path))
+        elif path.suffix.lower() != SUFFIX:
+            raise ModelFileError(f"{path} is no {SUFFIX} file. For a GGUF model, the 8-bit type is Q8_0.")
+        return _with_folder(path)
+    refusal = None
+    for revision in _revisions(location):
+        try:
+            return _fetch(revision, location, progress)
+        except NotFetchedError:
+            continue
+        except ModelFileError as error:
+            if revision.online:
+                raise
+            refusal = refusal or error  # a newer revision may have what it lacks
+    raise refusal or ModelFileError(f"{location.repository} is not all fetched, and the hub does not answer.")
+
+
+def settings_names(names: Collection[str]) -> list[str]:
+    from stoker.convert.checkpoint import settings_files
+    from stoker.convert.purpose import purpose_files
+
+    return sorted({*settings_files(names), *purpose_files(names)})
+
+
+def read_graph(path: Path) -> tuple[Any, dict[str, list[Any]]]:
+    """The model without its external data, and the tensors that lie in each other file."""
+    onnx = package("onnx")
+    check_format(path)
+    try:
+        model = onnx.load(str(path), format="protobuf", load_external_data=False)
+    except Exception as error:
+        raise ModelFileError(f"{path} is damaged, or is no ONNX model: {reason(error)}.") from error
+    external: dict[str, list[Any]] = {}
+    for graph in graphs_in(model.graph):
+        constants = (attribute.t for node in graph.node for attribute in node.attribute)
+        for tensor in (*graph.initializer, *constants):
+            if onnx.external_data_helper.uses_external_data(tensor):
+                place = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
+                if Path(place).anchor or ".." in Path(place).parts:
+                    raise ModelFileError(f"{path} names data outside its folder: {place[:80]!r}.")
+                external.setdefault(place, []).append(tensor)
+    return model, external
+
+
+def graphs_in(graph: Any) -> Iterator[Any]:
+    """With those of its branches and loops."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs_in(attribute.g)
+
+
+def _with_folder(graph: Path) -> OnnxFiles:
+    """Hubs keep graphs in onnx/, and the rest above it."""
+    beside = Path(os.path.abspath(graph)).parent  # noqa: PTH100 - following a link would leave a hub's folder
+    has_own = any(is_present(beside / name) for name in ("tokenizer.json", "tokenizer.model", "vocab.txt"))
+    return OnnxFiles(graph, beside.parent if beside.name == "onnx" and not has_own else beside)
+
+
+def _chooses_onnx(choice: str) -> bool:
+    return f".{choice.lower()}".endswith(SUFFIX)
+
+
+def _names(folder: Path) -> list[str]:
+    paths = (*folder.glob("*"), *folder.glob("onnx/*"))
+    return [path.relative_to(folder).as_posix() for path in paths if not path.is_dir()]
+
+
+def _graphs(names: Collection[str]) -> dict[str, str]:
+    """By their file's name. One at the top hides its namesake in a folder."""
+    paths = sorted(map(PurePosixPath, names), key=lambda path: (-len(path.parts), path))
+    return {path.name: str(path) for path in paths if path.suffix.lower() == SUFFIX and path.name[0] != "."}
+
+
+def _choose(names: Collection[str], choice: str | None, origin: str) -> str:
+    graphs = _graphs(names)
+    if not graphs:
+        raise ModelFileError(f"{origin} has no {SUFFIX} file. For other models, the 8-bit type is Q8_0.")
+    named = choice is not None and choice.lower() != "onnx"
+    for name in [choice] if named else graphs if len(graphs) == 1 else _USUAL:
+        if name in graphs:
+            return graphs[name]
+    problem = f"has no {choice}" if named else "holds several ONNX models"
+    raise ModelFileError(f"{origin} {problem}. Add one of these after a colon: {', '.join(sorted(graphs))}.")
+
+
+def _entry(location: Remote) -> CacheEntry:
+    return CacheEntry(location.repository.partition("/")[2], location.repository)
+
+
+def _revisions(location: Remote) -> Iterator[Revision]:
+    """Those on record, then the hub's newest, or failing that those which another program fetched."""
+    repository = location.repository
+    yield from recall(repository, _entry(location))
+
+    from stoker.files import hub
+
+    try:
+        newest = Revision(repository, *hub.list_files(repository), online=True)
+    except hub.HubUnreachableError:
+        if not (snapshots := hub.cached_snapshots(repository)):
+            raise
+        for snapshot in snapshots:
+            files = (path for path in snapshot.rglob("*") if path.is_file())
+            sizes = {path.relative_to(snapshot).as_posix(): path.stat().st_size for path in files}
+            yield Revision(repository, snapshot.name, sizes, snapshot)
+    else:
+        yield newest
+
+
+def _fetch(revision: Revision, location: Remote, progress: Progress) -> OnnxFiles:
+    package("onnxruntime")  # before a long download
+    name = _choose(revision.sizes, location.choice, location.repository)
+    inside, beside = PurePosixPath(name).parent, {}
+    for path in map(PurePosixPath, revision.sizes):
+        with suppress(ValueError):
+            beside[str(path.relative_to(inside))] = str(path)
+    settings = [*settings_names(revision.sizes), *(beside[each] for each in settings_names(beside))]
+    parts = [each for each in revision.sizes if each.startswith(name)]
+    snapshot = revision.fetch(dict.fromkeys([*settings, *parts]), progress)
+    if revision.sizes[name] <= _MOST_BARE_GRAPH_BYTES:
+        revision.fetch([str(inside / place) for place in read_graph(snapshot / name)[1]], progress)
+    if revision.online:
+        remember(revision, _entry(location), progress)
+    return _with_folder(snapshot / name)

@@ -1,0 +1,1 @@
+"""Users' ONNX files, run by ONNX Runtime. Nothing here keeps the same bits."""
