@@ -15,6 +15,7 @@ from stoker.errors import ModelFileError, UnsupportedError
 from stoker.files.metadata import Metadata
 from stoker.files.settings import as_settings, read_text
 from stoker.text.vocabulary import Kind
+from stoker.text.wordpiece import MAX_WORD_LENGTH, USUAL_WORD_LENGTH
 
 WORD_LIST, UNIGRAM_MODEL = "vocab.txt", "sentencepiece.bpe.model"
 # What transformers calls a token's role, and the token that has it unless the settings name another.
@@ -46,6 +47,8 @@ def read_encoder_vocabulary(folder: Path, tokenizer: Metadata, settings: Metadat
             return _wordpiece(tokenizer, settings)
         if model.get("type", "Unigram" if "unk_id" in model else None) == "Unigram":
             return _unigram(tokenizer)
+    elif (folder / "tokenizer.model").exists():
+        return None
     elif (folder / WORD_LIST).exists():
         lines = read_text(folder / WORD_LIST).removesuffix("\n").split("\n")
         return _word_list({line.rstrip(): number for number, line in enumerate(lines)}, settings)
@@ -59,6 +62,8 @@ def with_roles(table: list[Token], model: str, tokenizer: Metadata, settings: Me
     numbers = {token.text: number for number, token in enumerate(table)}
     values: dict[str, Any] = {"add_bos_token": True, "add_eos_token": True}
     stated = _stated_roles(tokenizer)
+    if tokenizer and settings.get("tokenizer_class") in _PLAIN_CLASSES and "cls" not in stated:
+        raise _not_framed(tokenizer)
     for role, usual in _USUAL_ROLES[model].items():
         named = stated.get(role) or settings.get(f"{role}_token", usual)
         text = named["content"] if isinstance(named, Mapping) else named
@@ -84,11 +89,14 @@ def _stated_roles(tokenizer: Metadata) -> dict[str, str]:
             case {"single": [{"SpecialToken": start}, {"Sequence": _}, {"SpecialToken": end}]}:
                 roles |= {"cls": start["id"], "sep": end["id"]}
             case _:
-                raise UnsupportedError(
-                    f"{tokenizer.origin} does not put one token before a text and one after it, "
-                    "as BERT and XLM-RoBERTa do."
-                )
+                raise _not_framed(tokenizer)
     return roles
+
+
+def _not_framed(tokenizer: Metadata) -> UnsupportedError:
+    return UnsupportedError(
+        f"{tokenizer.origin} does not put one token before a text and one after it, as an encoder needs."
+    )
 
 
 def _phantom_space(token: Token) -> Token:
@@ -116,7 +124,9 @@ def _wordpiece(tokenizer: Metadata, settings: Metadata) -> Base:
     if settings.get("tokenizer_class") not in _PLAIN_CLASSES:
         options |= settings
     tokens, values = _word_list(model["vocab"], as_settings(options, settings.origin))
-    longest = as_settings(model, tokenizer.origin).integer("max_input_chars_per_word", 100, low=1, high=1000)
+    longest = as_settings(model, tokenizer.origin).integer(
+        "max_input_chars_per_word", USUAL_WORD_LENGTH, low=1, high=MAX_WORD_LENGTH
+    )
     return tokens, values | {"max_word_length": longest}
 
 

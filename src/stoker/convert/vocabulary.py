@@ -60,15 +60,14 @@ def vocabulary_metadata(folder: Path, config: Metadata, generation: Metadata) ->
         roles = read_settings(folder / "special_tokens_map.json", required=False)
         settings_with_roles = Metadata({**roles, **settings}, settings.origin)
         if values["model"] in ENCODER_MODELS:
-            values |= with_roles(table, values["model"], tokenizer, settings_with_roles) | pair_metadata(
-                tokenizer
-            )
+            values |= with_roles(table, values["model"], tokenizer, settings_with_roles)
             values["token_type_count"] = config.integer(
                 "type_vocab_size", 2 if values["model"] == "bert" else 1
             )
         else:
             texts = [token.text for token in table]
             values |= special_metadata(texts, tokenizer, settings_with_roles, config, generation)
+        values |= pair_metadata(tokenizer)
         values["tokens"] = [token.text for token in table]
         values["token_type"] = np.array([token.kind for token in table], np.int32)
         if values["model"] not in ("gpt2", "bert"):

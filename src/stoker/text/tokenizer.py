@@ -184,10 +184,11 @@ class Tokenizer:
 def _read_pairing(metadata: Metadata, name: str) -> Pairing:
     """BERT has one separator and a type for each text; the RoBERTas have two separators and one type."""
     doubles = name != "bert" and metadata.flag("tokenizer.ggml.add_sep_token", name == "t5")
-    has_types = name == "bert" and metadata.integer("tokenizer.ggml.token_type_count", 2) > 1
+    has_types = metadata.integer("tokenizer.ggml.token_type_count", 2) > 1
+    second_type = metadata.integer("tokenizer.ggml.pair.second_token_type", int(name == "bert"), high=1)
     return Pairing(
         metadata.integer("tokenizer.ggml.pair.separator_count", 1 + doubles, low=1, high=2),
-        metadata.integer("tokenizer.ggml.pair.second_token_type", int(has_types), high=1),
+        second_type if has_types else 0,
     )
 
 

@@ -7,7 +7,7 @@ from tokenizers import models, normalizers, pre_tokenizers
 from stoker.files.metadata import Metadata
 from stoker.text.charsmap import read_charsmap
 from stoker.text.vocabulary import Kind, Vocabulary
-from stoker.text.wordwise import SPACE, Wordwise
+from stoker.text.wordwise import SPACE, Wordwise, add_tokens
 
 
 class Unigram:
@@ -20,7 +20,7 @@ class Unigram:
         charsmap = read_charsmap(metadata, vocabulary)
         steps: list[normalizers.Normalizer] = [charsmap] if charsmap else []
         splits: list[pre_tokenizers.PreTokenizer] = []
-        if metadata.flag("tokenizer.ggml.remove_extra_whitespaces", True):
+        if squeezes := metadata.flag("tokenizer.ggml.remove_extra_whitespaces", True):
             if self.adds_space:
                 splits.append(pre_tokenizers.WhitespaceSplit())
             else:
@@ -28,10 +28,12 @@ class Unigram:
         splits.append(pre_tokenizers.Metaspace(SPACE, "always" if self.adds_space else "never"))
         pipeline.normalizer = normalizers.Sequence(steps)
         pipeline.pre_tokenizer = pre_tokenizers.Sequence(splits)
-        self._words = Wordwise(pipeline, vocabulary.of_kind(Kind.USER_DEFINED))
+        words = add_tokens(pipeline, vocabulary.of_kind(Kind.USER_DEFINED))
+        ends_lines = squeezes and pipeline.normalizer.normalize_str("\n").isspace()
+        self._words = Wordwise(pipeline, words if self.adds_space else None, " \n" if ends_lines else " ")
 
     def encode(self, text: str) -> list[int]:
-        return self._words.encode(text) if self.adds_space else list(self._words.whole(text))
+        return self._words.encode(text)
 
     def piece(self, token: int) -> bytes:
         return self._tokens[token].replace(SPACE, " ").encode()

@@ -1,7 +1,8 @@
 """A tokenizer of the `tokenizers` library, asked about each word only once."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Collection, Iterator
+from functools import partial
 
 import tokenizers
 
@@ -10,54 +11,63 @@ from stoker.text.merging import Memo
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 _PART_LENGTH = 1 << 16
+# The library takes up to 500 bytes for each character, so a longer word goes in by pieces.
+_LONGEST_WORD = 1 << 18
+# A word keeps the space before it, on which a combining mark may sit.
+_SPACED_WORDS = re.compile(" [^ ]*|[^ ]+")
 
 
 class Wordwise:
-    """For a pipeline in which no token reaches back over a space."""
+    def __init__(self, pipeline: tokenizers.Tokenizer, words: re.Pattern[str] | None, gaps: str) -> None:
+        """`words` finds what the pipeline encodes alike alone and in a text; None if nothing is sure to.
 
-    def __init__(self, pipeline: tokenizers.Tokenizer, added: Iterable[str]) -> None:
-        """The `added` tokens are matched whole in the normalized text. The pipeline's model has their ids."""
-        added = list(added)
-        with library_failures():
-            pipeline.add_tokens(added)
-        self._pipeline = pipeline
-        self.has_phrases = any(" " in text for text in added)
-        self._first_words = Memo(self.whole)
-        # With its space, on which a combining mark may sit.
-        self._later_words = Memo(lambda word: self.whole(" " + word))
-
-    def whole(self, text: str) -> tuple[int, ...]:
-        with library_failures():
-            return tuple(self._pipeline.encode(text, add_special_tokens=False).ids)
+        Any of the characters in `gaps` starts such a word.
+        """
+        self._pipeline, self._words = pipeline, words
+        self._gap = re.compile(f"[{gaps}]")
+        self._word_tokens = Memo(partial(_encode_word, pipeline))
 
     def encode(self, text: str) -> list[int]:
-        if self.has_phrases:
-            return list(self.whole(text))
+        if self._words is None:
+            return _encode(self._pipeline, text)
         tokens: list[int] = []
-        later_words = self._later_words
-        for part in _parts(text):
-            first, *rest = part.split(" ")
-            tokens += self._first_words[first]
-            for word in rest:
-                tokens += later_words[word]
+        word_tokens = self._word_tokens
+        for part in self._parts(text):
+            for word in self._words.findall(part):
+                tokens += word_tokens[word]
         return tokens
 
+    def _parts(self, text: str) -> Iterator[str]:
+        """So that a huge text is never one list of words."""
+        start = 0
+        while gap := self._gap.search(text, start + _PART_LENGTH):
+            yield text[start : gap.start()]
+            start = gap.start()
+        yield text[start:]
 
-@contextmanager
-def library_failures() -> Iterator[None]:
+
+def add_tokens(pipeline: tokenizers.Tokenizer, added: Collection[str]) -> re.Pattern[str] | None:
+    """Have these tokens of the pipeline's model matched whole. Gives the `words` that then hold."""
+    normalize = pipeline.normalizer.normalize_str
+    # One that normalizes to nothing would match everywhere.
+    spellings = {text: spelling for text in added if (spelling := normalize(text))}
+    pipeline.add_tokens(list(spellings))
+    return None if any(" " in spelling for spelling in spellings.values()) else _SPACED_WORDS
+
+
+def _encode_word(pipeline: tokenizers.Tokenizer, word: str) -> tuple[int, ...]:
+    tokens = _encode(pipeline, word[:_LONGEST_WORD])
+    for start in range(_LONGEST_WORD, len(word), _LONGEST_WORD):
+        tokens += _encode(pipeline, word[start : start + _LONGEST_WORD])
+    return tuple(tokens)
+
+
+def _encode(pipeline: tokenizers.Tokenizer, text: str) -> list[int]:
     try:
-        yield
+        ids: list[int] = pipeline.encode(text, add_special_tokens=False).ids
     except BaseException as failure:
         # A panic is no Exception, and its class cannot be imported.
         if isinstance(failure, Exception) or type(failure).__name__ == "PanicException":
             raise InputError(f"The text cannot be tokenized: {failure}.") from failure
         raise
-
-
-def _parts(text: str) -> Iterator[str]:
-    """Cut before spaces, so that a huge text is never one list of words."""
-    start = 0
-    while (end := text.find(" ", start + _PART_LENGTH)) >= 0:
-        yield text[start:end]
-        start = end
-    yield text[start:]
+    return ids
