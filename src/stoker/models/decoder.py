@@ -91,8 +91,7 @@ class Decoder:
         self.vocabulary = spec.embedding.rows
         self.state_layers = spec.state_layers
         self._graph = graph or Graph(target, weights, batch, self.state_layers)
-        self._logits = Rows(self._graph.outputs.count, spec.head.rows)
-        self._build()
+        self._logits = self._build_head(self._build_layers())
         self._plan = self._graph.plan()
         self.weight_count = sum(
             linear.rows * linear.columns * (spec.experts_used if linear.experts else 1)
@@ -130,7 +129,8 @@ class Decoder:
         self._plan.run(self.threads, long=work > _LONG_STEP, brake=brake)
         return self._logits.values
 
-    def _build(self) -> None:
+    def _build_layers(self) -> Rows:
+        """Gives the rows of the tokens that go on to the head."""
         spec, graph = self.spec, self._graph
         rows = Rows(graph.tokens.count, spec.embedding.columns)
         graph.embed(spec.embedding, rows)
@@ -146,6 +146,12 @@ class Decoder:
         graph.then(residual.gather(self.target, rows, graph.outputs.rows, wanted))
         for block in spec.blocks[writing:]:
             block.build(graph, wanted, wanted)
-        graph.project(graph.normed(spec.norm, wanted), (spec.head, self._logits))
+        return wanted
+
+    def _build_head(self, rows: Rows) -> Rows:
+        spec, graph = self.spec, self._graph
+        logits = Rows(rows.count, spec.head.rows)
+        graph.project(graph.normed(spec.norm, rows), (spec.head, logits))
         if spec.logit_cap:
-            graph.then(residual.soft_cap(self.target, self._logits, spec.logit_cap))
+            graph.then(residual.soft_cap(self.target, logits, spec.logit_cap))
+        return logits
