@@ -1,0 +1,112 @@
+"""From a model's name to an embedder or a reranker that runs: an encoder, a decoder or an ONNX graph."""
+
+import os
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+from stoker.api import qwen3
+from stoker.api.memory import estimate, state_budget
+from stoker.api.onnx import is_onnx, open_onnx, refuse_settings
+from stoker.convert.source import resolve
+from stoker.engine.checks import whole_number
+from stoker.engine.last_token import LastTokenModel
+from stoker.errors import InputError, UnsupportedError
+from stoker.files.gguf import GGUFFile, open_gguf
+from stoker.jit.cores import default_threads
+from stoker.jit.targets import choose_target
+from stoker.jit.worker import MAX_THREADS
+from stoker.models.encoder import load_encoder
+from stoker.models.families import FAMILIES
+from stoker.models.pooled import PooledDecoder, describe_pooled
+from stoker.models.sequences import Kind, Purpose, SequenceModel, purpose_of
+from stoker.models.weights import loading_weights
+from stoker.progress import Progress, progress_bar, silent
+from stoker.text.tokenizer import Tokenizer
+
+_DECODER_BUDGET = 2048  # tokens that another caller may have to wait for
+_WHAT: dict[Kind, tuple[str, str]] = {
+    "embedding": ("an embedding model", "stoker.Embedder or stoker embed"),
+    "rerank": ("a reranker", "stoker.Reranker or stoker rerank"),
+    "generation": ("a model that writes text", "stoker.load or stoker run"),
+}
+
+
+@dataclass(frozen=True)
+class Opened:
+    model: SequenceModel
+    tokenizer: Tokenizer
+    purpose: Purpose
+    budget: int  # the tokens of a batch
+    context: int = 0
+
+
+def open_model(
+    source: str | os.PathLike[str],
+    kind: Kind,
+    threads: int | None,
+    context: int | None,
+    provider: str | None,
+    optimization: str | None,
+    progress: Progress | bool,
+) -> Opened:
+    threads = default_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
+    context = None if context is None else whole_number("context", context, 1)
+    with progress_bar() if progress is True else nullcontext(progress or silent) as report:
+        if is_onnx(source):
+            model, metadata = open_onnx(
+                source, threads=threads, optimization=optimization, provider=provider, progress=report
+            )
+            purpose = purpose_of(metadata)
+            _check_kind(source, purpose, kind)
+            opened = Opened(model, Tokenizer(metadata), purpose, model.token_budget)
+        else:
+            refuse_settings({"provider": provider, "optimization": optimization}, onnx=False)
+            opened = _open_gguf(source, kind, threads, report)
+    longest = opened.model.longest
+    if context is not None and context > longest:
+        raise InputError(f"The context is {context:,} tokens, but {source} takes at most {longest:,}.")
+    return replace(opened, context=context or min(opened.purpose.limit or longest, longest))
+
+
+def _open_gguf(source: str | os.PathLike[str], kind: Kind, threads: int, progress: Progress) -> Opened:
+    file = open_gguf(resolve(source, progress))
+    metadata, purpose = qwen3.as_published(file.metadata, purpose_of(file.metadata, file.tensors))
+    family = metadata.text("general.architecture")
+    if family not in FAMILIES:
+        if purpose.kind != "generation":  # an unknown architecture is better refused by its name
+            _check_kind(source, purpose, kind)
+        encoder = load_encoder(file, choose_target(None), threads, progress)
+        return Opened(encoder, Tokenizer(metadata), purpose, encoder.token_budget)
+    _check_kind(source, purpose, kind)
+    if kind == "rerank" and not qwen3.is_judge(metadata):
+        raise UnsupportedError(
+            f"{source} is a {family} reranker whose prompt Stoker does not know. If it takes "
+            "Qwen3-Reranker's, put Qwen3-Reranker in the name of its file or folder."
+        )
+    if purpose.pooling != "last":
+        raise UnsupportedError(
+            f"{source} asks for {purpose.pooling} pooling. Of a {family} model, Stoker takes the last token."
+        )
+    tokenizer = Tokenizer(metadata)
+    return Opened(
+        _load_decoder(file, purpose, tokenizer, threads, progress), tokenizer, purpose, _DECODER_BUDGET
+    )
+
+
+def _load_decoder(
+    file: GGUFFile, purpose: Purpose, tokenizer: Tokenizer, threads: int, progress: Progress
+) -> LastTokenModel:
+    reranks, target = purpose.kind == "rerank", choose_target(None)
+    spec = describe_pooled(file, qwen3.answers(tokenizer, file.path.name) if reranks else ())
+    batch = spec.decoder.default_batch(file.size)
+    needs = estimate(spec.decoder, file.tensors, batch, batch)
+    budget = state_budget(file.path.name, replace(needs, state=spec.decoder.state_bytes(1, batch)))
+    with loading_weights(file, spec.parts, target, threads, progress=progress) as weights:
+        decoder = PooledDecoder(spec, weights, target, threads=threads, batch=batch)
+    return LastTokenModel(decoder, budget, normalise=purpose.normalise and not reranks)
+
+
+def _check_kind(source: str | os.PathLike[str], purpose: Purpose, wanted: Kind) -> None:
+    if purpose.kind != wanted:
+        what, way = _WHAT[purpose.kind]
+        raise UnsupportedError(f"{source} is {what}, not {_WHAT[wanted][0]}. Use it with {way}.")
