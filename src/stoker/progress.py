@@ -9,6 +9,7 @@ Progress = Callable[[str, int, int], None]
 """Called with what is being done, the bytes finished and the bytes in all."""
 
 _QUIET_SECONDS = 1.0
+_REDRAW_SECONDS, _LOG_SECONDS = 0.2, 10.0
 
 
 def silent(task: str, done: int, total: int) -> None:
@@ -34,6 +35,35 @@ def progress_bar() -> Iterator[Progress]:
             shown[task](done, total)
 
         yield report
+
+
+class Counter:
+    """Counts items on stderr, once they have taken a second: in place on a terminal, or else in lines."""
+
+    def __init__(self, task: str) -> None:
+        self._task, self._done, self._shown = task, 0, 0
+        self._started = time.monotonic()
+        self._due = self._started + _QUIET_SECONDS
+
+    def add(self, share: float | None) -> None:
+        """`share` is how much of the input is done, if that is known."""
+        self._done += 1
+        if (now := time.monotonic()) < self._due:
+            return
+        percent = "" if share is None else f" ({share:.0%})"
+        line = f"{self._task}: {self._done:,}{percent}, {self._done / (now - self._started):,.0f} a second"
+        if sys.stderr.isatty():
+            print(f"\r{line.ljust(self._shown)}", end="", file=sys.stderr, flush=True)
+            self._due, self._shown = now + _REDRAW_SECONDS, max(len(line), self._shown)
+        else:
+            print(line, file=sys.stderr, flush=True)
+            self._due = now + _LOG_SECONDS
+
+    def clear(self) -> None:
+        """Before anything else is written to the terminal."""
+        if self._shown:
+            print(f"\r{' ' * self._shown}\r", end="", file=sys.stderr, flush=True)
+            self._shown = 0
 
 
 @contextmanager

@@ -1,12 +1,15 @@
 """Text from arguments, a file or standard input, as people and their shells save it."""
 
+import codecs
 import io
 import os
 import re
 import select
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import cast
 
 from stoker.cli.display import note
 from stoker.cli.habits import refuse_model_as_text, unescaped
@@ -16,6 +19,9 @@ from stoker.files.text import MAX_BYTES, decoded, encoding_of, read_text_file
 from stoker.storage import expanded
 
 _PIPE_SECONDS = 3
+_READ_BYTES = 1 << 17
+_AS_SURROGATE = "stoker.surrogate"  # surrogateescape fails on UTF-16
+codecs.register_error(_AS_SURROGATE, lambda error: ("\udcff", cast(UnicodeDecodeError, error).end))
 
 
 def typed_text(words: list[str] | None, prompt: str | None, model: str, *, escape: bool) -> str | None:
@@ -69,6 +75,43 @@ def piped_lines() -> Iterator[str]:
             else:
                 return
     raise InputError(f"Standard input is not Unicode text (line {number + 1}). Save it as UTF-8.")
+
+
+def line_groups(file: str) -> Iterator[tuple[list[str], float | None]]:
+    """The lines that have come so far, again and again, each time with the share of the file that is read.
+
+    `-` is standard input. Bytes that do not decode become surrogates, so that they spoil only their line.
+    """
+    name = "Standard input" if file == "-" else file
+    if file == "-" and sys.stdin is None:
+        return
+    try:
+        with open(
+            sys.stdin.fileno() if file == "-" else expanded(file), "rb", 0, closefd=file != "-"
+        ) as stream:
+            status = os.fstat(stream.fileno())
+            size, unfinished = status.st_size if stat.S_ISREG(status.st_mode) else 0, ""
+            for text in _decoded_parts(stream):
+                *lines, unfinished = (unfinished + text).split("\n")
+                if len(unfinished) > MAX_BYTES:
+                    raise InputError(f"{name} has a line longer than {MAX_BYTES >> 20} MiB.")
+                yield lines, min(stream.tell() / size, 1) if size else None
+            yield [unfinished], 1 if size else None
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {error.strerror}.") from None
+
+
+def _decoded_parts(stream: io.FileIO) -> Iterator[str]:
+    part = stream.read(_READ_BYTES)
+    while 0 < len(part) < 4 and part[0] in b"\0\xfe\xff" and (more := stream.read(_READ_BYTES)):
+        part += more  # the rest of a byte-order mark
+    encoding = encoding_of(part)
+    codec = codecs.getincrementaldecoder(encoding)(_AS_SURROGATE)
+    decoder = io.IncrementalNewlineDecoder(codec, translate=True)
+    while part:
+        yield decoder.decode(part)
+        part = stream.read(_READ_BYTES)
+    yield decoder.decode(b"", final=True)
 
 
 def stdin_is_piped() -> bool:
