@@ -180,14 +180,14 @@ def test_a_reranker_whose_converter_dropped_the_pooler_is_refused(tmp_path):
 def test_memory_is_flat_over_an_endless_input():
     class Lengths:
         def run(self, items):
-            return np.array([[len(item.ids)] * 64 for item in items], np.float32)
+            return np.array([[len(item.ids)] for item in items], np.float32).repeat(256, axis=1)
 
     feeder = Feeder(Opened(Lengths(), None, None, budget=512, context=8), "texts")
     texts = (str(number) for number in itertools.count())
     rows = feeder.rows(texts, lambda text, name: Framed([1] * len(text), [0] * len(text), 0), "warn")
     tracemalloc.start()
     try:
-        assert all(row[0] == len(text) for text, _, row in itertools.islice(rows, 20_000))
-        assert tracemalloc.get_traced_memory()[1] < 3e6  # the rows alone would take 7 MB
+        assert all(row[0] == len(text) for text, _, row in itertools.islice(rows, 10_000))
+        assert tracemalloc.get_traced_memory()[1] < 5e6  # the rows alone would take 11 MB
     finally:
         tracemalloc.stop()
