@@ -15,10 +15,13 @@ from stoker.errors import (
 
 if TYPE_CHECKING:
     from stoker.api.chat import Chat
+    from stoker.api.embedder import Embedder, Embedding
     from stoker.api.loading import load
     from stoker.api.model import Model
     from stoker.api.quantizing import quantize
     from stoker.api.reply import Outcome, Reply, ToolCall, Usage
+    from stoker.api.reranker import Reranker, Scored
+    from stoker.api.scorer import TensorScorer
     from stoker.api.tokenizer import Tokenizer
     from stoker.text.events import ReasoningDelta, TextDelta, ToolCallDelta
 
@@ -26,15 +29,20 @@ __version__ = "0.1.0"
 __all__ = [
     "Chat",
     "ContextError",
+    "Embedder",
+    "Embedding",
     "InputError",
     "Model",
     "ModelFileError",
     "Outcome",
     "ReasoningDelta",
     "Reply",
+    "Reranker",
+    "Scored",
     "StokerError",
     "StokerWarning",
     "TemplateError",
+    "TensorScorer",
     "TextDelta",
     "Tokenizer",
     "ToolCall",
@@ -48,8 +56,8 @@ __all__ = [
 # Imported on first use, so that a command that needs no model does not wait for NumPy and LLVM.
 _MODULES = {
     "Chat": "api.chat",
-    "Embedder": "api.embedder",
-    "Reranker": "api.reranker",
+    **dict.fromkeys(["Embedder", "Embedding"], "api.embedder"),
+    **dict.fromkeys(["Reranker", "Scored"], "api.reranker"),
     "TensorScorer": "api.scorer",
     "load": "api.loading",
     "Model": "api.model",

@@ -1,7 +1,6 @@
 """The `stoker` command: its list of commands, and how it ends."""
 
 import gc
-import importlib.util
 import io
 import os
 import sys
@@ -11,7 +10,7 @@ from typing import Annotated
 import typer
 
 import stoker
-from stoker.cli import bench, chat, eval, inspect, pull, quantize, run, selftest, tokenize
+from stoker.cli import bench, chat, embed, eval, inspect, pull, quantize, rerank, run, selftest, tokenize
 from stoker.cli.display import note
 from stoker.cli.habits import refuse_foreign_flags
 
@@ -21,11 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (run, chat, pull, quantize, eval, tokenize, inspect, bench, selftest):
+for module in (run, chat, embed, rerank, pull, quantize, eval, tokenize, inspect, bench, selftest):
     app.command(module.__name__.rpartition(".")[2])(module.command)
-for name in ("embed", "rerank"):
-    if importlib.util.find_spec(f"stoker.cli.{name}"):
-        app.command(name)(importlib.import_module(f"stoker.cli.{name}").command)
 
 
 def _print_version(wanted: bool) -> None:

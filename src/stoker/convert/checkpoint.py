@@ -50,7 +50,8 @@ def settings_files(names: Collection[str]) -> list[str]:
 def describes_vocabulary(names: Collection[str]) -> bool:
     """Whether the tokenizer's own files are the only source of a vocabulary, weights or no weights."""
     has_gguf = any(name.lower().endswith(".gguf") for name in names)
-    return ("tokenizer.json" in names or "tokenizer.model" in names) and not has_gguf
+    sources = ("tokenizer.json", "tokenizer.model", "vocab.txt", "sentencepiece.bpe.model")
+    return any(name in names for name in sources) and not has_gguf
 
 
 def check_config(folder: Path) -> None:

@@ -5,8 +5,6 @@ import reprlib
 import warnings
 from abc import ABC, abstractmethod
 
-import numpy as np
-
 from stoker.errors import InputError, StokerWarning
 from stoker.files.metadata import Metadata
 from stoker.text.merging import MergeRanks, merge
@@ -95,11 +93,5 @@ class RankedSentencePiece(_CharacterBpe):
 
 def _read_costs(metadata: Metadata, vocabulary: Vocabulary) -> list[float]:
     """Scores, negated for a heap that gives its least entry first."""
-    key, size = "tokenizer.ggml.scores", len(vocabulary.tokens)
-    scores = metadata.numbers(key)
-    if scores.shape != (size,):
-        raise vocabulary.damaged(f"it has {size} tokens, but {key} has {scores.size} entries")
-    if np.isnan(scores).any():
-        raise vocabulary.damaged(f"{key} holds a NaN")
-    costs: list[float] = (-scores.astype(np.float64)).tolist()
+    costs: list[float] = (-vocabulary.read_scores(metadata)).tolist()
     return costs
