@@ -1,4 +1,7 @@
-"""Opening a user's ONNX model: as an encoder, or as an engine that generates."""
+"""Opening a user's ONNX model: as an encoder, or as an engine that generates.
+
+Imports wait until they are needed: every model's name passes through here.
+"""
 
 import os
 import sys
@@ -12,16 +15,12 @@ from stoker.convert.onnx_files import OnnxFiles, find
 from stoker.convert.onnx_files import is_onnx as is_onnx
 from stoker.engine.checks import whole_number
 from stoker.engine.engine import Engine
-from stoker.engine.pasts import PastsEngine
 from stoker.errors import InputError, StokerWarning, UnsupportedError
 from stoker.files.metadata import Metadata
 from stoker.files.settings import read_settings
 from stoker.jit.cores import default_threads
 from stoker.jit.targets import choose_target
 from stoker.jit.worker import MAX_THREADS
-from stoker.models.onnx.decoder import OnnxDecoder
-from stoker.models.onnx.encoder import VECTORS, EncoderGraph, OnnxEncoder
-from stoker.models.onnx.inputs import TokenInputs
 from stoker.models.onnx.session import Session
 from stoker.models.sequences import KEYS, SequenceModel, purpose_of
 from stoker.progress import Progress, silent
@@ -52,6 +51,8 @@ def open_onnx(
 ) -> tuple[SequenceModel, Metadata]:
     """An embedding model or a reranker, and the metadata for its `Tokenizer` and `purpose_of`."""
     from stoker.convert.purpose import first_position, purpose_metadata
+    from stoker.models.onnx.encoder import EncoderGraph, OnnxEncoder
+    from stoker.models.onnx.inputs import TokenInputs
 
     session, files = open_session(source, threads, optimization, provider, progress)
     config = _config(files)
@@ -83,6 +84,10 @@ def open_engine(
 ) -> tuple[Path, Metadata, Engine]:
     """A causal model. A `budget` of `sys.maxsize` takes what the system has left."""
     from stoker.convert.purpose import purpose_metadata
+    from stoker.engine.pasts import PastsEngine
+    from stoker.models.onnx.decoder import OnnxDecoder
+    from stoker.models.onnx.encoder import VECTORS
+    from stoker.models.onnx.inputs import TokenInputs
 
     session, files = open_session(source, threads, optimization, provider, progress)
     name, config = os.fsdecode(source), _config(files)

@@ -1,13 +1,14 @@
 """An int8 copy of an ONNX model, by ONNX Runtime's dynamic quantization."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from stoker.convert.onnx_files import graphs_in, read_graph
-from stoker.errors import InputError, ModelFileError, StokerError, UnsupportedError
+from stoker.errors import InputError, ModelFileError, StokerError, StokerWarning, UnsupportedError
 from stoker.files.diagnosis import open_binary
 from stoker.models.onnx.session import Session, package, reason
 
@@ -23,6 +24,9 @@ def write_int8(source: Path, destination: Path) -> None:
     model, nbytes = _read_whole(source)
     if _operators(model) & _QUANTIZED:
         raise InputError(f"{source} is already quantized. Start from the float32 model.")
+    if any(value.name.startswith("past") for value in model.graph.input):
+        message = "Int8 can change a causal model's answers much. Check the copy, or use GGUF's Q8_0."
+        warnings.warn(message, StokerWarning, stacklevel=2)
     try:
         with _no_advice():
             quantization.quantize_dynamic(
