@@ -37,6 +37,16 @@ def test_each_form_of_graph_gives_what_transformers_gives(tmp_path, edit, batch)
     check(stoker.load(edited("llama", tmp_path, edit), 1, batch=batch, optimization="basic"))
 
 
+def test_a_folder_from_the_genai_builder_needs_no_config_json(tmp_path):
+    folder = edited("llama", tmp_path, cases.unnamed_head_sizes)
+    (folder / "config.json").unlink()
+    decoder = {"head_size": 4, "num_attention_heads": 4, "num_key_value_heads": 2}
+    settings = {"model": {"context_length": 99, "decoder": decoder}}
+    (folder / "genai_config.json").write_text(json.dumps(settings))
+    check(model := stoker.load(folder, 1))
+    assert model.context == 99
+
+
 def test_float16_pasts(tmp_path):
     check(stoker.load(edited("llama", tmp_path, cases.narrow_types), 1, batch=7), 0.03)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from stoker.api.memory import Needs, state_budget
-from stoker.convert.config import Config
-from stoker.convert.onnx_files import OnnxFiles, find
+from stoker.convert.config import Config, section
+from stoker.convert.onnx_files import GENAI_CONFIG, OnnxFiles, find
 from stoker.convert.onnx_files import is_onnx as is_onnx
 from stoker.engine.checks import whole_number
 from stoker.engine.engine import Engine
@@ -26,6 +26,7 @@ from stoker.models.sequences import KEYS, SequenceModel, purpose_of
 from stoker.progress import Progress, silent
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
+_GENAI_KEYS = {"context_length": "max_position_embeddings", "head_size": "head_dim", "type": "model_type"}
 _USUAL_CONTEXT = 2048
 
 
@@ -126,7 +127,11 @@ def refuse_settings(given: dict[str, object], *, onnx: bool) -> None:
 
 
 def _config(files: OnnxFiles) -> Metadata:
-    return Config(files.folder / "config.json", required=False).for_vocabulary({})
+    """ONNX Runtime GenAI's builder writes a file of its own in place of config.json."""
+    model = section(read_settings(files.folder / GENAI_CONFIG, required=False), "model")
+    stated = {**section(model, "decoder"), **model}
+    defaults = {_GENAI_KEYS.get(key, key): value for key, value in stated.items()}
+    return Config(files.folder / "config.json", required=False).for_vocabulary(defaults)
 
 
 def _text_metadata(files: OnnxFiles, config: Metadata) -> dict[str, Any]:

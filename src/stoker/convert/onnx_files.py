@@ -16,6 +16,7 @@ from stoker.models.onnx.session import check_format, package, reason
 from stoker.progress import Progress
 
 SUFFIX = ".onnx"
+GENAI_CONFIG = "genai_config.json"
 _USUAL = ("model.onnx", "decoder_model_merged.onnx", "decoder_model.onnx")
 _MOST_BARE_GRAPH_BYTES = 16 << 20  # a larger file holds its own weights, or names their file after itself
 
@@ -71,9 +72,8 @@ def find(source: str | os.PathLike[str], progress: Progress) -> OnnxFiles:
 
 def settings_names(names: Collection[str]) -> list[str]:
     from stoker.convert.checkpoint import settings_files
-    from stoker.convert.purpose import purpose_files
 
-    return sorted({*settings_files(names), *purpose_files(names)})
+    return settings_files(names) + [GENAI_CONFIG] * (GENAI_CONFIG in names)
 
 
 def read_graph(path: Path) -> tuple[Any, dict[str, list[Any]]]:
