@@ -19,7 +19,7 @@ from embedding_cases import (
 from families import tiny
 from rewriting import rewrite
 
-from stoker import Embedder, InputError, Reranker, StokerWarning, UnsupportedError
+from stoker import Embedder, InputError, Reranker, StokerWarning, UnsupportedError, load
 
 ALL_TEXTS = [*TEXTS, LONG_TEXTS[0], QUOTING]
 ALL_DOCUMENTS = [*DOCUMENTS, QUOTING]
@@ -106,3 +106,9 @@ def test_a_rerankers_folder_is_known_by_its_name_and_is_quantized(tmp_path, monk
     file.unlink()
     scores = Reranker(folder).score(QUERY, ALL_DOCUMENTS, too_long="cut")
     assert 0 < np.abs(scores - recorded("qwen3-reranker-tied")["scores"]).max() < 0.15
+
+
+def test_loading_one_to_write_text_is_warned_of(embedding_file, reranking):
+    for path, instead in ((embedding_file, "Embedder"), (reranking[0], "Reranker")):
+        with pytest.warns(StokerWarning, match=f"not made to write text.*{instead}"):
+            load(path)

@@ -138,7 +138,7 @@ def test_bad_files_are_named(tmp_path, data, message):
 
 def test_without_the_extra_the_message_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(UnsupportedError, match=r'pip install "stoker\[onnx\]"'):
+    with pytest.raises(UnsupportedError, match="pip install onnxruntime"):
         stoker.load(LLAMA)
 
 

@@ -9,17 +9,19 @@ from dataclasses import replace
 from stoker.api.memory import estimate, state_budget
 from stoker.api.model import Model
 from stoker.api.onnx import is_onnx, open_engine, refuse_settings
+from stoker.api.qwen3 import as_published
 from stoker.convert.source import DEFAULT_MODEL, resolve
 from stoker.engine.checks import whole_number
 from stoker.engine.engine import Engine
 from stoker.errors import InputError, StokerWarning
-from stoker.files.gguf import open_gguf
+from stoker.files.gguf import GGUFFile, open_gguf
 from stoker.jit.cores import default_threads
 from stoker.jit.targets import choose_target
 from stoker.jit.worker import MAX_THREADS
 from stoker.kernels.tiles import TILES
 from stoker.models.decoder import Decoder
 from stoker.models.families import describe
+from stoker.models.sequences import purpose_of
 from stoker.models.weights import loading_weights
 from stoker.progress import Progress, progress_bar, silent
 
@@ -73,6 +75,7 @@ def load(
             refuse_settings({"optimization": optimization, "provider": provider}, onnx=False)
             file = open_gguf(resolve(source, report))
             spec = describe(file, context, kv_type)
+            _warn_unless_it_generates(file)
             context = context or spec.trained_context
             batch = min(batch or spec.default_batch(file.size), context)
             least = context if asked_for_context else 1
@@ -108,6 +111,13 @@ def load(
             stacklevel=2,
         )
     return model
+
+
+def _warn_unless_it_generates(file: GGUFFile) -> None:
+    kind = as_published(file.metadata, purpose_of(file.metadata, file.tensors))[1].kind
+    if kind != "generation":
+        instead = "stoker.Reranker" if kind == "rerank" else "stoker.Embedder"
+        warnings.warn(f"{file.path.name} was not made to write text. It is for {instead}.", StokerWarning, 3)
 
 
 def known_kv_type(name: object) -> str:

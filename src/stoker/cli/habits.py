@@ -36,7 +36,7 @@ def refuse_foreign_flags(commands: Any, arguments: Sequence[str]) -> None:
 def refuse_model_as_text(word: str) -> None:
     """`run MODEL PROMPT` would ask the default model about that name."""
     is_model = os.path.exists(expanded(word) / "config.json") or (  # noqa: PTH110 - never raises
-        word.lower().endswith(".gguf") and (" " not in word or os.path.exists(expanded(word)))  # noqa: PTH110
+        word.lower().endswith((".gguf", ".onnx")) and (" " not in word or os.path.exists(expanded(word)))  # noqa: PTH110
     )
     if is_model or _HUB_NAME.fullmatch(word):
         raise InputError(f"{word} looks like a model: put -m before it. If it is the text, put -p before it.")

@@ -35,7 +35,7 @@ def package(name: str) -> Any:
         return importlib.import_module(name)
     except ImportError as error:
         raise UnsupportedError(
-            f'ONNX models need an extra ({error}). Install it with: pip install "stoker[onnx]"'
+            f"ONNX models need the onnx extra ({error}). Install it with: pip install onnxruntime onnx"
         ) from None
 
 
