@@ -29,7 +29,7 @@ SCALES_LENGTH = 88.0
 MOST_COLUMNS = 1 << 20  # for which that room is enough
 SMALLEST_SQUARES = 1e-30  # a row below this counts as zeros
 _CHUNK = 96  # tokens that stay in the L2 cache while the panels pass
-_UNROLL = 4
+_UNROLL = 2
 _BLOCK = 32
 
 
