@@ -79,6 +79,21 @@ def test_token_ids_give_their_texts_vector_with_or_without_special_tokens(embedd
         assert np.array_equal(embedder.embed(given, prefix="steam: ", too_long="cut"), expected)
 
 
+def test_padding_of_token_ids_is_dropped(embedder):
+    hello = [101, 7592, 102]
+    vectors = embedder.embed([[*hello, 0, 0], [0, 0, *hello], [7592, 0], [0, 0]])
+    assert np.array_equal(vectors, embedder.embed(["hello", "hello", "hello", ""]))
+
+
+def test_a_prompt_or_a_context_with_no_room_for_text_is_refused(embedder):
+    assert not np.array_equal(*embedder.embed(["coal", "steam"], prefix="a " * 253))
+    for count in (254, 300):
+        with pytest.raises(InputError, match=f"prompt takes {count + 2} tokens, .* context of 256"):
+            embedder.stream(["coal"], prefix="a " * count, too_long="cut")
+    with pytest.raises(InputError, match=r"no room for text\. The least is 4"):
+        Reranker(context=3)
+
+
 def test_same_bits_alone_and_among_other_callers(embedder, reranker):
     texts = [words(count) for count in (1, 7, 30, 64, 65, 130)] + TEXTS
     vectors = np.concatenate([embedder.embed([text]) for text in texts])

@@ -88,6 +88,16 @@ def test_the_format_and_the_field_can_be_chosen(tmp_path):
     assert entries(tmp_path / "a.txt", b'{"q": "a"}', field="q")[0].text == "a"
 
 
+def test_lines_that_may_be_json_strings_are_remarked_on(tmp_path, capsys):
+    strings = b'\xef\xbb\xbf"\\u4ed3"\r\n\r\n"a \\"b\\""\r\n'
+    assert entries(tmp_path / "a.txt", strings)[0].text == r'"\u4ed3"'
+    assert capsys.readouterr().err.count("add --format jsonl") == 1
+    assert [entry.text for entry in entries(tmp_path / "a.txt", strings, "jsonl")] == ["仓", 'a "b"']
+    entries(tmp_path / "a.txt", strings, "lines")
+    entries(tmp_path / "a.txt", b'"Coal"\n"More," he said, "now"\n')
+    assert capsys.readouterr().err == ""
+
+
 def test_the_name_of_a_file_or_a_model_is_not_taken_for_a_text():
     for word, flag in ((__file__, "-f"), ("intfloat/e5-small-v2", "-m")):
         with pytest.raises(InputError, match=f"put {flag} before it"):

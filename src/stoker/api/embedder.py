@@ -82,7 +82,14 @@ class Embedder:
         too_long: TooLong = "warn",
     ) -> Iterator[Embedding]:
         """The vectors of `embed` as they come, in order, with their counts of tokens."""
-        rows = self._feeder.rows(texts, partial(self._frame, self._prefix(prompt_name, prefix)), too_long)
+        prefix = self._prefix(prompt_name, prefix)
+        alone = self._framer.single(self._cased(prefix), self.context)
+        if len(alone.ids) == self.context:  # every text would get the same vector
+            raise InputError(
+                f"The prompt takes {self.context + alone.cut:,} tokens, which leaves no room for a text in "
+                f"the context of {self.context:,}. Shorten it, or ask for a larger context."
+            )
+        rows = self._feeder.rows(texts, partial(self._frame, prefix), too_long)
         return (Embedding(row, len(framed.ids), framed.cut) for _, framed, row in rows)
 
     def _prefix(self, name: str | None, prefix: str | None) -> str:
@@ -115,6 +122,9 @@ class Embedder:
             ids = token_ids(given, tokenizer.size)
         except InputError as error:
             raise InputError(f"{name} is neither a string nor a list of token ids. {error}") from None
+        if tokenizer.padding != tokenizer.unknown:  # ids come with no mask to hide their padding
+            places = [place for place, token in enumerate(ids) if token != tokenizer.padding]
+            ids = ids[places[0] : places[-1] + 1] if places else []
         start = [tokenizer.bos] if tokenizer.adds_bos and tokenizer.bos is not None else []
         end = [tokenizer.eos] if tokenizer.adds_eos and tokenizer.eos is not None else []
         ids = ids[1:] if ids[:1] == start else ids

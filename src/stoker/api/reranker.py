@@ -63,6 +63,8 @@ class Reranker:
         self._prompt = purpose.prompts.get(purpose.default_prompt or "", WEB_SEARCH if judges else "")
         self._lower_case = purpose.lower_case
         self._feeder = Feeder(opened, "documents")
+        if isinstance(self._framer, Framer):
+            self._framer.pair("", "", self.context)  # refuses a context with no room for text
 
     def score(
         self,

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from stoker.cli.display import note
 from stoker.cli.habits import refuse_model_as_text
 from stoker.cli.reading import argument_text, line_groups, stdin_is_piped
 from stoker.errors import InputError
@@ -16,6 +17,7 @@ Format = Literal["lines", "jsonl"]
 _ID_FIELDS = ("id", "_id")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _JSON_OBJECT = re.compile(r"""\s*\{\s*["']""")
+_JSON_STRING = re.compile(r'\s*"(?:[^"\\]|\\.)*+"\s*')
 _JSON_DOCUMENT = re.compile(r'\s*([\[{]\s*$|\[\s*(\{\s*"|".*"\s*[,\]]\s*$))')
 
 
@@ -94,6 +96,11 @@ def _format_of(name: str, lines: Sequence[str], first: str, format: Format | Non
         raise InputError(
             f"{name} looks like one JSON document. Write an object a line, as jq -c '.[]' does, "
             "or add --format lines."
+        )
+    if format is None and all(_JSON_STRING.fullmatch(line) for line in (first, *lines[1:]) if line.strip()):
+        note(
+            f"{name} starts with lines in quotes, which are kept as text. If they are JSON strings, add "
+            "--format jsonl; if not, --format lines."
         )
     objects = sum(_JSON_OBJECT.match(line) is not None for line in lines)
     return format or ("jsonl" if _JSON_OBJECT.match(first) or objects > len(lines) // 2 else "lines")
