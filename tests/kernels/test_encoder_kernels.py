@@ -1,13 +1,20 @@
+import inspect
+
 import gguf
 import numpy as np
 import pytest
 
+from stoker.jit.builder import Builder
+from stoker.jit.compiler import compile_object
 from stoker.jit.kernel import Extent
+from stoker.jit.machine import Machine
 from stoker.jit.memory import allocate
 from stoker.jit.pool import Plan
+from stoker.jit.symbols import undefined_symbols
 from stoker.jit.targets import available_targets
+from stoker.jit.targets.base import Target
 from stoker.kernels import dense, encoder_rows, reference
-from stoker.kernels.bidirectional import Spans, attend
+from stoker.kernels.bidirectional import Spans, _attend, attend
 from stoker.kernels.buffers import Rows, padded_vector
 from stoker.kernels.formats import FORMATS
 from stoker.kernels.functions import exact_gelu
@@ -151,3 +158,15 @@ def test_pooling_carries_nan_on(largest):
 
     expected = reference.pooled(values, bounds[:4], largest)
     np.testing.assert_allclose(on_every_target(compute), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "machine",
+    [Machine("x86_64-pc-windows-msvc-elf", "nehalem", ""), Machine("arm64-apple-darwin", "apple-m1", "")],
+    ids=lambda machine: machine.cpu,
+)
+def test_the_largest_kernels_compile_for_other_systems(machine):
+    for kernel, variant in ((dense._dense, FORMATS["Q8_0"]), (dense._dense, FORMATS["F32"]), (_attend, 64)):
+        builder = Builder(Target(machine))
+        inspect.unwrap(kernel)(builder, variant)
+        assert undefined_symbols(compile_object(builder.source("kernel"), machine)) <= {"fmaf"}
