@@ -1,6 +1,7 @@
 """The default embedder and reranker, against transformers."""
 
 import itertools
+import sys
 import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from embedding_cases import DOCUMENTS, EMBEDDER, LONG_TEXTS, QUERY, RERANKER, TEXTS, recorded, words
+from processes import python
 from rewriting import rewrite
 
 from stoker import ContextError, Embedder, InputError, Reranker, StokerError, StokerWarning, UnsupportedError
@@ -110,6 +112,25 @@ def test_same_bits_alone_and_among_other_callers(embedder, reranker):
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(call, range(6)))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_fork_or_an_exit_in_the_middle_of_a_batch():
+    python("""
+        import itertools, os, signal, threading, time
+        import stoker
+        from stoker.jit import pool
+
+        embedder = stoker.Embedder()
+        expected = embedder.embed(["hi"]).tobytes()
+        threading.Thread(target=embedder.embed, args=[itertools.repeat("steam " * 200)], daemon=True).start()
+        while not pool._turn.locked():
+            time.sleep(0.001)
+        if not os.fork():
+            signal.alarm(60)
+            os._exit(embedder.embed(["hi"]).tobytes() != expected)
+        assert os.wait()[1] == 0
+    """)
 
 
 def test_rank_is_sorted_and_stable(reranker):

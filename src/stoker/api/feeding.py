@@ -118,7 +118,7 @@ class Feeder:
         yield piece
 
     def _compute(self, piece: list[Framed]) -> list[Row]:
-        # ONNX pads a batch to its longest item.
+        # With the shortest first, batches fill their budget of tokens more closely.
         order = sorted(range(len(piece)), key=lambda place: len(piece[place].ids))
         rows = self._gatherer.map(Item(piece[place].ids, piece[place].types) for place in order)
         if not np.isfinite(rows).all():

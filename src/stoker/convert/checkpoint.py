@@ -15,13 +15,12 @@ from stoker.convert.families import family_of
 from stoker.convert.families.base import Family
 from stoker.convert.families.bert import Bert
 from stoker.convert.placement import Placement
-from stoker.convert.position_ids import open_weights
 from stoker.convert.purpose import purpose_files, purpose_metadata
 from stoker.convert.sampling import sampling_metadata
 from stoker.convert.vocabulary import VOCABULARY_FILES, vocabulary_metadata
 from stoker.errors import ModelFileError, UnsupportedError
 from stoker.files.metadata import Metadata
-from stoker.files.safetensors import INDEX
+from stoker.files.safetensors import INDEX, open_safetensors
 from stoker.files.settings import read_settings
 from stoker.files.tensors import TensorInfo
 from stoker.models.sequences import KEYS, POOLING_TYPES, RANK_POOLING_TYPE
@@ -88,7 +87,7 @@ def convert(
     from stoker.convert.writer import write_gguf  # imports gguf
 
     folder, family = description.folder, description.family
-    stored = _by_plain_name(family, open_weights([folder / name for name in weights]), folder)
+    stored = _by_plain_name(family, open_safetensors([folder / name for name in weights]), folder)
     placements = list(family.placements(stored))
     if description.values.get(f"{KEYS}.kind") == "embedding":  # it needs no head, and is saved without
         placements = [p for p in placements if p.name != "output.weight" or "lm_head.weight" in stored]

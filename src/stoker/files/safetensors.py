@@ -18,6 +18,7 @@ from stoker.files.tensors import TYPES_BY_NAME, FileStamp, TensorInfo
 INDEX = "model.safetensors.index.json"
 _SINGLE = "model.safetensors"
 _FLOAT_TYPES = ("F32", "F16", "BF16")
+_POSITION_IDS = "embeddings.position_ids"  # integers that many encoders were saved with, and no weights
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 
@@ -83,11 +84,11 @@ def _read_header(path: Path) -> list[TensorInfo]:
         end += tensor.nbytes
     if end > stamp.size:
         raise diagnosis.cut_short(path, stamp.size, end)
-    return tensors
+    return [tensor for tensor in tensors if not tensor.name.endswith(_POSITION_IDS)]
 
 
 def _tensor(name: str, entry: dict[str, Any], path: Path, data_start: int, stamp: FileStamp) -> TensorInfo:
-    if entry["dtype"] not in _FLOAT_TYPES:
+    if entry["dtype"] not in _FLOAT_TYPES and not name.endswith(_POSITION_IDS):
         raise UnsupportedError(
             f"{path}: {name!r} is stored as {entry['dtype']!r}. Stoker converts BF16, F16 and F32 weights."
         )

@@ -1,7 +1,6 @@
 """An encoder: whole sequences in, a row for each out, in one native call."""
 
 import itertools
-import threading
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -30,7 +29,7 @@ def load_encoder(file: GGUFFile, target: Target, threads: int, progress: Progres
 
 
 class Encoder:
-    """Holds the buffers of one batch, so calls take turns."""
+    """Holds the buffers of one batch, so it runs one at a time. A `Gatherer` sees to that."""
 
     def __init__(self, name: str, spec: EncoderSpec, weights: Weights, target: Target, threads: int) -> None:
         self.longest = spec.longest
@@ -39,7 +38,6 @@ class Encoder:
         self._graph = EncoderGraph(spec, weights, target, self.token_budget)
         self.width = self._graph.out.width
         self._weight_count = sum(p.rows * p.columns for p in parts_of(spec.layers) if isinstance(p, Linear))
-        self._turn = threading.Lock()
 
     def run(self, items: Sequence[Item]) -> NDArray[np.float32]:
         if not items:
@@ -51,10 +49,9 @@ class Encoder:
         require(lengths == [len(item.types) for item in items], "a type for each token")
         ids = self._checked("token", (item.ids for item in items), self._spec.embedding.rows)
         types = self._checked("token type", (item.types for item in items), self._spec.types.shape[0])
-        with self._turn:
-            self._fill(ids, types, lengths)
-            self._graph.plan.run(self._threads, long=len(ids) * self._weight_count > _LONG_RUN)
-            rows = self._graph.out.values.copy()
+        self._fill(ids, types, lengths)
+        self._graph.plan.run(self._threads, long=len(ids) * self._weight_count > _LONG_RUN)
+        rows = self._graph.out.values.copy()
         if not np.isfinite(rows).all():
             raise ModelFileError(f"{self._name} gave NaN or infinity. Its weights may be damaged.")
         return rows
