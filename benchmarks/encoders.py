@@ -11,6 +11,7 @@ import argparse
 import functools
 import json
 import logging
+import os
 import resource
 import statistics
 import sys
@@ -123,6 +124,7 @@ def onnx_scores(session, tokenizer, asked, batch):
 
 def onnx_contenders(options, asked, scratch):
     """For float32 and for int8, each setting's name and its function."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
     import tokenizers
     from onnxruntime.quantization import QuantType, quantize_dynamic
