@@ -16,6 +16,8 @@ from stoker import ContextError, Embedder, InputError, Reranker, StokerError, St
 from stoker.api.feeding import Feeder
 from stoker.api.opening import Opened
 from stoker.convert.source import resolve
+from stoker.files.gguf import open_gguf
+from stoker.models.sequences import KEYS
 from stoker.text.pairs import Framed
 
 EXPECTED = recorded("defaults")
@@ -227,3 +229,11 @@ def test_memory_is_flat_over_an_endless_input():
         assert tracemalloc.get_traced_memory()[1] < 5e6  # the rows alone would take 11 MB
     finally:
         tracemalloc.stop()
+
+
+def test_a_copy_without_its_settings_keeps_the_published_limit(tmp_path):
+    source = resolve(EMBEDDER)
+    ours = [key for key in open_gguf(source).metadata if key.startswith(KEYS)]
+    bare = rewrite(source, tmp_path / "copy.gguf", metadata=dict.fromkeys(ours))
+    with pytest.warns(StokerWarning, match="context of 256 tokens"):
+        assert cosines(Embedder(bare).embed(LONG_TEXTS), EXPECTED["long_texts"]).min() > 0.998

@@ -3,6 +3,7 @@
 import codecs
 import json
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -157,3 +158,8 @@ def test_onnx_options_are_refused_for_other_models():
     done = stoker("embed", "a", "--optimization", "all")
     assert (done.returncode, done.stdout) == (1, "")
     assert "optimization can apply only to an ONNX model" in done.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot look at a pipe without reading it")
+def test_piped_texts_beside_typed_ones_are_not_passed_over_in_silence():
+    assert "left unread" in stoker("rerank", "who", "feeds", stdin=b"The stoker does.\n").stderr

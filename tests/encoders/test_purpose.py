@@ -9,6 +9,7 @@ from encoders import cases
 from families import tiny
 from families.cases import CONFIGS as DECODERS
 
+import stoker
 from stoker.convert import checkpoint as conversion
 from stoker.convert.purpose import purpose_metadata
 from stoker.convert.source import read_metadata, resolve
@@ -120,3 +121,11 @@ def test_a_decoder_that_embeds_is_stored_without_its_prefix_and_head(tmp_path, n
     assert (purpose.kind, purpose.pooling, purpose.normalise) == ("embedding", "last", True)
     assert tiny.digests(bare.path) == {k: v for k, v in tiny.digests(whole).items() if k != "output.weight"}
     describe(bare)
+
+
+def test_a_folder_that_does_not_say_how_to_pool_is_warned_of(checkpoint, monkeypatch, tmp_path):
+    monkeypatch.setenv("STOKER_HOME", str(tmp_path / "home"))
+    folder = checkpoint("bert")
+    (folder / "modules.json").unlink(missing_ok=True)
+    with pytest.warns(stoker.StokerWarning, match="does not say how to pool"):
+        stoker.Embedder(folder)

@@ -30,5 +30,5 @@ def test_it_quantizes_with_calibration_and_runs(name, tmp_path, out, monkeypatch
 def test_values_fused_with_a_gate_count_as_values(tmp_path):
     """As llama-quantize has it for this file."""
     folder = tiny.write_checkpoint(tmp_path / "model", CONFIGS["qwen35"], tiny.recorded("qwen35")["shapes"])
-    kinds = tensor_types(open_gguf(tiny.convert(folder)), "Q5_K_M")
+    kinds = tensor_types(open_gguf(tiny.fused_like_llama_cpp(tiny.convert(folder), "qwen35")), "Q5_K_M")
     assert (kinds["blk.1.attn_v.weight"].name, kinds["blk.2.attn_qkv_gate.weight"].name) == ("Q5_1", "Q8_0")

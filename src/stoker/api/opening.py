@@ -1,6 +1,8 @@
 """From a model's name to an embedder or a reranker that runs: an encoder, a decoder or an ONNX graph."""
 
 import os
+import re
+import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -10,20 +12,22 @@ from stoker.api.onnx import is_onnx, open_onnx, refuse_settings
 from stoker.convert.source import resolve
 from stoker.engine.checks import whole_number
 from stoker.engine.last_token import LastTokenModel
-from stoker.errors import InputError, UnsupportedError
+from stoker.errors import InputError, StokerWarning, UnsupportedError
 from stoker.files.gguf import GGUFFile, open_gguf
+from stoker.files.metadata import Metadata
 from stoker.jit.cores import default_threads
 from stoker.jit.targets import choose_target
 from stoker.jit.worker import MAX_THREADS
 from stoker.models.encoder import load_encoder
 from stoker.models.families import FAMILIES
 from stoker.models.pooled import PooledDecoder, describe_pooled
-from stoker.models.sequences import Kind, Purpose, SequenceModel, purpose_of
+from stoker.models.sequences import KEYS, Kind, Purpose, SequenceModel, purpose_of
 from stoker.models.weights import loading_weights
 from stoker.progress import Progress, progress_bar, silent
 from stoker.text.tokenizer import Tokenizer
 
 _DECODER_BUDGET = 2048  # tokens that another caller may have to wait for
+_PUBLISHED_LIMITS = {"all-minilm-l6-v2": 256, "paraphrase-multilingual-minilm-l12-v2": 128}
 _WHAT: dict[Kind, tuple[str, str]] = {
     "embedding": ("an embedding model", "stoker.Embedder or stoker embed"),
     "rerank": ("a reranker", "stoker.Reranker or stoker rerank"),
@@ -56,7 +60,7 @@ def open_model(
             model, metadata = open_onnx(
                 source, threads=threads, optimization=optimization, provider=provider, progress=report
             )
-            purpose = purpose_of(metadata)
+            purpose = _with_published_limit(source, metadata, purpose_of(metadata))
             _check_kind(source, purpose, kind)
             opened = Opened(model, Tokenizer(metadata), purpose, model.token_budget)
         else:
@@ -76,6 +80,14 @@ def _open_gguf(source: str | os.PathLike[str], kind: Kind, threads: int, progres
         if purpose.kind != "generation":  # an unknown architecture is better refused by its name
             _check_kind(source, purpose, kind)
         encoder = load_encoder(file, choose_target(None), threads, progress)
+        if metadata.flag(f"{KEYS}.assumed", False):
+            warnings.warn(
+                f"{source} does not say how to pool, so its token vectors are averaged and not normalised. "
+                "If it needs another way, add its sentence-transformers files, such as modules.json.",
+                StokerWarning,
+                stacklevel=4,
+            )
+        purpose = _with_published_limit(source, metadata, purpose)
         return Opened(encoder, Tokenizer(metadata), purpose, encoder.token_budget)
     _check_kind(source, purpose, kind)
     if kind == "rerank" and not qwen3.is_judge(metadata):
@@ -91,6 +103,15 @@ def _open_gguf(source: str | os.PathLike[str], kind: Kind, threads: int, progres
     return Opened(
         _load_decoder(file, purpose, tokenizer, threads, progress), tokenizer, purpose, _DECODER_BUDGET
     )
+
+
+def _with_published_limit(source: str | os.PathLike[str], metadata: Metadata, purpose: Purpose) -> Purpose:
+    """Copies that were made without the sentence-transformers files keep only the count of positions."""
+    if f"{KEYS}.kind" in metadata and not metadata.flag(f"{KEYS}.assumed", False):
+        return purpose
+    name = re.sub(r"[\W_]+", "-", f"{source} {metadata.get('general.name', '')}").lower()
+    limits = [limit for known, limit in _PUBLISHED_LIMITS.items() if known in name]
+    return replace(purpose, limit=limits[0]) if limits else purpose
 
 
 def _load_decoder(

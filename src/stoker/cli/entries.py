@@ -9,7 +9,7 @@ from typing import Literal
 
 from stoker.cli.display import note
 from stoker.cli.habits import refuse_model_as_text
-from stoker.cli.reading import argument_text, line_groups, stdin_is_piped
+from stoker.cli.reading import argument_text, line_groups, stdin_holds_text, stdin_is_piped
 from stoker.errors import InputError
 from stoker.storage import expanded
 
@@ -55,6 +55,8 @@ def entry_groups(
     if typed and (file is not None or format is not None or text_field is not None):
         raise InputError("--file, --format and --field are for a file of texts, but texts were typed too.")
     if typed:
+        if stdin_holds_text():
+            note("Standard input is left unread, since texts were typed. Quote a query of several words.")
         texts = [argument_text(text, escape=False) for text in typed]
         return iter([[Entry(text, share=place / len(texts)) for place, text in enumerate(texts, 1)]])
     if file is None and not stdin_is_piped():

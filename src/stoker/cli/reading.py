@@ -118,6 +118,17 @@ def stdin_is_piped() -> bool:
     return sys.stdin is not None and not sys.stdin.isatty()
 
 
+def stdin_holds_text() -> bool:
+    """Whether any has come already. It neither waits nor reads, so on Windows it cannot tell."""
+    if sys.platform != "win32" and stdin_is_piped():
+        import fcntl
+        import termios
+
+        with suppress(OSError, ValueError):
+            return any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
+    return False
+
+
 def stdin_has_input() -> bool:
     """A program that starts Stoker may leave it an open pipe and never write: do not wait forever."""
     if not stdin_is_piped():

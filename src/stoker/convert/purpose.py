@@ -56,6 +56,7 @@ def purpose_metadata(folder: Path) -> dict[str, Any]:
         "pooling": pooling,
         "normalise": "Normalize" in modules,
         "lower_case": transformer.flag("do_lower_case", False),
+        **({} if modules or kind != "embedding" else {"assumed": True}),
         **_limit(folder, config, transformer),
         **_prompts(read_settings(folder / _PROMPTS, required=False)),
     }
