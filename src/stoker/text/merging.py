@@ -44,13 +44,13 @@ def merge(word: str, cost: Callable[[str, str], float | None]) -> list[str]:
 class Memo(dict[str, _Value]):
     """A function's results for short strings, forgotten all at once when there are too many."""
 
-    def __init__(self, compute: Callable[[str], _Value]) -> None:
-        self._compute = compute
+    def __init__(self, compute: Callable[[str], _Value], most: int | None = None) -> None:
+        self._compute, self._most = compute, most or _MEMO_ENTRIES
 
     def __missing__(self, key: str) -> _Value:
         value = self._compute(key)
         if len(key) <= _MEMO_KEY_LENGTH:
-            if len(self) >= _MEMO_ENTRIES:
+            if len(self) >= self._most:
                 self.clear()
             self[key] = value
         return value

@@ -11,6 +11,7 @@ from stoker.text.merging import Memo
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 _PART_LENGTH = 1 << 16
+_REMEMBERED_WORDS = 1 << 13  # about 2 MB, so that memory stays flat over any corpus
 # The library takes up to 500 bytes for each character, so a longer word goes in by pieces.
 _LONGEST_WORD = 1 << 18
 # A word keeps the space before it, on which a combining mark may sit.
@@ -25,7 +26,7 @@ class Wordwise:
         """
         self._pipeline, self._words = pipeline, words
         self._gap = re.compile(f"[{gaps}]")
-        self._word_tokens = Memo(partial(_encode_word, pipeline))
+        self._word_tokens = Memo(partial(_encode_word, pipeline), _REMEMBERED_WORDS)
 
     def encode(self, text: str) -> list[int]:
         if self._words is None:
