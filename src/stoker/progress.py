@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 Progress = Callable[[str, int, int], None]
 """Called with what is being done, the bytes finished and the bytes in all."""
@@ -14,6 +14,11 @@ _REDRAW_SECONDS, _LOG_SECONDS = 0.2, 10.0
 
 def silent(task: str, done: int, total: int) -> None:
     """Report to nobody."""
+
+
+def reporting(progress: Progress | bool) -> AbstractContextManager[Progress]:
+    """For a public `progress` argument: True is the bar, False is silence, and a function is itself."""
+    return progress_bar() if progress is True else nullcontext(progress or silent)
 
 
 @contextmanager

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.api.opening import Opened
+from stoker.engine.engine import Engine
 from stoker.engine.gatherer import Gatherer
-from stoker.errors import ContextError, InputError, ModelFileError, StokerWarning
+from stoker.errors import ContextError, InputError, StokerWarning
 from stoker.models.sequences import Item
 from stoker.text.pairs import Framed
 
@@ -121,8 +122,7 @@ class Feeder:
         # With the shortest first, batches fill their budget of tokens more closely.
         order = sorted(range(len(piece)), key=lambda place: len(piece[place].ids))
         rows = self._gatherer.map(Item(piece[place].ids, piece[place].types) for place in order)
-        if not np.isfinite(rows).all():
-            raise ModelFileError("The model computed NaN or infinity, so its weights are damaged.")
+        Engine.finite(np.asarray(rows))
         placed = dict(zip(order, rows, strict=True))
         return [placed[place] for place in range(len(piece))]
 

@@ -3,7 +3,6 @@
 import os
 import sys
 import warnings
-from contextlib import nullcontext
 from dataclasses import replace
 
 from stoker.api.memory import estimate, state_budget
@@ -11,19 +10,17 @@ from stoker.api.model import Model
 from stoker.api.onnx import is_onnx, open_engine, refuse_settings
 from stoker.api.qwen3 import as_published
 from stoker.convert.source import DEFAULT_MODEL, resolve
-from stoker.engine.checks import whole_number
+from stoker.engine.checks import thread_count, whole_number
 from stoker.engine.engine import Engine
 from stoker.errors import InputError, StokerWarning
 from stoker.files.gguf import GGUFFile, open_gguf
-from stoker.jit.cores import default_threads
 from stoker.jit.targets import choose_target
-from stoker.jit.worker import MAX_THREADS
 from stoker.kernels.tiles import TILES
 from stoker.models.decoder import Decoder
 from stoker.models.families import describe
 from stoker.models.sequences import purpose_of
 from stoker.models.weights import loading_weights
-from stoker.progress import Progress, progress_bar, silent
+from stoker.progress import Progress, reporting
 
 MAX_BATCH = 8192
 DEFAULT_CACHE_MEMORY = 1 << 30
@@ -56,14 +53,14 @@ def load(
     `draft` is a small model with the same tokens, whose guesses make replies come sooner.
     `optimization` and `provider` are ONNX Runtime's, for an ONNX model.
     """
-    threads = default_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
+    threads = thread_count(threads)
     context = None if context is None else whole_number("context", context, 1)
     batch = None if batch is None else whole_number("batch", batch, 1, MAX_BATCH)
     budget = sys.maxsize if kv_memory is None else whole_number("kv_memory", kv_memory, 1, sys.maxsize)
     cache_memory = whole_number("cache_memory", cache_memory, 0, sys.maxsize)
     kv_type = known_kv_type(kv_type)
     chosen, asked_for_context = choose_target(target), context is not None
-    with progress_bar() if progress is True else nullcontext(progress or silent) as report:
+    with reporting(progress) as report:
         if is_onnx(source):
             ours = {"kv_type": kv_type != "F16", "mmap=False": not mmap, "mlock": mlock, "target": target}
             refuse_settings(ours | {"weight_cache": weight_cache}, onnx=True)

@@ -13,14 +13,12 @@ from stoker.api.memory import Needs, state_budget
 from stoker.convert.config import Config, section
 from stoker.convert.onnx_files import GENAI_CONFIG, OnnxFiles, find
 from stoker.convert.onnx_files import is_onnx as is_onnx
-from stoker.engine.checks import whole_number
+from stoker.engine.checks import thread_count
 from stoker.engine.engine import Engine
 from stoker.errors import InputError, StokerWarning, UnsupportedError
 from stoker.files.metadata import Metadata
 from stoker.files.settings import read_settings
-from stoker.jit.cores import default_threads
 from stoker.jit.targets import choose_target
-from stoker.jit.worker import MAX_THREADS
 from stoker.models.onnx.session import Session
 from stoker.models.sequences import KEYS, SequenceModel, purpose_of
 from stoker.progress import Progress, silent
@@ -37,7 +35,7 @@ def open_session(
     provider: str | None,
     progress: Progress,
 ) -> tuple[Session, OnnxFiles]:
-    threads = default_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
+    threads = thread_count(threads)
     files = find(source, progress)
     return Session(files.graph, threads, optimization, provider), files
 

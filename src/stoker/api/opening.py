@@ -3,27 +3,24 @@
 import os
 import re
 import warnings
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from stoker.api import qwen3
 from stoker.api.memory import estimate, state_budget
 from stoker.api.onnx import is_onnx, open_onnx, refuse_settings
 from stoker.convert.source import resolve
-from stoker.engine.checks import whole_number
+from stoker.engine.checks import thread_count, whole_number
 from stoker.engine.last_token import LastTokenModel
 from stoker.errors import InputError, StokerWarning, UnsupportedError
 from stoker.files.gguf import GGUFFile, open_gguf
 from stoker.files.metadata import Metadata
-from stoker.jit.cores import default_threads
 from stoker.jit.targets import choose_target
-from stoker.jit.worker import MAX_THREADS
 from stoker.models.encoder import load_encoder
 from stoker.models.families import FAMILIES
 from stoker.models.pooled import PooledDecoder, describe_pooled
 from stoker.models.sequences import KEYS, Kind, Purpose, SequenceModel, purpose_of
 from stoker.models.weights import loading_weights
-from stoker.progress import Progress, progress_bar, silent
+from stoker.progress import Progress, reporting
 from stoker.text.tokenizer import Tokenizer
 
 _DECODER_BUDGET = 2048  # tokens that another caller may have to wait for
@@ -53,9 +50,9 @@ def open_model(
     optimization: str | None,
     progress: Progress | bool,
 ) -> Opened:
-    threads = default_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
+    threads = thread_count(threads)
     context = None if context is None else whole_number("context", context, 1)
-    with progress_bar() if progress is True else nullcontext(progress or silent) as report:
+    with reporting(progress) as report:
         if is_onnx(source):
             model, metadata = open_onnx(
                 source, threads=threads, optimization=optimization, provider=provider, progress=report

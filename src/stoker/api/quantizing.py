@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stoker import storage
@@ -22,7 +22,7 @@ from stoker.files.gguf import open_gguf
 from stoker.files.text import read_text_file
 from stoker.jit.worker import MAX_THREADS
 from stoker.kernels.quantizing.encoder import is_searched
-from stoker.progress import Progress, progress_bar, silent
+from stoker.progress import Progress, reporting
 
 _LONGEST_PATH = 260
 
@@ -60,7 +60,7 @@ def quantize(
     path = _checked_destination(source, destination, force)
     calibration = _calibration(calibrate, calibration_tokens, type_name)
     with (
-        progress_bar() if progress is True else nullcontext(progress or silent) as report,
+        reporting(progress) as report,
         original(source, report) as unquantized,
     ):
         file = open_gguf(unquantized)
@@ -105,7 +105,7 @@ def _quantize_onnx(
         if name == "-" or path.suffix.lower() == ".gguf" or (path.exists() and path.is_file() != is_file):
             raise InputError(f"{name} is neither a .onnx file nor a folder. Name one, such as int8.onnx.")
         _check_place(source, path, force)
-    with progress_bar() if progress is True else nullcontext(progress or silent) as report:
+    with reporting(progress) as report:
         files = find(source, report)
         with _writing(path):
             write_copy(files, path, force, report)

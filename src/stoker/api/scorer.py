@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,7 @@ from stoker.api.onnx import is_onnx, open_session
 from stoker.engine.gatherer import Gatherer
 from stoker.errors import InputError, ModelFileError, UnsupportedError
 from stoker.models.onnx.session import Port, Session
-from stoker.progress import Progress, progress_bar, silent
+from stoker.progress import Progress, reporting
 
 _Pair = tuple[NDArray[Any], NDArray[Any]]
 _BATCH_VALUES = 1 << 20
@@ -36,7 +35,7 @@ class TensorScorer:
         """`query_input` is by default the input with "query" in its name, or the first."""
         if not is_onnx(source):
             raise UnsupportedError(f"{os.fsdecode(source)} is no ONNX model, which a TensorScorer needs.")
-        with progress_bar() if progress is True else nullcontext(progress or silent) as report:
+        with reporting(progress) as report:
             session, _ = open_session(source, threads, optimization, provider, report)
         self.path = session.path
         self._query, self._document = _inputs(session, query_input)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stoker.convert.recipes import FLOAT_TYPES
 from stoker.errors import ModelFileError, UnsupportedError
-from stoker.files.reader import TensorReader
+from stoker.files.reader import TensorReader, widened
 from stoker.files.tensors import TensorInfo, TensorType
 from stoker.jit.targets.base import LANES, Target
 from stoker.kernels.quantizing.blocks import LARGEST_HALF
@@ -76,10 +76,8 @@ def _as_floats(stored: NDArray[np.uint8], kind: TensorType) -> tuple[NDArray[np.
 
 
 def _decoded(stored: NDArray[np.uint8], kind: TensorType) -> NDArray[np.float32]:
-    if kind.name == "BF16":
-        return (stored.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     if kind.name in FLOAT_TYPES:
-        return stored.view(np.float32 if kind.name == "F32" else np.float16).astype(np.float32, copy=False)
+        return widened(stored, kind)
     import gguf
 
     try:

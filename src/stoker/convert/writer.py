@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from stoker.convert.placement import Placement
 from stoker.errors import ModelFileError, StokerWarning, UnsupportedError
-from stoker.files.reader import TensorReader
+from stoker.files.reader import TensorReader, widened
 from stoker.files.tensors import TYPES_BY_NAME, TensorInfo, TensorType
 from stoker.progress import Progress
 
@@ -132,15 +132,8 @@ def _chunks(
     for span in spans or [range(tensor.nbytes // row_bytes)]:
         for start in span[::step]:
             with reader.bytes(tensor, start * row_bytes, min(start + step, span.stop) * row_bytes) as data:
-                rows = _widened(data, tensor.type).reshape(-1, columns)
+                rows = widened(data, tensor.type).reshape(-1, columns)
             yield rows
-
-
-def _widened(data: NDArray[np.uint8], kind: TensorType) -> NDArray[np.float32]:
-    """A copy, as float32."""
-    if kind.name == "BF16":
-        return (data.view("<u2").astype(np.uint32) << 16).view(np.float32)
-    return data.view("<f2" if kind is _F16 else "<f4").astype(np.float32)
 
 
 def _check_range(rows: NDArray[np.float32], tensor: TensorInfo, kind: TensorType) -> None:

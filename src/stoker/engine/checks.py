@@ -5,12 +5,18 @@ import reprlib
 from collections.abc import Iterable, Mapping, Set
 
 from stoker.errors import InputError
+from stoker.jit.cores import default_threads
+from stoker.jit.worker import MAX_THREADS
 
 
 def whole_number(name: str, value: object, low: int = 0, high: int = 2**31 - 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
         raise InputError(f"{name} must be a whole number from {low} to {high}, not {_shown(value)}.")
     return int(value)
+
+
+def thread_count(threads: object) -> int:
+    return default_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
 
 
 def number(name: str, value: object, low: float, high: float) -> float:

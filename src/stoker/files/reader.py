@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from stoker.errors import ModelFileError
 from stoker.files.diagnosis import open_binary, unreadable
-from stoker.files.tensors import FileStamp, TensorInfo
+from stoker.files.tensors import FileStamp, TensorInfo, TensorType
 
 
 class TensorReader:
@@ -68,6 +68,13 @@ class TensorReader:
             yield data
         finally:
             self._spare_buffers.append(buffer)
+
+
+def widened(data: NDArray[np.uint8], kind: TensorType) -> NDArray[np.float32]:
+    """A copy of F32, F16 or BF16 bytes, as float32."""
+    if kind.name == "BF16":
+        return (data.view("<u2").astype(np.uint32) << 16).view(np.float32)
+    return data.view("<f2" if kind.name == "F16" else "<f4").astype(np.float32)
 
 
 def _map(file: BufferedReader, offset: int, count: int) -> mapping.mmap | None:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from stoker.jit.cores import read_system_file
+
 
 @dataclass(frozen=True)
 class Room:
@@ -50,7 +52,7 @@ def linux_room(root: Path) -> Room | None:
 
 def _control_groups(root: Path, swap: int) -> Iterator[Room]:
     """This process's, and each of their parents. Cached files count as used, but the kernel drops them."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
+    for line in read_system_file(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
@@ -75,12 +77,12 @@ def _control_groups(root: Path, swap: int) -> Iterator[Room]:
 
 
 def _left(folder: Path, limit: str, usage: str) -> int:
-    most, used = _read(folder / limit), _read(folder / usage)
+    most, used = read_system_file(folder / limit), read_system_file(folder / usage)
     return int(most) - int(used or 0) if most.isdigit() else sys.maxsize
 
 
 def _process_limits(root: Path) -> Iterator[Room]:
-    limits, status = _read(root / "proc/self/limits"), _fields(root / "proc/self/status")
+    limits, status = read_system_file(root / "proc/self/limits"), _fields(root / "proc/self/status")
     for name, used, flag in (("address space", "VmSize", "-v"), ("data size", "VmData", "-d")):
         if soft := re.search(rf"Max {name} +(\d+)", limits):
             left = int(soft[1]) - status.get(used, 0)
@@ -89,21 +91,16 @@ def _process_limits(root: Path) -> Iterator[Room]:
 
 def _zfs_cache(root: Path) -> int:
     """ZFS gives it back under pressure, but MemAvailable leaves it out."""
-    sizes = dict(re.findall(r"(?m)^(size|c_min) +\d+ +(\d+)", _read(root / "proc/spl/kstat/zfs/arcstats")))
+    sizes = dict(
+        re.findall(r"(?m)^(size|c_min) +\d+ +(\d+)", read_system_file(root / "proc/spl/kstat/zfs/arcstats"))
+    )
     return max(int(sizes.get("size", 0)) - int(sizes.get("c_min", 0)), 0)
 
 
 def _fields(path: Path) -> dict[str, int]:
     """Lines of a name and a size, in bytes."""
-    lines = re.findall(r"(?m)^(\w+):?[ \t]+(\d+)( kB)?$", _read(path))
+    lines = re.findall(r"(?m)^(\w+):?[ \t]+(\d+)( kB)?$", read_system_file(path))
     return {name: int(number) << (10 if unit else 0) for name, number, unit in lines}
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
 
 
 if sys.platform == "win32":

@@ -24,13 +24,15 @@ def default_threads() -> int:
 
 def linux_threads(root: Path, allowed: set[int]) -> int:
     cpus = root / "sys/devices/system/cpu"
-    cores = {_read(cpus / f"cpu{cpu}/topology/thread_siblings_list") or str(cpu) for cpu in allowed}
+    cores = {
+        read_system_file(cpus / f"cpu{cpu}/topology/thread_siblings_list") or str(cpu) for cpu in allowed
+    }
     return max(1, min([len(cores), *_quotas(root)]))
 
 
 def _quotas(root: Path) -> Iterator[int]:
     """Whole CPUs allowed by this process's control groups and by each of their parents."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
+    for line in read_system_file(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue
@@ -38,14 +40,18 @@ def _quotas(root: Path) -> Iterator[int]:
         for part in (path, *path.parents):
             if controllers:  # version 1
                 folder = root / "sys/fs/cgroup/cpu" / part
-                limit = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
+                limit = [
+                    read_system_file(folder / "cpu.cfs_quota_us"),
+                    read_system_file(folder / "cpu.cfs_period_us"),
+                ]
             else:
-                limit = _read(root / "sys/fs/cgroup" / part / "cpu.max").split()
+                limit = read_system_file(root / "sys/fs/cgroup" / part / "cpu.max").split()
             if len(limit) == 2 and all(number.isdigit() and int(number) for number in limit):
                 yield math.floor(int(limit[0]) / int(limit[1]))
 
 
-def _read(path: Path) -> str:
+def read_system_file(path: Path) -> str:
+    """Empty where this system lacks it."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stoker.errors import ModelFileError, StokerWarning
 from stoker.files.gguf import GGUFFile
-from stoker.files.reader import TensorReader
+from stoker.files.reader import TensorReader, widened
 from stoker.files.tensors import TensorInfo
 from stoker.jit.memory import allocate, lock_in_memory, touching_meanwhile
 from stoker.jit.targets.base import Target
@@ -79,10 +79,7 @@ def loading_weights(
 
 def _vector(reader: TensorReader, tensor: TensorInfo) -> NDArray[np.float32]:
     with reader.bytes(tensor) as data:
-        if tensor.type.name == "BF16":
-            stored = (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-        else:
-            stored = data.view(np.float32 if tensor.type.name == "F32" else np.float16)
+        stored = widened(data, tensor.type)
         if not np.isfinite(stored).all():
             raise ModelFileError(f"{tensor.path.name} is damaged: {tensor.name} holds NaN or infinity.")
         return padded_vector(stored)
