@@ -18,6 +18,7 @@ from servers import serving
 
 from stoker import InputError
 from stoker.cluster.job import in_this_process, run_job
+from stoker.cluster.output import open_output
 from stoker.convert.synthetic import write_model
 from stoker.server.config import Config
 
@@ -100,6 +101,25 @@ def test_a_killed_job_resumes_to_the_same_bytes(generated, tmp_path):
     assert 0 < (kept := count_lines(output)) < 90
     assert run(source, output, generated).resumed == kept
     assert output.read_bytes() == whole.read_bytes()
+
+
+def test_an_output_has_one_writer_and_any_reader(tmp_path):
+    path = tmp_path / "结果.jsonl"
+    with open_output(path) as output:
+        output.append(b"{}\n")
+        with pytest.raises(InputError, match="Another job is writing"), open_output(path):
+            pass
+        assert path.read_bytes() == b"{}\n"
+    assert list(tmp_path.iterdir()) == [path]
+    with pytest.raises(InputError, match="there is no folder"), open_output(tmp_path / "typo" / "out"):
+        pass
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows keeps a file that is open")
+def test_an_output_that_is_removed_meanwhile_is_an_error(tmp_path):
+    with pytest.raises(InputError, match="was removed"), open_output(tmp_path / "out.jsonl") as output:
+        output.append(b"{}\n")
+        output.path.unlink()
 
 
 @pytest.mark.parametrize(("cut", "tail", "kept"), [(0, b"", 5), (1, b"", 4), (40, b"\0" * 99 + b"}\n", 4)])

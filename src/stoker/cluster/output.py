@@ -4,15 +4,15 @@ OUT.job, version 1, is a JSON object: `format`, `version`, and the `job` of `job
 the first record. How far the job has come is read from the output itself, so the two cannot disagree.
 """
 
-import errno
 import json
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import filelock
 
 from stoker.cluster.entries import Entry
 from stoker.errors import InputError
@@ -89,6 +89,8 @@ class Output:
     def sync(self) -> None:
         with _explained(self.path):
             os.fsync(self._file.fileno())
+            if not os.fstat(self._file.fileno()).st_nlink:
+                raise InputError(f"{self.path} was removed or replaced while the job was writing it.")
         self._synced = time.monotonic()
 
     def _read_job(self) -> dict[str, Any] | None:
@@ -109,35 +111,40 @@ def open_output(path: Path) -> Iterator[Output]:
     with _explained(path):
         if str(path) == "-" or (path.exists() and not path.is_file()):
             raise InputError(f"{path} is not a file. A job needs one for its output, to resume from.")
-        is_new = not os.path.lexists(path)
-        file = path.open("a+b", buffering=0)
-    with file:
-        _lock(file, path)
+        if not path.parent.is_dir():  # the lock would make it
+            raise InputError(f"{path} cannot be written: there is no folder {path.parent}.")
+    with _locked(path):
+        with _explained(path):
+            is_new = not os.path.lexists(path)
+            file = path.open("a+b", buffering=0)
         try:
-            output = Output(path, file)
-            yield output
-            output.sync()
+            with file:
+                output = Output(path, file)
+                yield output
+                output.sync()
         except BaseException:
-            remove([path] if is_new and not os.fstat(file.fileno()).st_size else [])
+            with suppress(OSError):  # only now, for Windows keeps a file that is open
+                if is_new and not path.stat().st_size:
+                    path.unlink()
             raise
 
 
-def _lock(file: BinaryIO, path: Path) -> None:
-    """The file itself, so that no other name gets past it. The system drops the lock of a dead process."""
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            file.seek(1 << 46)  # a locked byte cannot be read, so it lies past any end
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        if error.errno in (errno.EAGAIN, errno.EACCES):
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """By a file beside it, for Windows lets nobody read locked bytes. A dead process holds no lock."""
+    real = Path(os.path.realpath(path))
+    marker = real.with_name(f".{real.name}.lock")
+    lock = filelock.FileLock(marker)
+    with _explained(path):
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
             raise InputError(f"Another job is writing {path}. Wait for it, or name another output.") from None
-        raise InputError(f"{path} cannot be locked: {error.strerror}. Put it on another disk.") from None
+    try:
+        yield
+    finally:
+        remove([marker])  # while it is still ours. On Windows, releasing removes it
+        lock.release()
 
 
 def _parsed(text: bytes) -> dict[str, Any] | None:
