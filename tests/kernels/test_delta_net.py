@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kernels import reference
 
 from stoker.jit.kernel import Extent
 from stoker.jit.pool import Plan
 from stoker.jit.targets import available_targets
-from stoker.kernels import reference
 from stoker.kernels.buffers import Rows, padded_vector
 from stoker.kernels.delta_net import DeltaHeads, convolve, recur
 from stoker.kernels.kv import PageTable, Runs

@@ -3,6 +3,7 @@ import inspect
 import gguf
 import numpy as np
 import pytest
+from kernels import reference
 
 from stoker.jit.builder import Builder
 from stoker.jit.compiler import compile_object
@@ -13,7 +14,7 @@ from stoker.jit.pool import Plan
 from stoker.jit.symbols import undefined_symbols
 from stoker.jit.targets import available_targets
 from stoker.jit.targets.base import Target
-from stoker.kernels import dense, encoder_rows, reference
+from stoker.kernels import dense, encoder_rows
 from stoker.kernels.bidirectional import Spans, _attend, attend
 from stoker.kernels.buffers import Rows, padded_vector
 from stoker.kernels.formats import FORMATS

@@ -3,12 +3,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kernels import reference
 
 from stoker.convert.synthetic import random_matrix
 from stoker.jit.kernel import Extent
 from stoker.jit.pool import Plan
 from stoker.jit.targets import available_targets
-from stoker.kernels import experts, reference
+from stoker.kernels import experts
 from stoker.kernels.buffers import Encoded, Rows
 from stoker.kernels.formats import FORMATS
 from stoker.kernels.panels import Matrix, panel_shape, repack

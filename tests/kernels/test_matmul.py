@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kernels import reference
 
 from stoker.convert.synthetic import random_matrix
 from stoker.jit.builder import Builder
@@ -17,7 +18,6 @@ from stoker.jit.symbols import undefined_symbols
 from stoker.jit.targets import available_targets
 from stoker.jit.targets.base import Target
 from stoker.jit.types import U32
-from stoker.kernels import reference
 from stoker.kernels.activations import FLOATS
 from stoker.kernels.buffers import Encoded, Rows, padded_vector
 from stoker.kernels.formats import FORMATS, WIDENED

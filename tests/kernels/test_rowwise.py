@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kernels import reference
 
 from stoker.jit.kernel import Extent
 from stoker.jit.targets import available_targets
-from stoker.kernels import functions, reference, residual, rowwise
+from stoker.kernels import functions, residual, rowwise
 from stoker.kernels.activations import FLOATS, INT8_BY_32, INT8_BY_256
 from stoker.kernels.buffers import Encoded, Rows, padded_vector
 from stoker.kernels.softmax import exponentials
