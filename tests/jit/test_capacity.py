@@ -1,5 +1,7 @@
 import sys
+from types import SimpleNamespace
 
+import psutil
 import pytest
 from processes import python
 
@@ -77,3 +79,12 @@ def test_the_room_under_a_real_limit_can_be_taken_and_no_more():
             print("refused")
     """
     assert python(program) == "refused\n"
+
+
+@pytest.mark.parametrize(("system", "expected"), [("win32", (3, 8)), ("darwin", (8, 16))])
+def test_a_desktop_system_makes_room_beyond_what_is_free(monkeypatch, system, expected):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", system)
+        patch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=3 * M, total=8 * M))
+        room = free_memory()
+    assert (room.memory / M, room.total / M) == expected

@@ -1,10 +1,11 @@
 import os
 import sys
 
+import psutil
 import pytest
 from processes import python
 
-from stoker.jit.cores import linux_threads
+from stoker.jit.cores import default_threads, linux_threads
 
 V2, V1 = "0::/pod/box\n", "3:cpuset:/other\n2:cpu,cpuacct:/docker/1\n"
 
@@ -46,3 +47,12 @@ def test_a_model_follows_the_real_affinity(generated):
         print(stoker.load(sys.argv[1]).threads)
     """
     assert python(program, generated) == "1\n"
+
+
+@pytest.mark.parametrize(("physical", "expected"), [(6, 6), (None, 12)])
+def test_windows_counts_physical_cores_or_else_all(monkeypatch, physical, expected):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        patch.setattr(psutil, "cpu_count", lambda logical=True: 12 if logical else physical)
+        patch.setattr(os, "cpu_count", lambda: 12)
+        assert default_threads() == expected

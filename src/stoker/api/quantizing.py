@@ -21,7 +21,7 @@ from stoker.engine.checks import whole_number
 from stoker.errors import InputError, ModelFileError, StokerError
 from stoker.files.gguf import open_gguf
 from stoker.files.text import read_text_file
-from stoker.jit.worker import MAX_THREADS
+from stoker.jit.cores import MAX_THREADS
 from stoker.kernels.quantizing.encoder import is_searched
 from stoker.progress import Progress, reporting
 

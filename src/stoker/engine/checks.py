@@ -5,8 +5,7 @@ import reprlib
 from collections.abc import Iterable, Mapping, Set
 
 from stoker.errors import InputError
-from stoker.jit.cores import default_threads
-from stoker.jit.worker import MAX_THREADS
+from stoker.jit.cores import MAX_THREADS, default_threads
 
 
 def whole_number(name: str, value: object, low: int = 0, high: int = 2**31 - 1) -> int:

@@ -1,6 +1,5 @@
 """How much more memory this process may take before the system refuses it or kills it."""
 
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -25,16 +24,19 @@ class Room:
 def free_memory() -> Room | None:
     """None where the system does not say."""
     try:
-        if sys.platform == "linux":
-            room = linux_room(Path("/"))
-        elif sys.platform == "win32":
-            room = _windows_room()
-        else:  # macOS pushes other programs aside, into a swap that it grows as needed
-            installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-            room = Room(installed, 2 * installed, "the system's memory and swap") if installed > 0 else None
+        return linux_room(Path("/")) if sys.platform == "linux" else _desktop_room()
     except (OSError, ValueError):
         return None
-    return room
+
+
+def _desktop_room() -> Room:
+    """Windows and macOS push other programs aside, into a swap that they grow as needed."""
+    import psutil
+
+    memory = psutil.virtual_memory()
+    if sys.platform == "win32":
+        return Room(memory.available, memory.total, "the system's memory")
+    return Room(memory.total, 2 * memory.total, "the system's memory and swap")
 
 
 def linux_room(root: Path) -> Room | None:
@@ -101,16 +103,3 @@ def _fields(path: Path) -> dict[str, int]:
     """Lines of a name and a size, in bytes."""
     lines = re.findall(r"(?m)^(\w+):?[ \t]+(\d+)( kB)?$", read_system_file(path))
     return {name: int(number) << (10 if unit else 0) for name, number, unit in lines}
-
-
-if sys.platform == "win32":
-    import ctypes
-    import struct
-
-    def _windows_room() -> Room:
-        status = ctypes.create_string_buffer(struct.pack("<I", 64), 64)  # MEMORYSTATUSEX
-        if not ctypes.WinDLL("kernel32").GlobalMemoryStatusEx(status):
-            raise ctypes.WinError()
-        installed, free, _, committable = struct.unpack_from("<8x4Q", status)
-        # The page file grows as needed, to take what other programs hold.
-        return Room(free, max(committable, installed), "the system's memory and page file")

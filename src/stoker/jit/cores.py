@@ -8,18 +8,19 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+MAX_THREADS = 1024
+
 
 def default_threads() -> int:
     """The physical cores that this process may use, within its container's CPU quota."""
     if sys.platform == "linux":
         return linux_threads(Path("/"), os.sched_getaffinity(0))
-    count = os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
-        if sys.platform == "win32":
-            count = _windows_cores()
-        elif sys.platform == "darwin":
-            count = _macos_cores()
-    return max(count, 1)
+    if sys.platform == "darwin":
+        with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+            return _performance_cores()
+    import psutil
+
+    return psutil.cpu_count(logical=False) or os.cpu_count() or 1
 
 
 def linux_threads(root: Path, allowed: set[int]) -> int:
@@ -58,26 +59,7 @@ def read_system_file(path: Path) -> str:
         return ""
 
 
-def _macos_cores() -> int:
-    """The performance cores, where there are two kinds."""
-    names = ["hw.perflevel0.physicalcpu", "hw.physicalcpu"]
-    counts = subprocess.run(["/usr/sbin/sysctl", "-in", *names], capture_output=True, timeout=5).stdout
-    return int(counts.strip().partition(b"\n")[0])
-
-
-if sys.platform == "win32":
-    import ctypes
-    import struct
-
-    def _windows_cores() -> int:
-        query = ctypes.WinDLL("kernel32").GetLogicalProcessorInformationEx
-        size = ctypes.c_ulong(0)
-        query(0, None, ctypes.byref(size))  # 0 asks for one record a core
-        records = ctypes.create_string_buffer(size.value)
-        if not query(0, records, ctypes.byref(size)):
-            raise ctypes.WinError()
-        count = position = 0
-        while position < size.value:
-            position += struct.unpack_from("<4xI", records, position)[0]
-            count += 1
-        return count
+def _performance_cores() -> int:
+    """Of a Mac with two kinds, which psutil counts alike."""
+    command = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
+    return int(subprocess.run(command, capture_output=True, timeout=5).stdout)

@@ -14,6 +14,7 @@ import numpy as np
 
 from stoker.errors import StokerError
 from stoker.jit import worker
+from stoker.jit.cores import MAX_THREADS
 from stoker.jit.kernel import Call
 from stoker.jit.machine import host
 from stoker.jit.memory import allocate
@@ -106,8 +107,8 @@ class _Pool:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def run(self, plan: Plan, threads: int, long: bool, brake: Brake) -> None:
-        if not 1 <= threads <= worker.MAX_THREADS:
-            raise ValueError(f"the pool has 1 to {worker.MAX_THREADS} threads")
+        if not 1 <= threads <= MAX_THREADS:
+            raise ValueError(f"the pool has 1 to {MAX_THREADS} threads")
         while len(self._workers) + 1 < threads:
             self._start_worker()
         seats, scratch_bytes = self._scratch.shape

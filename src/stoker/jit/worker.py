@@ -7,11 +7,11 @@ one that is asleep or has lost its core holds up nobody unless it was at work.
 """
 
 from stoker.jit.builder import Builder, Variable
+from stoker.jit.cores import MAX_THREADS
 from stoker.jit.kernel import kernel
 from stoker.jit.types import I32, I64, U8, Layout
 from stoker.jit.values import Pointer, Record, Value, maximum, minimum
 
-MAX_THREADS = 1024
 FOREVER = -1
 _SPINS = 20_000  # about half a millisecond: longer than Python takes between two steps
 
