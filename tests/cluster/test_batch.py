@@ -118,7 +118,6 @@ def test_an_output_has_one_writer_and_any_reader(tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows keeps a file that is open")
 def test_an_output_that_is_removed_meanwhile_is_an_error(tmp_path):
     with pytest.raises(InputError, match="was removed"), open_output(tmp_path / "out.jsonl") as output:
-        output.append(b"{}\n")
         output.path.unlink()
 
 

@@ -92,13 +92,6 @@ def test_gemma3_27b_has_its_own_scale_although_llama_cpps_files_do_not_say_so(tm
     assert logits(unstated, tiny.TOKENS[:5]).tobytes() == logits(stated, tiny.TOKENS[:5]).tobytes()
 
 
-@pytest.mark.parametrize("name", ["llama-longrope", "phi3", "phi4-mini"])
-def test_longrope_follows_the_context_setting(converted, name):
-    tokens, expected = tiny.TOKENS[: tiny.SHORT], tiny.recorded(name)["short_logits"]
-    assert tiny.error(logits(converted(name), tokens, context=tiny.SHORT), expected) < tiny.TOLERANCE
-    assert tiny.error(logits(converted(name), tokens, context=tiny.SHORT + 1), expected) > 10 * tiny.TOLERANCE
-
-
 @pytest.mark.parametrize(
     ("name", "key", "value"),
     [

@@ -4,8 +4,10 @@ import os
 import sys
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from stoker.api.longrope import LongRopeEngine
 from stoker.api.memory import Needs, estimate, state_budget
 from stoker.api.model import Model
 from stoker.api.onnx import is_onnx, open_engine, refuse_settings
@@ -19,6 +21,8 @@ from stoker.jit.targets import choose_target
 from stoker.kernels.tiles import TILES
 from stoker.models.decoder import Decoder, DecoderSpec
 from stoker.models.families import describe
+from stoker.models.keys import Keys
+from stoker.models.scaling import longest_short
 from stoker.models.sequences import purpose_of
 from stoker.models.weights import loading_weights
 from stoker.progress import Progress, reporting
@@ -72,16 +76,25 @@ def load(
             refuse_settings({"optimization": optimization, "provider": provider}, onnx=False)
             file = open_gguf(resolve(source, report))
             spec, context, batch, needs = _sized(file, context, batch, kv_type, budget)
+            short, parts = longest_short(Keys(file)) or context, spec.parts
+            if short_spec := describe(file, short, kv_type) if short < context else None:
+                parts = tuple(dict.fromkeys(parts + short_spec.parts))
+                needs = replace(needs, buffers=2 * needs.buffers)
             draft = _loaded(draft, threads, mmap=mmap, **ours, progress=report)
             mapped = weight_cache and mmap and not mlock
             left = state_budget(file.path.name, needs, mapped=mapped)
             budget = _share_of(left, needs, draft) if kv_memory is None else budget
             weight_bytes = needs.buffers + needs.tokenizer + (0 if mapped else needs.weights)
             with loading_weights(
-                file, spec.parts, chosen, threads, mmap=mmap, mlock=mlock, cache=weight_cache, progress=report
+                file, parts, chosen, threads, mmap=mmap, mlock=mlock, cache=weight_cache, progress=report
             ) as weights:
-                decoder = Decoder(spec, weights, chosen, threads=threads, batch=batch)
-                model = Model(file.path, file.metadata, Engine(decoder, context, budget), cache_memory, draft)
+                decoder = partial(Decoder, weights=weights, target=chosen, threads=threads, batch=batch)
+                engine = (
+                    LongRopeEngine(decoder(spec), decoder(short_spec), short, context, budget)
+                    if short_spec
+                    else Engine(decoder(spec), context, budget)
+                )
+                model = Model(file.path, file.metadata, engine, cache_memory, draft)
     model._runner.batcher.share.join(weight_bytes, held)
     if model.context > (trained := model._engine.decoder.spec.trained_context):
         warnings.warn(

@@ -35,6 +35,7 @@ class Output:
         self.path, self._file = path, file
         self._job_path = path.with_name(f"{path.name}.job")
         self._synced = time.monotonic()
+        self._has_names = bool(os.fstat(file.fileno()).st_nlink)  # not every file system counts them
         job = self._read_job()
         if self.size and job is None:
             raise InputError(f"{path} exists, and no job was writing it. Remove it, or name another output.")
@@ -89,7 +90,7 @@ class Output:
     def sync(self) -> None:
         with _explained(self.path):
             os.fsync(self._file.fileno())
-            if not os.fstat(self._file.fileno()).st_nlink:
+            if self._has_names and not os.fstat(self._file.fileno()).st_nlink:
                 raise InputError(f"{self.path} was removed or replaced while the job was writing it.")
         self._synced = time.monotonic()
 

@@ -19,13 +19,18 @@ def plain_rope(keys: Keys, head_size: int, *, neighbours: bool = False, suffix: 
     return Rope(Pairs(rotated // 2, neighbours), keys.number(f"rope.freq_base{suffix}", 10_000, low=1))
 
 
+def longest_short(keys: Keys) -> int | None:
+    """The most tokens of a sequence that takes LongRoPE's short factors, if the model has those."""
+    return _original_context(keys) if SHORT_FACTORS in keys.file.tensors else None
+
+
 def scaled_rope(keys: Keys, head_size: int, context: int, *, neighbours: bool = False) -> Rope:
-    """LongRoPE's factors follow the context setting, so that they cannot change within a sequence."""
+    """With LongRoPE, for sequences of `context` tokens."""
     rope = plain_rope(keys, head_size, neighbours=neighbours)
     kind = keys.text("rope.scaling.type", "linear")
     if kind not in ("none", "linear", "yarn", "longrope"):
         raise keys.unsupported(f"the RoPE scaling {kind[:40]!r}")
-    original = keys.count("rope.scaling.original_context_length") or keys.size("context_length")
+    original = _original_context(keys)
     # Older files use the second key. In either, 0 means no scaling.
     slowdown = keys.number("rope.scaling.factor", 0, high=_LARGEST) or keys.number("rope.scale_linear", 0)
     slowdown = slowdown if slowdown and kind != "none" else 1
@@ -43,6 +48,10 @@ def scaled_rope(keys: Keys, head_size: int, context: int, *, neighbours: bool = 
         sharpening=keys.number("attention.temperature_scale", 0),
         period=original,
     )
+
+
+def _original_context(keys: Keys) -> int:
+    return keys.count("rope.scaling.original_context_length") or keys.size("context_length")
 
 
 def _yarn(keys: Keys, rope: Rope, original: int) -> Yarn:
