@@ -2,6 +2,7 @@ import json
 import sys
 
 import pytest
+from memory_cases import no_other_models  # noqa: F401
 from processes import python
 from processes import stoker as run
 

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from memory_cases import no_other_models  # noqa: F401
 
 import stoker
 from stoker.api import memory

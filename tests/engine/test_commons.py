@@ -5,29 +5,34 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from embedding_cases import write_qwen3
+from memory_cases import no_other_models  # noqa: F401
+from onnx_cases import GOLDEN
 
 import stoker
+from stoker.api import memory
+from stoker.api.defaults import DEFAULT_EMBEDDER, DEFAULT_RERANKER
+from stoker.convert.source import resolve
 from stoker.engine import commons
 from stoker.engine.engine import Engine
 
 
 @pytest.fixture
 def tight(generated, monkeypatch):
-    """Loads a model as if the system had room for the state of 448 tokens beside it."""
-    page = stoker.load(generated)._engine.state_bytes(1)
-    monkeypatch.setattr(commons, "_shares", ())
-    monkeypatch.setattr("stoker.api.loading.state_held", lambda: 0)
-    monkeypatch.setattr("stoker.api.loading.state_budget", lambda *needs, **more: 7 * page)
+    """Loads a model as if the system had room for two, and for the state of 448 tokens beside them."""
+    model = stoker.load(generated)
+    page, weights = model._engine.state_bytes(1), commons.weights_held()
+    del model
+    gc.collect()
+    monkeypatch.setattr(
+        "stoker.api.loading.state_budget", lambda *needs, **more: 7 * page + weights - commons.weights_held()
+    )
     return lambda: stoker.load(generated, 1)
 
 
-def test_two_models_stay_within_what_the_last_one_found_and_answer_the_same(tight, generated, monkeypatch):
+def test_two_models_stay_within_what_the_last_one_found_and_answer_the_same(tight, monkeypatch):
     first, second = tight(), tight()
     budget = second.statistics().kv_limit
-    share = first._runner.batcher.share
-    share._ceiling += (
-        second._runner.batcher.share._weights
-    )  # the system had that much more, before the second
     prompts = [[token] * 300 for token in (5, 6, 7)]
     expected = [first.generate(prompt, 20, min_tokens=20, seed=1, cache=False).tokens for prompt in prompts]
     turn, step, peaks = threading.Lock(), Engine.step, []
@@ -68,3 +73,47 @@ def test_an_unread_reply_of_one_model_does_not_block_another(tight):
     assert first.statistics().running == 1
     assert len(second.generate([6] * 400, 4, min_tokens=4).tokens) == 4
     assert len(unread.tokens) == 40
+
+
+@pytest.fixture(params=["embedder", "reranker", "decoder", "onnx"])
+def retriever(request, tmp_path):
+    """What opens one, and the bytes of its file."""
+    if request.param == "onnx":
+        path = GOLDEN / "bert" / "model.onnx"
+    elif request.param == "decoder":
+        path = resolve(write_qwen3(tmp_path / "model", embedding=True))
+    else:
+        path = resolve(DEFAULT_RERANKER if request.param == "reranker" else DEFAULT_EMBEDDER)
+    kind = stoker.Reranker if request.param in ("reranker", "onnx") else stoker.Embedder
+    return lambda: kind(path, 1), path.stat().st_size
+
+
+@pytest.mark.parametrize("comes_first", [True, False])
+def test_an_embedder_or_a_reranker_counts_until_it_goes(generated, retriever, comes_first, monkeypatch):
+    open_one, size = retriever
+    monkeypatch.setenv(memory.OVERRIDE, "8G")
+
+    def load():
+        return stoker.load(generated, 1, context=10**9)
+
+    with pytest.warns(stoker.StokerWarning, match="trained for"):  # noqa: PT031
+        whole, longest = (model := load()).statistics().kv_limit, model._engine.capacity
+        del model
+        gc.collect()
+        beside, model = (open_one(), load()) if comes_first else (load(), open_one())[::-1]
+    assert model.statistics().kv_limit <= whole - size
+    assert model._engine.capacity < longest
+    del beside
+    gc.collect()
+    assert (model.statistics().kv_limit, model._engine.capacity) == (whole, longest)
+
+
+def test_a_running_reply_keeps_its_length_when_weights_come(tight):
+    model, beside = tight(), threading.Event()
+    reply = model.generate([5] * 300, 40, min_tokens=40, logit_bias={100: 100}, speculate=False)
+    next(iter(reply))
+    commons.count_weights(beside, 1 << 40)
+    assert len(reply.tokens) == 40
+    model._runner.settle()
+    with pytest.raises(stoker.ContextError, match="the 64 tokens that"):
+        model.generate([5] * 300, 1)

@@ -1,5 +1,6 @@
 """From a model's name and the settings of `stoker.load` to a model that runs."""
 
+import bisect
 import os
 import sys
 import warnings
@@ -14,6 +15,7 @@ from stoker.api.onnx import is_onnx, open_engine, refuse_settings
 from stoker.api.qwen3 import as_published
 from stoker.convert.source import DEFAULT_MODEL, resolve
 from stoker.engine.checks import thread_count, whole_number
+from stoker.engine.commons import count_weights
 from stoker.engine.engine import Engine, state_held
 from stoker.errors import InputError, StokerWarning
 from stoker.files.gguf import GGUFFile, open_gguf
@@ -95,7 +97,9 @@ def load(
                     else Engine(decoder(spec), context, budget)
                 )
                 model = Model(file.path, file.metadata, engine, cache_memory, draft)
-    model._runner.batcher.share.join(weight_bytes, held)
+    engine = model._engine
+    count_weights(engine, weight_bytes)  # a draft's engine outlives its model
+    model._runner.batcher.share.join(held, engine.state_bytes(1), partial(_resize, engine))
     if model.context > (trained := model._engine.decoder.spec.trained_context):
         warnings.warn(
             f"The context of {model.context} tokens is longer than the {trained} that the model "
@@ -123,6 +127,11 @@ def _sized(
         raise InputError(f"kv_memory is {budget:,} bytes, but {what} takes {needed:,}.")
     needs = estimate(spec, file.tensors, context, batch)
     return spec, context, batch, replace(needs, state=spec.state_bytes(1, batch))
+
+
+def _resize(engine: Engine, budget: int) -> None:
+    engine.budget = budget
+    engine.capacity = bisect.bisect_right(range(1, engine.context + 1), budget, key=engine.state_bytes)
 
 
 def _share_of(left: int, needs: Needs, draft: Model | None) -> int:

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from stoker.api.sizes import megabytes, parse_size
+from stoker.engine.commons import weights_held
+from stoker.engine.engine import state_held
 from stoker.errors import StokerError, StokerWarning
 from stoker.files.tensors import TensorInfo
 from stoker.jit.capacity import Room, free_memory
@@ -22,6 +24,8 @@ _PYTHON_BYTES = 80 * 10**6  # with its packages, before any model
 _KERNEL_BYTES = 35 * 10**6  # LLVM at work, the plan of a step, and the chat template
 _BYTES_A_TOKEN = 380  # of the vocabulary: its strings, and the tokenizer's tables
 
+_ENCODER_BYTES_A_TOKEN = 4 * 12 * 1024  # about twelve float32 rows, each as wide as a large BERT
+_MOST_COUNTED = 8192  # tokens: an ONNX graph may state any limit, and takes buffers only as texts come
 _LOGIT_ROWS = 16  # of a step with drafts, and the sampler's copies
 # Beside this much state, a byte is left for the estimate's error and for other programs.
 _STATE_A_SPARE_BYTE, _MOST_MARGIN = 10, 512 << 20
@@ -58,6 +62,11 @@ def estimate(spec: DecoderSpec, tensors: Mapping[str, TensorInfo], context: int,
     )
 
 
+def encoder_bytes(file_bytes: int, vocabulary: int, batch: int) -> int:
+    """Its weights, its tokenizer, and the buffers of `batch` tokens."""
+    return file_bytes + _BYTES_A_TOKEN * vocabulary + _ENCODER_BYTES_A_TOKEN * min(batch, _MOST_COUNTED)
+
+
 def _floats_a_token(spec: DecoderSpec) -> int:
     """A buffer for each matrix's output and each width of input, which the layers share."""
     outputs, inputs = set(), set()
@@ -86,7 +95,7 @@ def state_budget(name: str, needs: Needs, *, mapped: bool = False) -> int:
             ways += ", or raise that limit."
         else:
             ways = "Use a smaller model" if mapped else f"{ways} or --weight-cache, which maps the weights"
-            ways += f". To try regardless, set {OVERRIDE}={math.ceil(2 * needs.total / 2**30)}G."
+            ways += f". To try regardless, set {OVERRIDE}={math.ceil((2 * needs.total + _taken()) / 2**30)}G."
         raise StokerError(
             f"{name} needs {megabytes(least)} of memory, but only {megabytes(room.total)} is left of "
             f"{room.bound}.\n{ways}"
@@ -102,8 +111,13 @@ def state_budget(name: str, needs: Needs, *, mapped: bool = False) -> int:
     return max(left - min(left // (_STATE_A_SPARE_BYTE + 1), _MOST_MARGIN), needs.state)
 
 
+def _taken() -> int:
+    """By the models that are loaded. The system knows of that, but a stated amount does not."""
+    return weights_held() + state_held()
+
+
 def _room() -> Room | None:
     if stated := os.environ.get(OVERRIDE):
-        left = max(parse_size(stated, OVERRIDE) - _PYTHON_BYTES, 0)
+        left = max(parse_size(stated, OVERRIDE) - _PYTHON_BYTES - _taken(), 0)
         return Room(left, left, f"{OVERRIDE}={stated}")
     return free_memory()

@@ -6,10 +6,12 @@ import warnings
 from dataclasses import dataclass, replace
 
 from stoker.api import qwen3
-from stoker.api.memory import estimate, state_budget
+from stoker.api.memory import encoder_bytes, estimate, state_budget
 from stoker.api.onnx import is_onnx, open_onnx, refuse_settings
+from stoker.convert.onnx_files import find
 from stoker.convert.source import resolve
 from stoker.engine.checks import thread_count, whole_number
+from stoker.engine.commons import count_weights
 from stoker.engine.last_token import LastTokenModel
 from stoker.errors import InputError, StokerWarning, UnsupportedError
 from stoker.files.gguf import GGUFFile, open_gguf
@@ -59,7 +61,7 @@ def open_model(
             )
             purpose = _with_published_limit(source, metadata, purpose_of(metadata))
             _check_kind(source, purpose, kind)
-            opened = Opened(model, Tokenizer(metadata), purpose, model.token_budget)
+            opened = _encoder(model, metadata, purpose, find(source, report).nbytes())
         else:
             refuse_settings({"provider": provider, "optimization": optimization}, onnx=False)
             opened = _open_gguf(source, kind, threads, report)
@@ -85,7 +87,7 @@ def _open_gguf(source: str | os.PathLike[str], kind: Kind, threads: int, progres
                 stacklevel=4,
             )
         purpose = _with_published_limit(source, metadata, purpose)
-        return Opened(encoder, Tokenizer(metadata), purpose, encoder.token_budget)
+        return _encoder(encoder, metadata, purpose, file.size)
     _check_kind(source, purpose, kind)
     if kind == "rerank" and not qwen3.is_judge(metadata):
         raise UnsupportedError(
@@ -100,6 +102,12 @@ def _open_gguf(source: str | os.PathLike[str], kind: Kind, threads: int, progres
     return Opened(
         _load_decoder(file, purpose, tokenizer, threads, progress), tokenizer, purpose, _DECODER_BUDGET
     )
+
+
+def _encoder(model: SequenceModel, metadata: Metadata, purpose: Purpose, file_bytes: int) -> Opened:
+    tokenizer = Tokenizer(metadata)
+    count_weights(model, encoder_bytes(file_bytes, tokenizer.size, model.token_budget))
+    return Opened(model, tokenizer, purpose, model.token_budget)
 
 
 def _with_published_limit(source: str | os.PathLike[str], metadata: Metadata, purpose: Purpose) -> Purpose:
@@ -121,6 +129,7 @@ def _load_decoder(
     budget = state_budget(file.path.name, replace(needs, state=spec.decoder.state_bytes(1, batch)))
     with loading_weights(file, spec.parts, target, threads, progress=progress) as weights:
         decoder = PooledDecoder(spec, weights, target, threads=threads, batch=batch)
+    count_weights(decoder, needs.total - needs.program)
     return LastTokenModel(decoder, budget, normalise=purpose.normalise and not reranks)
 
 

@@ -4,6 +4,20 @@ import math
 import sys
 import weakref
 from collections.abc import Callable, Iterator
+from functools import partial
+
+
+def count_weights(owner: object, nbytes: int) -> None:
+    """They come out of the other models' budgets for as long as `owner` lives."""
+    key = object()
+    _weights[key] = nbytes
+    weakref.finalize(owner, _give_back, key).atexit = False
+    _settle_all()
+
+
+def weights_held() -> int:
+    """By models of every kind, with what else they need for as long as they are loaded."""
+    return sum(_weights.copy().values())
 
 
 class Share:
@@ -12,24 +26,44 @@ class Share:
     def __init__(self, budget: int, shrink: Callable[[int], int]) -> None:
         """`shrink` cuts the model's prefix cache down to some bytes, and gives those that it keeps."""
         self.shrink = shrink
-        self.taken = 0  # by its running requests
         self.waited_for_since = math.inf  # when the oldest request came, of those that someone is reading
-        self._budget = budget
-        self._weights = 0
-        self._ceiling = sys.maxsize  # for the weights and state of all models
+        self._taken = 0
+        self._measured = self._granted = budget
+        self._resize: Callable[[int], None] | None = None
+        self._weights_then = self._held_then = self._least = 0
 
-    def join(self, weights: int, held: int | None) -> None:
-        """`held` is the others' state when the budget was measured, or None if the user chose the budget."""
-        global _shares
-        self._weights = weights
+    def join(self, held: int | None, least: int, resize: Callable[[int], None]) -> None:
+        """`held` is the others' state when the budget was measured, or None if the user chose the budget.
+
+        A measured one follows the weights that come and go, down to `least`. `resize` is told of that.
+        """
         if held is not None:
-            self._ceiling = self._budget + held + sum(other._weights for other in self._others())
-        _shares = (*(each for each in _shares if each()), weakref.ref(self))
+            self._weights_then, self._held_then, self._least = weights_held(), held, least
+            self._resize = resize
+        key = object()
+        _shares[key] = weakref.ref(self, partial(_shares.pop, key))
+
+    @property
+    def taken(self) -> int:
+        """By its running requests."""
+        return self._taken
+
+    @taken.setter
+    def taken(self, nbytes: int) -> None:
+        self._taken = nbytes
+        self.settle()
 
     @property
     def room(self) -> int:
         """For its running requests, now."""
-        return min(self._budget, self._left())
+        return min(self._budget(), self._left())
+
+    def settle(self) -> None:
+        """Running requests keep the length that they were promised."""
+        budget = self._budget()
+        if self._resize and budget != self._granted and (budget > self._granted or not self._taken):
+            self._granted = budget
+            self._resize(budget)
 
     def gives_way(self) -> bool:
         """Whether another model has an older request. The oldest never waits, so all get their turn."""
@@ -47,11 +81,33 @@ class Share:
         for other in self._others():
             left -= other.shrink(max(left, 0))
 
+    def _budget(self) -> int:
+        if not self._resize:
+            return self._measured
+        return max(self._measured + self._weights_then - weights_held(), self._least)
+
     def _left(self) -> int:
-        return self._ceiling - sum(other._weights + other.taken for other in self._others())
+        ceiling = self._budget() + self._held_then if self._resize else sys.maxsize
+        return ceiling - sum(other.taken for other in self._others())
 
     def _others(self) -> Iterator["Share"]:
-        return (share for each in _shares if (share := each()) and share is not self)
+        return (share for share in _living() if share is not self)
 
 
-_shares: tuple[weakref.ref[Share], ...] = ()  # replaced, never changed: any thread reads it
+# Any thread changes these, and so does a garbage collection: read a copy.
+_shares: dict[object, weakref.ref[Share]] = {}
+_weights: dict[object, int] = {}
+
+
+def _living() -> Iterator[Share]:
+    return (share for each in _shares.copy().values() if (share := each()))
+
+
+def _give_back(key: object) -> None:
+    _weights.pop(key, None)
+    _settle_all()
+
+
+def _settle_all() -> None:
+    for share in _living():
+        share.settle()
