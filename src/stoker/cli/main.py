@@ -28,6 +28,7 @@ from stoker.cli import (
     serve,
     tokenize,
 )
+from stoker.cli.arguments import Command
 from stoker.cli.display import note
 from stoker.cli.habits import refuse_foreign_flags, with_help_as_flag
 
@@ -57,7 +58,7 @@ for module in (
     selftest,
 ):
     summary = (module.command.__doc__ or "").partition(".")[0]  # by default, a long one would be cut
-    app.command(module.__name__.rpartition(".")[2], short_help=f"{summary}.")(module.command)
+    app.command(module.__name__.rpartition(".")[2], cls=Command, short_help=f"{summary}.")(module.command)
 
 
 def _print_version(wanted: bool) -> None:
