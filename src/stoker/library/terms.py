@@ -2,10 +2,10 @@
 
 import re
 import unicodedata
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
-import Stemmer
+import snowballstemmer
 
 # Raised whenever the same text would give other terms, so that libraries read their documents again.
 TERMS_VERSION = 1
@@ -49,6 +49,12 @@ def _simplifier() -> Any:
     return opencc.OpenCC("tw2s")  # also folds the variants of Taiwan, such as 著 for 着
 
 
+@lru_cache(1 << 16)
+def _stem(word: str) -> str:
+    """Porter's is the one stemmer that never changes. Threads cannot share one, so each word gets its own."""
+    return str(snowballstemmer.stemmer("porter").stemWord(word))
+
+
 def unwrapped(text: str) -> str:
     """Without the line ends and spaces that PDFs put inside Chinese words."""
     return _WRAPPED.sub("", text)
@@ -57,14 +63,13 @@ def unwrapped(text: str) -> str:
 def terms_of(text: str) -> list[str]:
     """A term holds no space and no ASCII punctuation."""
     folded = unicodedata.normalize("NFKC", unwrapped(text)).translate(_FOLDING)
-    stem = Stemmer.Stemmer("porter", 0).stemWord  # the one stemmer that never changes; not for threads
     terms: list[str] = []
     for run, word in _RUNS.findall(folded):
         if run:
             terms += run
             terms += [run[place : place + 2] for place in range(len(run) - 1)]
         else:
-            terms.append(stem(word[:_LONGEST_WORD]) if len(word) > 2 else word)
+            terms.append(_stem(word[:_LONGEST_WORD]) if len(word) > 2 else word)
     return terms
 
 

@@ -1,0 +1,35 @@
+"""Stoker installs with no compiler on every system and Python that the README names."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+PROJECT = Path(__file__).parents[1] / "pyproject.toml"
+PYTHONS = ["3.11", "3.12", "3.13", "3.14", "3.15"]
+SYSTEMS = [
+    "x86_64-manylinux_2_31",
+    "aarch64-manylinux_2_31",
+    "x86_64-pc-windows-msvc",
+    "aarch64-apple-darwin",
+]
+
+
+def complaint(system, python):
+    """uv reads each dependency's markers for that system; pip would read them for this one."""
+    command = [sys.executable, "-m", "uv", "pip", "compile", "--quiet", "--only-binary", ":all:", PROJECT]
+    command += ["--python-platform", system, "--python-version", python]
+    environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600)
+    return f"Python {python}: {done.stderr}" if done.returncode else ""
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_every_dependency_has_wheels(system):
+    with ThreadPoolExecutor(len(PYTHONS)) as pool:
+        assert not "".join(pool.map(complaint, [system] * len(PYTHONS), PYTHONS))
