@@ -8,26 +8,32 @@ import signal
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from batch_cases import completion, count_lines, midway, mixed, records, request, write_lines
+from families import tiny
+from families.cases import CONFIGS
 from openai.types import Completion, CreateEmbeddingResponse
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 from processes import python, stoker
 from servers import serving
 
-from stoker import InputError
+from stoker import InputError, StokerError
+from stoker.cluster.answering import Answerer
 from stoker.cluster.job import in_this_process, run_job
 from stoker.cluster.output import open_output
+from stoker.convert import cache
 from stoker.convert.synthetic import write_model
+from stoker.jit.memory import allocate
 from stoker.server.config import Config
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "batch"
 
 
-def run(source, output, model, seed=0, **settings):
+def run(source, output, model, seed=0, note=lambda text: None, **settings):
     config = Config(models=[{"source": str(model), "name": "tiny"}], default_models=False, **settings)
-    return run_job(source, output, config, seed, in_this_process, lambda text: None)
+    return run_job(source, output, config, seed, in_this_process, note)
 
 
 @pytest.fixture(scope="module")
@@ -156,15 +162,110 @@ def test_another_job_never_touches_the_output(job, generated, tmp_path):
     refused("exists, and no job", torn)
 
 
-def test_a_job_of_version_1_resumes(tmp_path, generated, monkeypatch):
+def may_differ(notes):
+    return any("bits may differ" in note for note in notes)
+
+
+def edit_job(output, edit):
+    path = Path(f"{output}.job")
+    content = json.loads(path.read_bytes())
+    edit(content["job"])
+    path.write_text(json.dumps(content))
+
+
+def keep_first_line(output):
+    output.write_bytes(output.read_bytes().splitlines(keepends=True)[0])
+
+
+def other_options(job):
+    job["limits"] = {"gone": 1, "choices": 7, "nesting": job["limits"]["nesting"]}
+    job["models"][0]["gone"] = True
+    job["models"].insert(0, {"name": "an earlier default", "kind": "rerank", "aliases": []})
+
+
+@pytest.mark.parametrize("edit", [len, other_options])
+def test_a_job_of_version_1_resumes_and_says_that_the_bits_may_differ(tmp_path, generated, edit):
     shutil.copytree(GOLDEN, tmp_path, dirs_exist_ok=True)
-    source, output = tmp_path / "in.jsonl", tmp_path / "version-1.jsonl"
-    monkeypatch.setattr("stoker.cluster.job.__version__", "0.1.0")
-    assert run(source, output, generated).resumed == 1
+    source, output, notes = tmp_path / "in.jsonl", tmp_path / "version-1.jsonl", []
+    edit_job(output, edit)
+    with pytest.raises(InputError, match="other limits"):
+        run(source, output, generated, limits={"nesting": 9})
+    assert run(source, output, generated, note=notes.append).resumed == 1
     assert [record["custom_id"] for record in records(output)] == ["a", "b"]
+    assert output.read_bytes().startswith((GOLDEN / output.name).read_bytes())
+    assert may_differ(notes)
+
+
+def test_only_another_release_is_said_to_change_the_bits(job, generated, tmp_path, monkeypatch):
+    source, output = job
+    whole, notes = output.read_bytes(), []
+    keep_first_line(output)
+    run(source, output, generated, note=notes.append, chat={"kv_type": "f16"})
+    assert not may_differ(notes)
+    keep_first_line(output)
     monkeypatch.setattr("stoker.cluster.job.__version__", "9.0")
-    with pytest.raises(InputError, match="another version of Stoker"):
+    write_model(tmp_path / "other.gguf", types=["Q8_0"])
+    with pytest.raises(InputError, match="other models"):
+        run(source, output, tmp_path / "other.gguf")
+    run(source, output, generated, note=notes.append)
+    assert (may_differ(notes), output.read_bytes()) == (True, whole)
+
+
+@pytest.mark.parametrize("knows_origin", [True, False])
+def test_a_model_that_is_converted_anew_is_still_the_same(tmp_path, monkeypatch, knows_origin):
+    monkeypatch.setenv("STOKER_HOME", str(tmp_path / "home"))
+    folder = tiny.write_checkpoint(tmp_path / "model", CONFIGS["qwen2"], tiny.recorded("qwen2")["shapes"])
+    source = write_lines(tmp_path / "in.jsonl", [completion(0, 1), completion(1, 1)])
+    output, notes = tmp_path / "out.jsonl", []
+    run(source, output, folder)
+    keep_first_line(output)
+    edit_job(output, lambda job: job["models"][0].update(sha256="of the earlier conversion"))
+    if not knows_origin:
+        edit_job(output, lambda job: job["models"][0].pop("origin"))
+    with pytest.raises(InputError, match="other models"):
+        run(source, output, folder)
+    monkeypatch.setattr(cache, "CONVERTER_VERSION", cache.CONVERTER_VERSION + 1)
+    if knows_origin:
+        tuned = shutil.copytree(folder, tmp_path / "tuned") / "model.safetensors"
+        tuned.write_bytes(tuned.read_bytes()[:-4] + bytes(4))
+        with pytest.raises(InputError, match="other models"):
+            run(source, output, tuned.parent)
+    assert run(source, output, folder, note=notes.append).resumed == 1
+    assert (count_lines(output), may_differ(notes)) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"prompt": [5] * 65, "max_tokens": 1},
+        {"prompt": [5] * 64, "max_tokens": 1},
+        {"prompt": [5] * 60, "max_tokens": 9, "min_tokens": 9},
+        {"prompt": [5] * 60, "max_tokens": 9, "logit_bias": {"100": 100}},
+        {"prompt": [5] * 65, "max_tokens": 0, "echo": True, "logprobs": 1},
+    ],
+)
+def test_too_little_memory_stops_a_job_and_changes_no_byte(generated, tmp_path, monkeypatch, body):
+    fits = request("fits", "/v1/completions", prompt=[5] * 9, max_tokens=4)
+    never = request("never", "/v1/completions", prompt=[5] * 9999)
+    source = write_lines(tmp_path / "in.jsonl", [fits, never, request("long", "/v1/completions", **body)])
+    whole, output = tmp_path / "whole.jsonl", tmp_path / "out.jsonl"
+    assert run(source, whole, generated).failed == 1
+    with monkeypatch.context() as patch:
+        patch.setattr("stoker.api.loading.state_budget", lambda name, needs, **more: needs.state)
+        patch.setattr("stoker.engine.commons.weights_held", int)
+        with pytest.raises(StokerError, match="Line 3 needs more memory"):
+            run(source, output, generated)
+    assert run(source, output, generated).resumed == 2
+    assert output.read_bytes() == whole.read_bytes()
+
+
+def test_a_failed_allocation_is_no_record(job, generated, monkeypatch):
+    source, output = job
+    keep_first_line(output)
+    monkeypatch.setattr(Answerer, "_generate", lambda *given: allocate((1 << 62,), np.uint8))
+    with pytest.raises(StokerError, match="Line 3 needs more memory"):
         run(source, output, generated)
+    assert count_lines(output) == 2
 
 
 def test_each_bad_line_gets_its_record(generated, tmp_path):

@@ -1,4 +1,4 @@
-"""From a batch's entries to its records. No clock, cache or neighbour changes a byte of one."""
+"""From a batch's entries to its records. No clock, cache, neighbour or free memory changes a byte."""
 
 import hashlib
 import json
@@ -10,8 +10,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from stoker.api.feeding import cancelled_by
+from stoker.api.reply import Reply
 from stoker.cluster.entries import KINDS, Entry
-from stoker.errors import StokerError
+from stoker.errors import ContextError, StokerError
 from stoker.server.config import Config
 from stoker.server.errors import ApiError, as_api_error
 from stoker.server.openai.answers import Json, Occasion
@@ -32,6 +33,7 @@ _GENERATING: dict[str, tuple[Any, Any]] = {
 AT_ONCE = 64
 # How far the work may run ahead of a slow line.
 _AHEAD_ENTRIES, _AHEAD_CHARACTERS = 1024, 4 << 20
+_WAY_ON = "The records so far are kept. Free some memory or raise --kv-memory, and run the command again."
 
 
 class Record(NamedTuple):
@@ -86,6 +88,10 @@ class Answerer:
                 refusal = as_api_error(error)
                 if refusal.status in (499, 503):  # no fault of the line's: a later run may answer it
                     raise StokerError(f"Line {entry.number} was not answered. {refusal.message}") from None
+                if _is_for_lack_of_memory(refusal):
+                    raise StokerError(
+                        f"Line {entry.number} needs more memory than there is. {refusal.message}\n{_WAY_ON}"
+                    ) from None
                 status, body = refusal.status, json.loads(bytes(refusal.response(entry.url).body))
                 failure = f"Line {entry.number}: {refusal.message}"
             response = {"status_code": status, "request_id": f"req_{entry.digest}", "body": body}
@@ -117,12 +123,27 @@ class Answerer:
             drawn = int.from_bytes(hashlib.sha256(str(entry.custom_id).encode()).digest()[:4])
             request = request.model_copy(update={"seed": drawn + self._seed})
         lease, most = call.hold("chat", request.model), self._service.limits.choices
-        occasion = Occasion(lease.model, lease.name, entry.digest, 0, most, call.watch, lambda: call.ended)
+        engine, replies = lease.model._engine, []
+
+        def watch(reply: Reply) -> Reply:
+            replies.append(reply)
+            return call.watch(reply)
+
+        occasion = Occasion(lease.model, lease.name, entry.digest, 0, most, watch, lambda: call.ended)
         answer: Json = kind(request, occasion).whole()
+        if any(engine.capacity <= reply.usage.total_tokens < engine.context for reply in replies):
+            raise ContextError(f"The reply outgrew {engine.capacity_name}.")
         del answer["timings"]
         usage = answer["usage"]
         usage.get("prompt_tokens_details", usage.get("input_tokens_details"))["cached_tokens"] = 0
         return answer
+
+
+def _is_for_lack_of_memory(refusal: ApiError) -> bool:
+    """Whether a machine with more would have answered."""
+    if refusal.code == "context_length_exceeded":
+        return "of KV memory" in refusal.message
+    return refusal.message.startswith("The system cannot spare")
 
 
 def _in_no_record(record: logging.LogRecord) -> bool:

@@ -1,6 +1,7 @@
 """Telling that a model is the same one, in a later run or on another machine."""
 
 import hashlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from stoker.convert.location import Local, locate
@@ -10,20 +11,28 @@ from stoker.errors import ModelFileError
 from stoker.files.gguf import open_gguf
 from stoker.progress import Progress, silent
 from stoker.server.config import Config, Options
+from stoker.storage import home
 
 Fingerprints = dict[str, str]  # by source
+_CHECKPOINT = ("*.safetensors", "*.json", "*.jinja", "tokenizer.model", "vocab.txt", "merges.txt")
 
 
 def fingerprint(source: str, progress: Progress = silent) -> str:
     """Of all its bytes. A hub's model is fetched, if that is still to do."""
-    digest = hashlib.sha256()
-    try:
-        for path in _files(source, progress):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    except OSError as error:
-        raise ModelFileError(f"{source} cannot be read: {error.strerror}.") from None
-    return digest.hexdigest()
+    return _digest(source, _files(source, progress))
+
+
+def origin(source: str) -> str | None:
+    """Of a model that Stoker converts: what stays the same if a later release converts it to other bytes."""
+    location = locate(source)
+    if is_onnx(source) or not resolve(source).absolute().is_relative_to(home().absolute() / "models"):
+        return None
+    if not isinstance(location, Local):
+        return f"{location.repository}:{location.choice or ''}"
+    if not location.path.is_dir():
+        return None
+    files = (path for pattern in _CHECKPOINT for path in sorted(location.path.glob(pattern)))
+    return f"{_digest(source, files)}:{location.choice or ''}"
 
 
 def fingerprints(config: Config, progress: Progress = silent) -> Fingerprints:
@@ -59,9 +68,21 @@ def _absolute(source: str) -> str:
     return ":".join(filter(None, (str(location.path.absolute()), location.choice)))
 
 
-def _files(source: str, progress: Progress) -> list[Path]:
+def _digest(source: str, paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    try:
+        for path in paths:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    except OSError as error:
+        raise ModelFileError(f"{source} cannot be read: {error.strerror}.") from None
+    return digest.hexdigest()
+
+
+def _files(source: str, progress: Progress) -> Iterator[Path]:
     if not is_onnx(source):
-        return list(open_gguf(resolve(source, progress)).paths)
+        yield from open_gguf(resolve(source, progress)).paths
+        return
     files = find(source, progress)
     weights = (path for path in files.graph.parent.iterdir() if path.name.startswith(files.graph.name))
     settings = (
@@ -69,4 +90,4 @@ def _files(source: str, progress: Progress) -> list[Path]:
         for pattern in ("*config*.json", "tokenizer*", "modules.json", "vocab.*", "*.jinja")
         for path in sorted(files.folder.glob(pattern))
     )
-    return [path for path in (*sorted(weights), *settings) if path.is_file()]
+    yield from (path for path in (*sorted(weights), *settings) if path.is_file())

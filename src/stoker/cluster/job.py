@@ -13,7 +13,9 @@ from stoker import __version__
 from stoker.cluster.answering import Answerer, Record
 from stoker.cluster.entries import KINDS, Source
 from stoker.cluster.fingerprints import Fingerprints, fingerprints, portable
+from stoker.cluster.identity import Job, change, described, described_models, is_same_release
 from stoker.cluster.output import Output, open_output
+from stoker.errors import InputError
 from stoker.progress import Counter, progress_bar
 from stoker.server.config import Config
 from stoker.server.errors import ApiError
@@ -21,9 +23,6 @@ from stoker.server.logs import capturing_warnings
 from stoker.server.registry import Registry
 
 _MOST_WARNINGS = 20
-# Other options change only the speed.
-_SETTINGS_THAT_MATTER = ("context", "kv_type", "provider", "optimization")
-_LIMITS_THAT_MATTER = {"body_bytes", "nesting", "values", "documents", "choices"}
 
 
 @dataclass(frozen=True)
@@ -63,13 +62,12 @@ def run_job(requests: Path, results: Path, config: Config, seed: int, runner: Ru
     source = Source(requests, config.limits)
     with open_output(results) as output:
         config, digest, total = _survey(source, config)
-        limits = config.limits.model_dump(include=_LIMITS_THAT_MATTER)
-        job = {"stoker": __version__, "input": digest, "seed": seed, "limits": limits}
-        output.check(job)
+        job = described(__version__, digest, seed, config)
+        _check_same(output, job, config)
         with progress_bar() as progress:
             models = fingerprints(config, progress)
-        job["models"] = _described(config, models)
-        output.check(job)
+        job["models"] = described_models(config, models)
+        _check_same(output, job, config)
         summary = Summary(total)
         for entry, kept in output.kept(source.entries()):
             summary.resumed += 1
@@ -78,6 +76,11 @@ def run_job(requests: Path, results: Path, config: Config, seed: int, runner: Ru
         if summary.resumed < total:
             if summary.resumed:
                 note(f"Resuming after {summary.resumed:,} of {total:,} lines.")
+            if summary.resumed and output.begun and not is_same_release(output.begun, job):
+                note(
+                    f"Warning: Another release of Stoker began {results.name}, so from here on its bits may "
+                    "differ from what that one would have written."
+                )
             with closing(runner(Work(source, config, models, seed, summary.resumed, total))) as records:
                 first = next(records)  # a job that cannot start leaves no file
                 output.begin(job)
@@ -102,16 +105,12 @@ def _survey(source: Source, config: Config) -> tuple[Config, str, int]:
     return config.model_copy(update={"models": models}), digest.hexdigest(), total
 
 
-def _described(config: Config, models: Fingerprints) -> list[dict[str, Any]]:
-    described = []
-    for model in config.models:
-        entry: dict[str, Any] = {"name": model.name, "kind": model.kind, "aliases": list(model.aliases)}
-        if not model.lazy:
-            options = (config.chat.options() if model.kind == "chat" else {}) | model.options()
-            entry["sha256"] = models[model.source]
-            entry |= {name: options[name] for name in _SETTINGS_THAT_MATTER if name in options}
-        described.append(entry)
-    return described
+def _check_same(output: Output, job: Job, config: Config) -> None:
+    if output.begun and (other := change(output.begun, job, config)):
+        raise InputError(
+            f"{output.path} was begun with {other}. "
+            "Go back to that, or remove it to start again, or name another output."
+        )
 
 
 def _failure_in(record: dict[str, Any], number: int) -> str | None:

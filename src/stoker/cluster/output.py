@@ -1,7 +1,7 @@
 """A job's output, which only grows, and the file beside it that says which job it belongs to.
 
-OUT.job, version 1, is a JSON object: `format`, `version`, and the `job` of `job.py`. It is written before
-the first record. How far the job has come is read from the output itself, so the two cannot disagree.
+OUT.job, version 1, is a JSON object: `format`, `version`, and the `job` of `identity.py`. It is written
+before the first record. How far the job has come is read from the output itself, so the two cannot disagree.
 """
 
 import json
@@ -15,19 +15,13 @@ from typing import Any, BinaryIO
 import filelock
 
 from stoker.cluster.entries import Entry
+from stoker.cluster.identity import is_well_formed
 from stoker.errors import InputError
 from stoker.storage import atomic_file, remove
 
 _FORMAT, _VERSION = "stoker batch job", 1
 _SYNC_SECONDS = 5
 _LONGEST_JOB = 1 << 24
-_CHANGES = {
-    "stoker": "another version of Stoker",
-    "input": "another input",
-    "models": "other models, or other settings for them",
-    "seed": "another --seed",
-    "limits": "other limits",
-}
 
 
 class Output:
@@ -39,25 +33,16 @@ class Output:
         job = self._read_job()
         if self.size and job is None:
             raise InputError(f"{path} exists, and no job was writing it. Remove it, or name another output.")
-        self._job = job if self.size else None
+        self.begun = job if self.size else None
+        """The job that wrote the records that are there."""
 
     @property
     def size(self) -> int:
         return os.fstat(self._file.fileno()).st_size
 
-    def check(self, job: dict[str, Any]) -> None:
-        """Refuses to go on with records that differ in what `job` has."""
-        for part, value in job.items():
-            if self._job is not None and self._job.get(part) != value:
-                raise InputError(
-                    f"{self.path} was begun with {_CHANGES[part]}. "
-                    "Go back to that, or remove it to start again, or name another output."
-                )
-
     def begin(self, job: dict[str, Any]) -> None:
-        self.check(job)
-        if self._job is None:
-            with atomic_file(self._job_path, replace=True) as file:
+        if job != self.begun:
+            with _explained(self._job_path), atomic_file(self._job_path, replace=True) as file:
                 content = {"format": _FORMAT, "version": _VERSION, "job": job}
                 file.write(json.dumps(content, indent=2).encode() + b"\n")
 
@@ -101,9 +86,9 @@ class Output:
             content = _parsed(file.read(_LONGEST_JOB)) or {}
         if content.get("format") == _FORMAT and content.get("version") != _VERSION:
             raise InputError(f"{self._job_path} is from a newer Stoker. Use that, or name another output.")
-        if content.get("format") != _FORMAT or not isinstance(job := content.get("job"), dict):
+        if content.get("format") != _FORMAT or not is_well_formed(content.get("job")):
             raise InputError(f"{self._job_path} is not a job's file. Move it, or name another output.")
-        return job
+        return dict(content["job"])
 
 
 @contextmanager
