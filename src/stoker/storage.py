@@ -2,16 +2,20 @@
 
 import errno
 import os
+import re
 import secrets
-import sys
+import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import platformdirs
 
 _LOCK_POLL_SECONDS = 0.5
+_HIDDEN = re.compile(r"(\..*\.[0-9a-f]{8}\.partial)(\.lock)?", re.DOTALL)
+_UNPAIRED_SECONDS = 60
 
 
 def expanded(path: str) -> Path:
@@ -26,83 +30,101 @@ def home() -> Path:
 
 
 @contextmanager
-def atomic_path(destination: Path) -> Iterator[Path]:
-    """A path to write in place of `destination`, which gets the whole file or stays as it was."""
-    partial = _partial(destination)
-    try:
+def atomic_path(destination: Path, *, replace: bool = True) -> Iterator[Path]:
+    """A path to write in place of `destination`, which gets the whole file or stays as it was.
+
+    Without `replace`, a destination that is there by then raises FileExistsError.
+    """
+    with scratch_path(destination.parent, destination.name) as partial:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
+        if not replace and os.path.lexists(destination):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(destination))
         partial.replace(destination)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextmanager
 def atomic_file(destination: Path, *, replace: bool) -> Iterator[BinaryIO]:
-    """Like `atomic_path`, but on Linux even a killed process leaves nothing: the file is named when whole.
-
-    Without `replace`, a destination that is there by then raises FileExistsError.
-    """
-    partial = _partial(destination)
-    try:
-        unnamed = _unnamed_file(destination.parent)
-        with unnamed or partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-            if unnamed:  # a folder's descriptor makes Python follow the link, and is otherwise unused
-                os.link(_address(file), partial, src_dir_fd=file.fileno())
-        if not replace and os.path.lexists(destination):
-            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(destination))
-        partial.replace(destination)
-    finally:
-        remove([partial])
+    with atomic_path(destination, replace=replace) as partial, partial.open("xb") as file:
+        yield file
 
 
 @contextmanager
-def scratch_path(folder: Path) -> Iterator[Path]:
-    """A path for a file that goes when the block ends. On Linux, a kill leaves only a link to nothing."""
-    path = _partial(folder / "scratch")
-    with _unnamed_file(folder) or nullcontext() as unnamed:
-        try:
-            if unnamed:
-                path.symlink_to(_address(unnamed))
-            yield path
-        finally:
-            remove([path])
+def scratch_path(folder: Path, name: str = "scratch") -> Iterator[Path]:
+    """A hidden path for a file or a folder, which goes when the block ends or, after a kill, with `sweep`.
+
+    A lock beside it tells that its writer lives: the system drops the lock of a process that dies.
+    """
+    import filelock
+
+    sweep(folder)
+    partial = folder / f".{name[:48]}.{secrets.token_hex(4)}.partial"
+    marker = _marker(partial)
+    marker.touch(exist_ok=False)  # filelock would make a folder that is missing
+    lock = filelock.FileLock(marker, thread_local=False)
+    try:
+        with suppress(OSError):  # where nothing can be locked, nothing is swept either
+            lock.acquire(blocking=False)
+        yield partial
+    finally:
+        _discard(partial)
+        lock.release()
+        remove([marker])
 
 
-def _partial(destination: Path) -> Path:
-    return destination.with_name(f".{destination.name[:48]}.{secrets.token_hex(4)}.partial")
+def sweep(folder: Path) -> None:
+    """Remove what killed writers left in a folder."""
+    try:
+        names = os.listdir(folder)  # noqa: PTH208 - a Path for each of thousands of names is slow
+    except OSError:
+        return
+    for name in {match[1] for name in names if name[0] == "." and (match := _HIDDEN.fullmatch(name))}:
+        with suppress(OSError):  # which is also what a lock that is held raises
+            _remove_if_abandoned(folder / name)
 
 
-def _unnamed_file(folder: Path) -> BinaryIO | None:
-    """None where the system, or the folder's file system, has no such files."""
-    if sys.platform == "linux" and Path("/proc/self/fd").is_dir():
-        with suppress(OSError):
-            return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
-    return None
+def _remove_if_abandoned(partial: Path) -> None:
+    import filelock
+
+    marker = _marker(partial)
+    times = [path.lstat().st_mtime for path in (partial, marker) if os.path.lexists(path)]
+    # A marker alone may be about to be locked, and a partial alone may be an older Stoker's.
+    if len(times) == 2 or (times and time.time() - times[0] > _UNPAIRED_SECONDS):
+        with filelock.FileLock(marker, timeout=0):
+            _discard(partial)
+        remove([marker])
 
 
-def _address(file: BinaryIO) -> str:
-    return f"/proc/self/fd/{file.fileno()}"
+def _marker(partial: Path) -> Path:
+    return partial.with_name(f"{partial.name}.lock")
+
+
+def _discard(partial: Path) -> None:
+    shutil.rmtree(partial, ignore_errors=True)
+    remove([partial])
 
 
 @contextmanager
 def only_writer(folder: Path, waiting: Callable[[], None]) -> Iterator[None]:
-    """Be the only process that writes in a folder. The system drops the lock of one that dies."""
+    """Be the only process that writes in a folder."""
+    with locked(folder / "lock", waiting):
+        sweep(folder)
+        yield
+
+
+@contextmanager
+def locked(path: Path, waiting: Callable[[], None]) -> Iterator[None]:
     import filelock
 
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / "lock")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path)
     while not lock.is_locked:
         try:
             lock.acquire(timeout=_LOCK_POLL_SECONDS)
         except filelock.Timeout:
             waiting()
     try:
-        remove(folder.glob(".*.partial"))  # left by a process that was killed
         yield
     finally:
         lock.release()

@@ -13,15 +13,8 @@ from quantize.cases import TEXT, bell, decoded
 from rewriting import rewrite
 
 import stoker
-from stoker import storage
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's limits")
-
-
-@pytest.fixture(params=["unnamed", "named"])
-def either_kind_of_file(request, monkeypatch):
-    if request.param == "named":
-        monkeypatch.setattr(storage, "_unnamed_file", lambda folder: None)
 
 
 def refused(message, source, out, type_name="Q4_0", **options):
@@ -31,7 +24,6 @@ def refused(message, source, out, type_name="Q4_0", **options):
     assert {path: path.read_bytes() for path in out.parent.iterdir()} == before
 
 
-@pytest.mark.usefixtures("either_kind_of_file")
 def test_an_existing_destination_needs_force(source, out):
     out.write_bytes(b"mine")
     refused("exists.*--force", source(), out)
@@ -40,14 +32,12 @@ def test_an_existing_destination_needs_force(source, out):
     assert list(out.parent.iterdir()) == [out]
 
 
-@pytest.mark.usefixtures("either_kind_of_file")
 def test_a_destination_that_appears_meanwhile_is_kept(source, out):
     with pytest.raises(stoker.InputError, match="exists"):
         stoker.quantize(source(), out, "Q4_0", progress=lambda *_: out.write_bytes(b"mine"))
     assert [path.read_bytes() for path in out.parent.iterdir()] == [b"mine"]
 
 
-@pytest.mark.usefixtures("either_kind_of_file")
 def test_ctrl_c_keeps_the_old_file_and_leaves_no_other(source, out):
     out.write_bytes(b"mine")
     with pytest.raises(KeyboardInterrupt):
@@ -57,12 +47,13 @@ def test_ctrl_c_keeps_the_old_file_and_leaves_no_other(source, out):
     assert [path.read_bytes() for path in out.parent.iterdir()] == [b"mine"]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has unnamed files")
-def test_a_kill_leaves_nothing(source, out):
+def test_what_a_kill_leaves_is_removed_by_the_next_run(source, out):
     kill = "lambda task, done, total: done > total / 2 and os.kill(os.getpid(), 9)"
     program = f"import os, sys, stoker; stoker.quantize(*sys.argv[1:], 'Q4_0', progress={kill})"
-    assert subprocess.run([sys.executable, "-c", program, source(), out]).returncode == -signal.SIGKILL
-    assert not list(out.parent.iterdir())
+    assert subprocess.run([sys.executable, "-c", program, source(), out]).returncode
+    assert list(out.parent.glob(".*.partial"))
+    stoker.quantize(source(), out, "Q4_0")
+    assert list(out.parent.iterdir()) == [out]
 
 
 @posix

@@ -2,9 +2,9 @@
 
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
+from stoker import storage
 from stoker.convert.onnx_files import SUFFIX, OnnxFiles, settings_names
 from stoker.convert.onnx_int8 import write_int8
 from stoker.errors import InputError
@@ -18,8 +18,8 @@ def write_copy(files: OnnxFiles, path: Path, force: bool, progress: Progress) ->
     if (graph.exists() and graph.samefile(files.graph)) or (path.is_dir() and path.samefile(files.folder)):
         raise InputError(f"{path} is the source, whose weights would be lost. Name another place.")
     progress(f"Quantizing {files.graph.name}", 0, files.nbytes())
-    with tempfile.TemporaryDirectory(".partial", ".int8.", path if path.is_dir() else path.parent) as scratch:
-        (made := Path(scratch, "copy")).mkdir()
+    with storage.scratch_path(path if path.is_dir() else path.parent, "int8") as made:
+        made.mkdir()
         write_int8(files.graph, made / graph.name)
         if not is_file:
             found = (*files.folder.glob("*"), *files.folder.glob("*/config.json"))

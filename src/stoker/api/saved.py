@@ -15,7 +15,7 @@ from typing import Any
 from stoker.api.turns import Turn
 from stoker.engine.states import Bytes
 from stoker.errors import InputError
-from stoker.storage import atomic_path, expanded
+from stoker.storage import atomic_path, expanded, sweep
 
 VERSION = 1
 MAX_TEXT_BYTES = 256 << 20
@@ -72,6 +72,7 @@ def read_conversation(path: str | os.PathLike[str]) -> Iterator[tuple[Saved, Inc
     try:
         if expanded(name).exists() and not expanded(name).is_file():
             raise InputError(f"{name} is not a file.")
+        sweep(Path(os.path.realpath(expanded(name))).parent)
         with expanded(name).open("rb") as file:
             version = _version(file)
             if version is None:

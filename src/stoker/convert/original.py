@@ -28,7 +28,7 @@ class Safetensors:
             return
         from stoker.convert.quantizer import Quantizer  # imports LLVM
 
-        with self.lossless(progress) as path, storage.atomic_file(destination, replace=True) as file:
+        with self.lossless(progress) as path, destination.open("wb") as file:
             Quantizer(open_gguf(path), type_name, progress=progress).write(file)
 
     @contextmanager
