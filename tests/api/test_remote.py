@@ -3,6 +3,7 @@ import threading
 
 import pytest
 from chat_cases import delta, said, serving
+from proxies import forget_proxies, socks_proxy
 
 import stoker
 from stoker.api.chat import Chat
@@ -95,7 +96,8 @@ def test_a_server_that_does_not_stream(server):
     [
         ([delta(content="Half")], "broke off"),
         ([delta(content="Half"), "[DONE]"], "broke off"),
-        ([delta(content="Half"), b'data: {"choices": [{"del'], "not a chat completion"),
+        ([delta(content="Half"), b'data: {"choices": [{"del'], "broke off"),
+        ([delta(content="Half"), b'data: {"choices": [{"del\n\n'], "not a chat completion"),
         ([delta(content="Half"), {"error": {"message": "Out of memory"}}], "failed: Out of memory"),
         ([delta("content_filter", content="Half")], "early: content_filter"),
         ([delta(content=[1])], "not a chat completion"),
@@ -168,3 +170,36 @@ def test_what_cannot_be_asked_is_refused(server):
     server.server_close()
     with pytest.raises(stoker.StokerError, match="cannot be reached"):
         Server(server.url)
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "LOCALHOST", "127.1"])
+def test_loopback_is_reached_without_the_proxy(server, monkeypatch, host):
+    forget_proxies(monkeypatch)
+    with serving() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("all_proxy", "unknown://127.0.0.1:1")
+        assert Server(f"{host}:{server.server_port}", "m", "sk-1").respond(HI).text == "reply 1"
+    assert (len(server.requests), proxy.requests) == (1, [])
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks5h", "socks"])
+def test_a_socks_proxy(server, monkeypatch, scheme):
+    forget_proxies(monkeypatch)
+    with socks_proxy(server.server_port) as proxy:
+        monkeypatch.setenv("all_proxy", f"{scheme}://{proxy.address}/")
+        assert Server("http://models.invalid", "m").respond(HI).text == "reply 1"
+    assert proxy.hosts == ["models.invalid"]
+
+
+def test_a_proxy_that_cannot_be_used_is_named_without_its_password(monkeypatch):
+    forget_proxies(monkeypatch)
+    monkeypatch.setenv("all_proxy", "ftp://me:secret@127.0.0.1:1")
+    with pytest.raises(stoker.StokerError, match="proxy's address should be like") as raised:
+        Server("http://models.invalid")
+    assert "secret" not in str(raised.value)
+
+
+def test_comments_and_empty_events_are_passed_over(server):
+    noise = [b": keep-alive\n\n", b"event: ping\n\n", b"data:\n\n", b"retry: 5\r\r"]
+    server.replies.append([*noise, delta(content="One"), *noise, *said(" two")])
+    assert Server(server.url).respond(HI).text == "One two"

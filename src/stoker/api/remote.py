@@ -12,6 +12,7 @@ import httpx2
 from stoker.api.remote_stream import RemoteSource
 from stoker.api.reply import Reply
 from stoker.errors import ContextError, InputError, StokerError
+from stoker.files import network
 
 # Each setting's names in a request. Beyond OpenAI's are those that both llama.cpp's server and vLLM read.
 _SAME = "max_tokens temperature top_k top_p min_p presence_penalty frequency_penalty logit_bias seed stop"
@@ -47,8 +48,7 @@ class Server:
             params=address.params,
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-            limits=httpx2.Limits(max_keepalive_connections=0),  # servers drop one that waits for a user
-            mounts={"all://": None} if _is_loopback(address.host) else None,  # no proxy can reach that
+            transport=network.Transport(keep_alive=False),  # servers drop a connection that waits for a user
         )
         self.model = model or self._only_model()
 
@@ -125,15 +125,11 @@ def _base_address(typed: str) -> httpx2.URL:
     return url.copy_with(path=path.removesuffix("/chat/completions"), fragment=None)
 
 
-def _is_loopback(host: str) -> bool:
-    return host in ("localhost", "::1") or bool(re.fullmatch(r"127[.\d]+", host))
-
-
 def _is_nearby(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_private
     except ValueError:
-        return "." not in host or host.endswith(".local")
+        return "." not in host or host.endswith(".local") or network.is_this_machine(host)
 
 
 def _body(response: httpx2.Response) -> str:

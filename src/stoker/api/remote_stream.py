@@ -21,6 +21,7 @@ _REASONS: dict[str, FinishReason] = {
     "length": "length",
     "tool_calls": "tool_calls",
 }
+_MOST_EVENT_BYTES = 64 << 20  # a server may send a whole reply as one
 
 
 class RemoteSource:
@@ -99,17 +100,9 @@ class RemoteSource:
         if "json" in (kind := self._response.headers.get("content-type", "")) or "html" in kind:
             yield self._response.read().decode(errors="replace")
             return
-        data: list[str] = []
-        for line in itertools.chain(_lines(self._response.iter_bytes()), [""]):
-            field, _, value = line.partition(":")
-            if field == "data":
-                data.append(value)
-            elif field == "error":  # llama.cpp's server once sent this
-                raise self._failure("failed", value)
-            elif not line:
-                if "".join(data).strip():
-                    yield "\n".join(data)
-                data = []
+        self._response.headers["content-type"] = "text/event-stream"  # some servers call theirs plain text
+        events = httpx2.EventSource(self._response, _MOST_EVENT_BYTES)
+        yield from (event.data for event in events if event.data.strip())
 
     def _events_in(self, chunk: dict[str, Any]) -> Iterator[Event]:
         if usage := chunk.get("usage"):
@@ -151,15 +144,6 @@ class RemoteSource:
                 if isinstance(json.loads(arguments), dict):
                     continue
             raise self._failure(f"called {name[:60]} with arguments that are not a JSON object", arguments)
-
-
-def _lines(chunks: Iterator[bytes]) -> Iterator[str]:
-    """Only a line feed ends one: `str.splitlines` would also cut at a U+2028 within JSON."""
-    rest = b""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield from (line.removesuffix(b"\r").decode("utf-8-sig", "replace") for line in lines)
-    yield rest.decode(errors="replace")
 
 
 def _text(value: object) -> str:
