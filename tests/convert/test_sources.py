@@ -8,12 +8,14 @@ from types import SimpleNamespace
 
 import pytest
 from convert.checkpoints import GOLDEN, edit_weights, expected, tensor_digests
+from damage import zero_the_middle
 
 from stoker.convert import cache
 from stoker.convert.choice import Convertible, Ready, choose
 from stoker.convert.location import Local, Remote, locate
 from stoker.convert.source import resolve
 from stoker.errors import ModelFileError, StokerError
+from stoker.files import seals
 
 QUANTS = [
     "README.md",
@@ -186,3 +188,71 @@ def test_a_disk_that_fills_up_meanwhile(home, monkeypatch):
     with pytest.raises(ModelFileError, match="No space left"):
         resolve(GOLDEN / "smollm")
     assert not list(home.rglob("*.gguf*"))
+
+
+@pytest.mark.parametrize("sealed", [True, False])
+def test_zeros_in_a_conversion_are_noticed(home, sealed):
+    path = resolve(GOLDEN / "smollm")
+    whole = zero_the_middle(path)
+    if sealed:
+        with pytest.raises(ModelFileError, match="is damaged"):
+            resolve(path)
+    else:
+        seals.Seal(path).path.unlink()
+    assert resolve(GOLDEN / "smollm").read_bytes() == whole
+
+
+@pytest.fixture
+def readings(monkeypatch):
+    """The files whose content was checked."""
+    read, checksums = [], seals._checksums
+    monkeypatch.setattr(seals, "_checksums", lambda file: read.append(file) or checksums(file))
+    return read
+
+
+def never(*report):
+    pytest.fail("converted again")
+
+
+def test_a_warm_start_reads_nothing_and_a_copied_cache_is_read_once(home, tmp_path, monkeypatch, readings):
+    path = resolve(GOLDEN / "smollm")
+    resolve(GOLDEN / "smollm", never)
+    monkeypatch.setenv("STOKER_HOME", str(shutil.copytree(home, tmp_path / "copy")))
+    copy = resolve(GOLDEN / "smollm", never)
+    resolve(GOLDEN / "smollm", never)
+    assert readings == [path, copy]
+
+
+def test_a_read_only_cache_serves_unless_it_is_damaged(home, tmp_path, monkeypatch):
+    def refuse(*place):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    resolve(GOLDEN / "smollm")
+    monkeypatch.setenv("STOKER_HOME", str(shutil.copytree(home, tmp_path / "copy")))
+    monkeypatch.setattr("stoker.storage.scratch_path", refuse)
+    path = resolve(GOLDEN / "smollm", never)
+    whole = zero_the_middle(path)
+    with pytest.raises(ModelFileError, match="Read-only"):
+        resolve(GOLDEN / "smollm")
+    path.write_bytes(whole)
+    seals.Seal(path).path.unlink()
+    assert resolve(GOLDEN / "smollm", never) == path
+
+
+def test_a_conversion_without_a_seal_is_kept_where_there_is_no_room_for_another(home, monkeypatch):
+    path = resolve(GOLDEN / "smollm")
+    seals.Seal(path).path.unlink()
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+    assert resolve(GOLDEN / "smollm") == path
+    assert seals.Seal(path).holds()
+
+
+def test_a_seal_covers_every_piece(tmp_path, monkeypatch):
+    monkeypatch.setattr(seals, "_PIECE_BYTES", 8)
+    monkeypatch.setattr(seals, "_READ_BYTES", 4)
+    (path := tmp_path / "file").write_bytes(b"x" * 21)
+    seals.Seal(path).make()
+    for place in range(22):
+        path.write_bytes(b"x" * place + b"y" + b"x" * (20 - place))
+        os.utime(path, (place, place))
+        assert seals.Seal(path).holds() is False

@@ -11,6 +11,7 @@ from stoker import storage
 from stoker.errors import ModelFileError
 from stoker.files.diagnosis import open_binary
 from stoker.files.header import read_header
+from stoker.files.seals import Seal
 from stoker.progress import Progress
 
 CONVERTER_VERSION = 1
@@ -36,11 +37,17 @@ class CacheEntry:
         path = self.conversion(type_name, contents)
         if is_sound(path):
             return path
-        with self.writing(progress):
-            if not is_sound(path):  # the lock's last holder may have made it
-                with storage.atomic_path(path) as partial:
-                    write(partial)
-                storage.remove(set(self.folder.glob(f"{self._label}-{type_name}-v*.gguf")) - {path})
+        try:
+            with self.writing(progress):
+                if not is_sound(path):  # the lock's last holder may have made it
+                    with storage.atomic_path(path) as partial:
+                        write(partial)
+                    (seal := Seal(path)).make()
+                    of_this_type = self.folder.glob(f"{self._label}-{type_name}-v*.gguf*")
+                    storage.remove(set(of_this_type) - {path, seal.path})
+        except ModelFileError:
+            if not adopt(path):
+                raise
         return path
 
     @contextmanager
@@ -48,6 +55,8 @@ class CacheEntry:
         task = f"Waiting for another process to convert {self._label}"
         try:
             with storage.only_writer(self.folder, lambda: progress(task, 0, 0)):
+                for folder in self.folder.parent.iterdir():  # a killed conversion's source may never return
+                    storage.sweep(folder)
                 yield
         except OSError as error:
             raise ModelFileError(
@@ -61,7 +70,20 @@ def is_present(path: Path) -> bool:
 
 
 def is_sound(path: Path) -> bool:
-    """Whether a conversion is there and whole. One that is not is made again."""
+    """Whether a conversion is there, and known to be as it was written. Any other is made again."""
+    storage.sweep(path.parent)
+    return _has_tensors(path) and bool(Seal(path).holds())
+
+
+def adopt(path: Path) -> bool:
+    """Seal a conversion that has no seal and cannot be made again, as it is. False for any other."""
+    seal = Seal(path)
+    if unsealed := _has_tensors(path) and seal.holds() is None:
+        seal.make()
+    return unsealed
+
+
+def _has_tensors(path: Path) -> bool:
     try:
         return is_present(path) and bool(read_header(path).tensors)
     except ModelFileError:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stoker import storage
 from stoker.convert import checkpoint
-from stoker.convert.cache import digest, is_present, is_sound
+from stoker.convert.cache import adopt, digest, is_present, is_sound
 from stoker.convert.choice import Convertible, Ready, choose, choose_original
 from stoker.convert.location import Remote
 from stoker.convert.original import Safetensors
@@ -24,6 +24,7 @@ from stoker.files.gguf import open_gguf
 from stoker.files.header import parse_metadata, read_header
 from stoker.files.metadata import Metadata
 from stoker.files.safetensors import weight_files
+from stoker.files.seals import Seal
 from stoker.files.settings import read_bytes
 from stoker.progress import Progress
 
@@ -55,9 +56,15 @@ class _HubModel:
         contents = _contents(revision)
         if is_sound(converted := self._entry.conversion(chosen.type_name, contents)):
             return converted
-        write = functools.partial(
-            self._safetensors(revision, chosen.type_name).write, chosen.type_name, progress=self._progress
-        )
+        try:
+            safetensors = self._safetensors(revision, chosen.type_name)
+        except NotFetchedError:
+            if adopt(converted):
+                return converted
+            if is_present(converted):
+                raise NotFetchedError(converted) from None
+            raise
+        write = functools.partial(safetensors.write, chosen.type_name, progress=self._progress)
         return self._entry.convert_once(chosen.type_name, contents, write, self._progress)
 
     def original(self, revision: Revision) -> Path | Safetensors:
@@ -71,11 +78,16 @@ class _HubModel:
             chosen = self._choose(revision)
             if isinstance(chosen, Ready):
                 return self._gguf_metadata(revision, chosen.files[0])
-        for type_name in ("F32", *TYPES):
-            if is_sound(converted := self._entry.conversion(type_name, _contents(revision))):
-                return open_gguf(converted).metadata
+        conversions = [self._entry.conversion(name, _contents(revision)) for name in ("F32", *TYPES)]
+        for converted in filter(is_sound, conversions):
+            return open_gguf(converted).metadata
         names = checkpoint.settings_files(revision.sizes) or [checkpoint.CONFIG]
-        return checkpoint.read_metadata(revision.fetch(names, self._progress), self._name)
+        try:
+            return checkpoint.read_metadata(revision.fetch(names, self._progress), self._name)
+        except NotFetchedError:
+            for converted in filter(adopt, conversions):
+                return open_gguf(converted).metadata
+            raise
 
     def _safetensors(self, revision: Revision, type_name: str = "F32") -> Safetensors:
         # Whatever can be refused from the small files is refused before the large ones are fetched.
@@ -88,10 +100,10 @@ class _HubModel:
 
     def _gguf_metadata(self, revision: Revision, name: str) -> Metadata:
         size = revision.sizes.get(name, 0)
-        if revision.snapshot is not None and is_present(whole := revision.snapshot / name):
-            return read_header(whole).metadata
+        if revision.snapshot is not None and revision.has(name):
+            return read_header(revision.snapshot / name).metadata
         header = self._entry.folder / f"{digest([revision.commit, name])}.header"
-        if not is_present(header):
+        if (seal := Seal(header)).holds() is False:
             if not revision.online:
                 raise NotFetchedError
             from stoker.files import hub
@@ -99,6 +111,7 @@ class _HubModel:
             start = hub.download_header(self._repository, revision.commit, name, size)
             with self._entry.writing(self._progress), storage.atomic_path(header) as partial:
                 partial.write_bytes(start)
+            seal.make()
         return parse_metadata(io.BytesIO(read_bytes(header)), Path(self._repository, name), size)
 
     def _choose(

@@ -1,15 +1,16 @@
 """Which commit of a hub repository to use, and the record that lets it open again without the network."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 from stoker import storage
-from stoker.convert.cache import CacheEntry
+from stoker.convert.cache import CacheEntry, digest
 from stoker.errors import ModelFileError, StokerError
+from stoker.files import seals
 from stoker.progress import Progress
 
 _RECORD = "revisions-v1.json"
@@ -19,6 +20,9 @@ _just_listed: dict[str, "Revision"] = {}  # by `file_names`, for the fetch that 
 
 class NotFetchedError(Exception):
     """A revision that may not use the network lacks a file."""
+
+    def __init__(self, damaged: Path | None = None) -> None:
+        self.damaged = damaged
 
 
 class NoSuchChoiceError(Exception):
@@ -37,23 +41,53 @@ class Revision:
     snapshot: Path | None = None
     """Its folder in Hugging Face's cache."""
     online: bool = False
+    digests: dict[str, str] = field(default_factory=dict)
+    """The hub's, while online."""
 
     def fetch(self, names: Iterable[str], progress: Progress) -> Path:
-        """The folder, with these files in it."""
+        """The folder, with these files in it, undamaged."""
         names = list(names)
         if absent := [name for name in names if name not in self.sizes]:
             raise ModelFileError(f"{self.repository} lacks {', '.join(absent)}.")
-        sizes = {name: self.sizes[name] for name in names}
-        if self.snapshot is not None and all(
-            _size(self.snapshot / name) == size for name, size in sizes.items()
-        ):
-            return self.snapshot
-        if not self.online:
-            raise NotFetchedError
+        if self.snapshot is None or not self.snapshot.is_dir():  # the cache may have moved
+            from stoker.files import hub
+
+            self.snapshot = hub.snapshot_folder(self.repository, self.commit)
+        if lacking := [name for name in names if not self.has(name)]:
+            if not self.online:
+                paths = (self.snapshot / name for name in lacking)
+                raise NotFetchedError(next((path for path in paths if _size(path) is not None), None))
+            from stoker.files import hub
+
+            files = [hub.File(name, self.sizes[name], self.digests[name]) for name in lacking]
+            hub.download(self.repository, self.commit, files, progress)
+            for name in lacking:
+                self._seal(self.snapshot, name).make()
+        return self.snapshot
+
+    def has(self, name: str) -> bool:
+        if self.snapshot is None or _size(self.snapshot / name) != self.sizes.get(name, -1):
+            return False
+        seal = self._seal(self.snapshot, name)
+        if (holds := seal.holds()) is not None:
+            return holds
         from stoker.files import hub
 
-        self.snapshot = hub.download(self.repository, self.commit, sizes, progress)
-        return self.snapshot
+        # Another program fetched it, or an older Stoker. With no digest to be had, it is taken as it is.
+        path = self.snapshot / name
+        if whole := hub.matches(path, self.digests.get(name) or _digest_in_link(path)):
+            seal.make()
+        return whole
+
+    def _seal(self, snapshot: Path, name: str) -> seals.Seal:
+        folder = cache_entry(self.repository).folder
+        return seals.Seal(snapshot / name, folder / f"{digest([self.commit, name])}{seals.SUFFIX}")
+
+
+def _digest_in_link(path: Path) -> str:
+    """Where Hugging Face's cache has links, a large file's leads to a name that is its SHA-256."""
+    name = path.readlink().name if path.is_symlink() else ""
+    return name if re.fullmatch("[0-9a-f]{64}", name) else ""
 
 
 def cache_entry(repository: str) -> CacheEntry:
@@ -79,31 +113,47 @@ def file_names(repository: str) -> Collection[str]:
 def _first_that_serves(repository: str, use: Callable[[Revision], _Result]) -> tuple[Revision, _Result]:
     """Tries those on record, then the hub's newest, or failing that those which another program fetched."""
     refusal: StokerError | None = None
+    damaged: Path | None = None
     newest = _just_listed.pop(repository, None)
     for revision in _recall(repository, cache_entry(repository)):
         try:
             return revision, use(revision)
-        except NotFetchedError:
-            continue
+        except NotFetchedError as error:
+            damaged = damaged or error.damaged
         except NoSuchChoiceError as error:  # it may have been added since
             refusal = refusal or error.reason
 
     from stoker.files import hub
 
     try:
-        newest = newest or Revision(repository, *hub.list_files(repository), online=True)
+        newest = newest or _listed(repository)
     except hub.HubUnreachableError as unreachable:
         for snapshot in hub.cached_snapshots(repository):
             files = (path for path in snapshot.rglob("*") if path.is_file())
             sizes = {path.relative_to(snapshot).as_posix(): path.stat().st_size for path in files}
             revision = Revision(repository, snapshot.name, sizes, snapshot)
-            with suppress(NotFetchedError, NoSuchChoiceError):
+            try:
                 return revision, use(revision)
+            except NotFetchedError as error:
+                damaged = damaged or error.damaged
+            except NoSuchChoiceError:
+                continue
+        if damaged:
+            message = f"{damaged} is damaged, and only the hub can replace it. {unreachable}"
+            raise ModelFileError(message) from None
         raise refusal or unreachable from None
     try:
         return newest, use(newest)
     except NoSuchChoiceError as error:
         raise error.reason from None
+
+
+def _listed(repository: str) -> Revision:
+    from stoker.files import hub
+
+    commit, files = hub.list_files(repository)
+    sizes, digests = {file.name: file.size for file in files}, {file.name: file.digest for file in files}
+    return Revision(repository, commit, sizes, online=True, digests=digests)
 
 
 def _size(path: Path) -> int | None:

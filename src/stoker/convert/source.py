@@ -10,8 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stoker import storage
 from stoker.convert.location import Remote, locate
-from stoker.errors import StokerWarning
+from stoker.errors import ModelFileError, StokerWarning
+from stoker.files.seals import Seal
 from stoker.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -34,6 +36,10 @@ def resolve(source: str | os.PathLike[str], progress: Progress = silent) -> Path
         from stoker.convert import folder
 
         return folder.resolve(location, progress)
+    if location.path.absolute().is_relative_to(storage.home().absolute() / "models"):  # as `pull` prints
+        seal = Seal(location.path)
+        if seal.path.exists() and seal.holds() is False:
+            raise ModelFileError(f"{location.path} is damaged. Pull its model again, which makes it anew.")
     return location.path
 
 

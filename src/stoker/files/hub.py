@@ -1,72 +1,136 @@
-"""The Hugging Face hub: the only code that touches the network. Importing it takes a while."""
+"""The Hugging Face hub, and its cache on disk. Importing this takes a while.
 
-import errno
+huggingface_hub gives the settings and the token. The requests are ours, for its own listings have no timeout,
+its downloads neither resume nor check a digest, and it goes around a mirror to Xet's servers.
+"""
+
+import functools
+import hashlib
 import io
-import logging
+import os
+import re
+import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
-from huggingface_hub import HfApi, constants, errors, get_session, hf_hub_download, hf_hub_url
-from huggingface_hub.hf_api import RepoFile
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+import httpx2
+from huggingface_hub import constants, errors, get_token, hf_hub_url
+from huggingface_hub.file_download import are_symlinks_supported
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
-from stoker.errors import ModelFileError, StokerError
+from stoker import storage
+from stoker.errors import ModelFileError
+from stoker.files import network
 from stoker.files.header import parse_metadata
 from stoker.progress import Progress
 
 _TIMEOUT_SECONDS = 30
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST)
+_PAUSE_SECONDS = (0.5, 1, 2, 4, 8)  # before each further try
+_LONGEST_PAUSE_SECONDS = 60
+_RANGE_BYTES = 8 << 30  # the hub sends no more than 50 GB in one answer
+_BROKEN = (httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError)
+_HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
+_Result = TypeVar("_Result")
 
 
 class HubUnreachableError(ModelFileError):
     """There was no answer about the model, as against a refusal."""
 
 
-def list_files(repository: str) -> tuple[str, dict[str, int]]:
-    """The newest commit, and the size of each file in it."""
-    with _plain_errors(repository):
-        api = HfApi()
-        commit = str(api.model_info(repository, timeout=_TIMEOUT_SECONDS).sha)
-        entries = api.list_repo_tree(repository, revision=commit, recursive=True)
-        return commit, {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
+class File(NamedTuple):
+    name: str
+    size: int
+    digest: str  # SHA-256 for a large file, git's SHA-1 for a small one, or empty where the hub hides it
 
 
-def download(repository: str, commit: str, sizes: Mapping[str, int], progress: Progress) -> Path:
-    """Fetch the files in `sizes` into Hugging Face's cache, and give the folder that holds them."""
-    task, total, done = f"Downloading {repository}", sum(sizes.values()), 0
-    for name, size in sizes.items():
-        bar: Any = _bar_class(progress, task, done, size, total)
-        with _plain_errors(repository):
-            path = Path(hf_hub_download(repository, name, revision=commit, tqdm_class=bar))
-            if path.stat().st_size != size:  # damaged in the cache
-                hf_hub_download(repository, name, revision=commit, tqdm_class=bar, force_download=True)
-        done += size
-        if bar.used:  # a file that was already there is no download
-            progress(task, done, total)
-    return path.parents[name.count("/")]
+def list_files(repository: str) -> tuple[str, list[File]]:
+    """The newest commit, and the files in it."""
+    with _client(repository) as client:
+
+        def get(url: httpx2.URL) -> httpx2.Response:
+            # A machine that is offline should learn so at once, so only an answer that broke is tried again.
+            return _retried(lambda: client.get(url).raise_for_status(), _BROKEN)
+
+        address = f"{constants.ENDPOINT}/api/models/{repository}"
+        try:
+            commit = get(httpx2.URL(address)).json()["sha"]
+            if not _HASH.fullmatch(commit):
+                raise ValueError
+            url, files = httpx2.URL(f"{address}/tree/{commit}?recursive=true"), []
+            while True:
+                page = get(url)
+                files += [_file(entry) for entry in page.json() if entry["type"] == "file"]
+                if "next" not in page.links:
+                    return commit, files
+                # Only its query: a mirror passes on links to the hub itself.
+                url = url.copy_with(query=httpx2.URL(page.links["next"]["url"]).query)
+        except (ValueError, LookupError, TypeError):
+            raise _unreachable(repository, "its answer is no list of files") from None
+
+
+def download(repository: str, commit: str, files: Sequence[File], progress: Progress) -> None:
+    """Put these files in the commit's `snapshot_folder`, in place of any that are there."""
+    task, total, done = f"Downloading {repository}", sum(file.size for file in files), 0
+
+    def report(received: int) -> None:
+        progress(task, done + received, total)
+
+    def waiting() -> None:
+        progress(f"Waiting for another process to download {repository}", 0, 0)
+
+    with _client(repository) as client:
+        client.timeout = httpx2.Timeout(max(_TIMEOUT_SECONDS, constants.HF_HUB_DOWNLOAD_TIMEOUT))
+        for file in files:
+            if re.search(r"(^|/)\.{0,2}(/|$)|[\\:]", file.name):
+                raise ModelFileError(f"{repository} has a file named {file.name!r}, which cannot be saved.")
+            folder, place = _folder(repository), snapshot_folder(repository, commit) / file.name
+            key = file.digest or hashlib.sha256(f"{commit}/{file.name}".encode()).hexdigest()[:32]
+            blob = folder / "blobs" / key
+            with storage.locked(folder.parent / ".locks" / folder.name / f"{key}.lock", waiting):
+                if not _is_whole(place, file):  # the lock's last holder may have fetched it
+                    if not _is_whole(blob, file):
+                        url = hf_hub_url(repository, file.name, revision=commit)
+                        _download_blob(client, url, file, blob, report)
+                    _link(place, blob)
+            done += file.size
 
 
 def download_header(repository: str, commit: str, name: str, size: int) -> bytes:
     """The start of a GGUF file, through the end of its metadata."""
-    url = hf_hub_url(repository, name, revision=commit)
-    with (
-        _plain_errors(repository),
-        get_session().stream(
-            "GET", url, headers=build_hf_headers(), follow_redirects=True, timeout=_TIMEOUT_SECONDS
-        ) as response,
-    ):
-        hf_raise_for_status(response)
-        stream = _Rewindable(response.iter_bytes())
-        parse_metadata(stream, Path(repository, name), size)
-        return stream.received.getvalue()
+    with _client(repository) as client:
+
+        def read() -> bytes:
+            with client.stream("GET", hf_hub_url(repository, name, revision=commit)) as response:
+                stream = _Rewindable(response.raise_for_status().iter_bytes())
+                parse_metadata(stream, Path(repository, name), size)
+                return stream.received.getvalue()
+
+        return _retried(read, httpx2.TransportError)
+
+
+def matches(path: Path, digest: str) -> bool:
+    """Whether a file has the digest of a `File`."""
+    if not digest:
+        return True
+    git = b"blob %d\0" % path.stat().st_size
+    # Some stand-ins for the hub give a small file's plain SHA-1.
+    for hashed in [hashlib.sha256()] if len(digest) == 64 else [hashlib.sha1(git), hashlib.sha1()]:
+        with path.open("rb") as file:
+            if hashlib.file_digest(file, hashed.copy).hexdigest() == digest:
+                return True
+    return False
+
+
+def snapshot_folder(repository: str, commit: str) -> Path:
+    return _folder(repository) / "snapshots" / commit
 
 
 def cached_snapshots(repository: str) -> list[Path]:
     """The repository's folders in Hugging Face's cache: the main branch's, or else all, newest first."""
-    folder = Path(constants.HF_HUB_CACHE, "models--" + repository.replace("/", "--"))
+    folder = _folder(repository)
     with suppress(OSError, ValueError):
         if (main := folder / "snapshots" / (folder / "refs" / "main").read_text().strip()).is_dir():
             return [main]
@@ -74,6 +138,81 @@ def cached_snapshots(repository: str) -> list[Path]:
         return sorted((folder / "snapshots").iterdir(), key=lambda path: -path.stat().st_mtime)
     except OSError:
         return []
+
+
+def _folder(repository: str) -> Path:
+    return Path(constants.HF_HUB_CACHE, "models--" + repository.replace("/", "--")).absolute()
+
+
+def _file(entry: dict[str, Any]) -> File:
+    digest = (entry.get("lfs") or entry).get("oid") or ""
+    return File(str(entry["path"]), int(entry["size"]), digest if _HASH.fullmatch(digest) else "")
+
+
+def _is_whole(path: Path, file: File) -> bool:
+    return path.is_file() and path.stat().st_size == file.size and matches(path, file.digest)
+
+
+def _download_blob(
+    client: httpx2.Client, url: str, file: File, blob: Path, report: Callable[[int], None]
+) -> None:
+    """What has come stays in an `.incomplete` file, which the next process goes on with."""
+    blob.parent.mkdir(parents=True, exist_ok=True)
+    storage.remove(blob.parent.glob(f"{blob.name}.*.incomplete"))  # of a huggingface_hub that was killed
+    partial = blob.with_name(f"{blob.name}.incomplete")
+    for _ in range(2):  # the second time from the start
+        with partial.open("ab") as out:
+            receive = functools.partial(_receive, client, url, out, file.size, report)
+            while out.tell() < file.size:
+                _retried(receive, httpx2.TransportError)
+            out.flush()
+            os.fsync(out.fileno())
+        if _is_whole(partial, file):
+            partial.replace(blob)
+            return
+        partial.unlink()
+    raise ModelFileError(
+        f"{file.name} came from {constants.ENDPOINT} twice with other content than its digest says. "
+        "Try again later, or check the proxy or the mirror."
+    )
+
+
+def _receive(
+    client: httpx2.Client, url: str, out: BinaryIO, size: int, report: Callable[[int], None]
+) -> None:
+    """Make the file longer, or raise. So a line that often drops has all its tries anew after each gain."""
+    start = out.tell()
+    headers = {"Accept-Encoding": "identity"}
+    if start or size > _RANGE_BYTES:
+        headers["Range"] = f"bytes={start}-{min(start + _RANGE_BYTES, size) - 1}"
+    try:
+        with client.stream("GET", url, headers=headers) as response:
+            # A server that knows no ranges sends again what is here.
+            known = 0 if response.raise_for_status().status_code == httpx2.codes.PARTIAL_CONTENT else start
+            for chunk in response.iter_bytes():
+                out.write(chunk[known:])
+                out.flush()
+                known = max(known - len(chunk), 0)
+                report(min(out.tell(), size))
+                if out.tell() > size:
+                    break
+    except httpx2.TransportError:
+        if out.tell() == start:
+            raise
+    if out.tell() == start:
+        raise httpx2.ReadError("the file ends early")
+
+
+def _link(place: Path, blob: Path) -> None:
+    """As huggingface_hub lays out its cache: with no links, as on Windows, the file itself moves."""
+    place.parent.mkdir(parents=True, exist_ok=True)
+    with warnings.catch_warnings(action="ignore"):
+        has_links = are_symlinks_supported(blob.parent)
+    if has_links:
+        place.unlink(missing_ok=True)
+        place.symlink_to(os.path.relpath(blob, place.parent))
+    else:
+        blob.replace(place)
 
 
 class _Rewindable:
@@ -98,81 +237,71 @@ class _Rewindable:
         return data
 
 
-def _bar_class(progress: Progress, task: str, before: int, size: int, total: int) -> type:
-    class Bar:
-        """As much of tqdm as huggingface_hub uses. Xet makes two a file: the further one counts."""
-
-        used = False
-        furthest = 0
-
-        def __init__(self, initial: int = 0, **_: object) -> None:
-            Bar.used = True
-            self.n = initial
-            self.total = size
-
-        def update(self, nbytes: float = 1) -> None:
-            self.n += int(nbytes)
-            Bar.furthest = min(max(Bar.furthest, self.n), size)
-            progress(task, before + Bar.furthest, total)
-
-        def __enter__(self) -> "Bar":
-            return self
-
-        def __exit__(self, *exception: object) -> None:
-            return None
-
-        def __getattr__(self, name: str) -> Any:
-            if name.startswith("set_") or name in ("close", "refresh", "reset"):
-                return lambda *arguments, **options: None
-            raise AttributeError(name)
-
-    return Bar
+def _retried(
+    attempt: Callable[[], _Result], passing: type[Exception] | tuple[type[Exception], ...]
+) -> _Result:
+    """Tries again after the `passing` errors, and while the hub says that it is busy or failing."""
+    for pause in _PAUSE_SECONDS:
+        asked = ""
+        try:
+            return attempt()
+        except httpx2.HTTPStatusError as error:
+            if error.response.status_code not in (408, 429) and not error.response.is_server_error:
+                raise
+            asked = error.response.headers.get("Retry-After", "")
+        except passing:
+            pass
+        time.sleep(min(int(asked), _LONGEST_PAUSE_SECONDS) if asked.isdecimal() else pause)
+    return attempt()
 
 
 @contextmanager
-def _plain_errors(repository: str) -> Iterator[None]:
-    """Keep the client's remarks off the terminal, and turn its failures into a line or two."""
-    logger = logging.getLogger("huggingface_hub")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
+def _client(repository: str) -> Iterator[httpx2.Client]:
+    """Failures within the block become a line or two."""
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="huggingface_hub")
-            yield
-    except StokerError:
-        raise
-    except Exception as error:  # its transports share no base class
-        raise _explain(repository, error) from error
-    finally:
-        logger.setLevel(level)
+        validate_repo_id(repository)
+    except errors.HFValidationError:
+        raise ModelFileError(f"{repository} is neither a path here nor a valid hub name.") from None
+    if constants.HF_HUB_OFFLINE:
+        raise HubUnreachableError(f"{repository} has not been fetched, and HF_HUB_OFFLINE forbids it.")
+    try:
+        # Not `build_hf_headers`, which makes a request of its own and reports the programs that it finds.
+        headers = {"User-Agent": "stoker"}
+        if not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN and (token := get_token()):
+            headers["Authorization"] = f"Bearer {token}"  # httpx2 drops it in a redirect to another host
+        if not all(value.isascii() and value.isprintable() for value in headers.values()):
+            raise ModelFileError("The hub's token holds a character that no token has. Set HF_TOKEN again.")
+        with httpx2.Client(
+            transport=network.Transport(), headers=headers, timeout=_TIMEOUT_SECONDS, follow_redirects=True
+        ) as client:
+            yield client
+    except httpx2.HTTPStatusError as error:
+        raise _refusal(repository, error.response) from error
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        reason = str(error).strip().partition("\n")[0][:120] or type(error).__name__
+        raise _unreachable(repository, reason) from error
+    except OSError as error:
+        raise ModelFileError(
+            f"{repository} cannot be saved in {constants.HF_HUB_CACHE}: {error.strerror or error}. "
+            "Free some space, or set HF_HOME to a folder that you can write."
+        ) from error
 
 
-def _explain(repository: str, error: Exception) -> ModelFileError:
-    if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(error.__cause__, Exception):
-        error = error.__cause__
-    if isinstance(error, errors.GatedRepoError):
+def _refusal(repository: str, response: httpx2.Response) -> ModelFileError:
+    if response.headers.get("X-Error-Code") == "GatedRepo":
         return ModelFileError(
             f"{repository} is gated. Accept its terms at {constants.ENDPOINT}/{repository}, "
             "then set HF_TOKEN or run `hf auth login`."
         )
-    if isinstance(error, errors.HfHubHTTPError):
-        status = error.response.status_code
-        if status in (401, 403, 404):
-            return ModelFileError(
-                f"{repository} is neither a path here nor a model that the hub offers (HTTP {status}). "
-                "Check the name; for a private model, set HF_TOKEN."
-            )
-        return HubUnreachableError(f"The hub answered HTTP {status} for {repository}. Try again later.")
-    if isinstance(error, errors.HFValidationError):
-        return ModelFileError(f"{repository} is neither a path here nor a valid hub name.")
-    if isinstance(error, errors.OfflineModeIsEnabled):
-        return HubUnreachableError(f"{repository} has not been fetched, and HF_HUB_OFFLINE forbids it.")
-    if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+    if (status := response.status_code) in (401, 403, 404):
         return ModelFileError(
-            f"{repository} cannot be saved in {constants.HF_HUB_CACHE}: {error.strerror}. "
-            "Free some space, or set HF_HOME to a folder that you can write."
+            f"{repository} is neither a path here nor a model that the hub offers (HTTP {status}). "
+            "Check the name; for a private model, set HF_TOKEN."
         )
-    reason = str(error).strip().partition("\n")[0][:120] or type(error).__name__
+    return HubUnreachableError(f"The hub answered HTTP {status} for {repository}. Try again later.")
+
+
+def _unreachable(repository: str, reason: str) -> HubUnreachableError:
     return HubUnreachableError(
         f"Cannot fetch {repository} from {constants.ENDPOINT} ({reason}). "
         "Check the network, or name a local file or folder."

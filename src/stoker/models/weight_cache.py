@@ -1,7 +1,7 @@
 """Repacked weights in a file, which processes map and share instead of repacking.
 
 The file is a header of `_HEADER_BYTES`, then the arena. The header is `_MAGIC` and a digest of what the
-arena was made from. A file with any other header or length is made anew.
+arena was made from. A file with any other header or length, or that fails its seal, is made anew.
 """
 
 import hashlib
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from stoker import storage
 from stoker.errors import StokerError
 from stoker.files.gguf import GGUFFile
+from stoker.files.seals import Seal
 from stoker.jit.memory import allocate
 from stoker.models.arena import Arena, Repacker
 
@@ -27,6 +28,7 @@ def cached_arena(file: GGUFFile, arena: Arena, repacker: Repacker, *, mmap: bool
     path = storage.home() / "weights" / f"{file.path.stem[:60]}-{place}.panels"
     sources = [(s.linear, s.tensor.type.name, s.tensor.offset, s.tensor.stamp, s.start) for s in arena.slots]
     header = (_MAGIC + hashlib.sha256(repr(sources).encode()).digest()).ljust(_HEADER_BYTES, b"\0")
+    storage.sweep(path.parent)
     try:
         memory = _open(path, header, arena.size, mmap)
         if memory is None:
@@ -52,6 +54,8 @@ def _open(path: Path, header: bytes, size: int, mmap: bool) -> NDArray[np.uint8]
     with path.open("rb") as file:
         if file.read(_HEADER_BYTES) != header or os.fstat(file.fileno()).st_size != _HEADER_BYTES + size:
             return None
+        if not Seal(path).holds():
+            return None
         if mmap:
             pages = mapping.mmap(file.fileno(), 0, access=mapping.ACCESS_READ)
             return np.frombuffer(pages, np.uint8, size, _HEADER_BYTES)
@@ -69,3 +73,4 @@ def _write(path: Path, header: bytes, arena: Arena, repacker: Repacker) -> None:
             repacker.fill(piece, panels, arena.size)
             file.seek(_HEADER_BYTES + piece.start)
             file.write(panels.data)
+    Seal(path).make()
