@@ -56,6 +56,10 @@ def join(parts: Sequence[str], separator: str = "") -> str:
     return with_shadow(separator.join(parts), shadow(separator).join(map(shadow, parts)))
 
 
+def between(text: str, start: int, end: int) -> str:
+    return with_shadow(plain(text[start:end]), shadow(text)[start:end])
+
+
 def replay(operation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Run an operation that places characters without reading them, then again on the shadows."""
     result = operation(*args, **kwargs)

@@ -10,9 +10,10 @@ from stoker.text.blame import blaming
 from stoker.text.budget import ITEM_SIZE, MAX_DEPTH
 from stoker.text.tokenizer import check_text
 
+Message = dict[str, Any]
 # Templates build markers such as '<|' + role + '|>'. Any other role stays text: "end" is no way in.
 _ROLES = {"assistant", "developer", "function", "ipython", "observation", "system", "tool", "user"}
-_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _MAX_INPUT_DEPTH = MAX_DEPTH - 16  # A template needs room to wrap what it is given.
 
 
@@ -24,13 +25,13 @@ class Conversation:
         self.messages = [_as_transformers_passes(message) for message in self._mappings(messages, "messages")]
         for function in self._called_functions():
             if isinstance(text := function.get("arguments"), str):
-                function["arguments"] = self._copy(_parsed_arguments(text), "messages", 4)
+                function["arguments"] = self.copy(_parsed_arguments(text), "messages", 4)
         if not self.messages:
             raise InputError("There are no messages.")
         with blaming("tools"):
             self.tools = None if tools is None else self._mappings(tools, "tools")
         with blaming("variables"):
-            self.variables = {name: self._copy(value, name, 0) for name, value in variables.items()}
+            self.variables = {name: self.copy(value, name, 0) for name, value in variables.items()}
 
     def optional_parts(self) -> list[str]:
         """The names of what was given that a template may have no use for."""
@@ -51,9 +52,9 @@ class Conversation:
     def _mappings(self, values: object, name: str) -> list[dict[str, Any]]:
         if not isinstance(values, list | tuple) or not all(isinstance(value, Mapping) for value in values):
             raise InputError(f"{name} should be a list of dicts.")
-        return list(self._copy(values, name, 0))
+        return list(self.copy(values, name, 0))
 
-    def _copy(self, value: object, name: str, depth: int) -> Any:
+    def copy(self, value: object, name: str, depth: int) -> Any:
         self.size += ITEM_SIZE
         if depth > _MAX_INPUT_DEPTH:
             raise InputError(f"{name} is nested more than {_MAX_INPUT_DEPTH} deep.")
@@ -66,21 +67,30 @@ class Conversation:
         if isinstance(value, int | float):
             return int(value) if isinstance(value, int) else float(value)
         if isinstance(value, Mapping):
-            return {self._copy(k, name, depth + 1): self._copy(v, name, depth + 1) for k, v in value.items()}
+            return {self.copy(k, name, depth + 1): self.copy(v, name, depth + 1) for k, v in value.items()}
         if isinstance(value, list | tuple):
-            items = [self._copy(item, name, depth + 1) for item in value]
+            items = [self.copy(item, name, depth + 1) for item in value]
             return items if isinstance(value, list) else tuple(items)
         raise InputError(
             f"{name} holds a {type(value).__name__}, but a chat template takes only JSON's types."
         )
 
 
+def function_of(call: Message) -> Message:
+    if not isinstance(function := call.get("function"), dict) or "name" not in function:
+        raise InputError("Every tool call needs a 'function' with a 'name'.")
+    return function
+
+
 def _parsed_arguments(text: str) -> dict[str, Any]:
-    """OpenAI's are a string of JSON, which most templates would quote once more."""
+    """OpenAI's are a string of JSON, which most templates would quote once more.
+
+    A reply that reached its limit leaves only the start of one. The model is shown that as it is.
+    """
     try:
         arguments = json.loads(text.strip() or "{}")
     except (ValueError, RecursionError):
-        arguments = None
+        arguments = {"invalid_json": text} if text.lstrip().startswith("{") else None
     if not isinstance(arguments, dict):
         raise InputError(f"A tool call's arguments should be a JSON object, not {text!r:.60}.")
     return arguments
@@ -96,6 +106,6 @@ def _as_transformers_passes(message: dict[str, Any]) -> dict[str, Any]:
     message = {key: value for key, value in message.items() if value is not None}
     if role in _ROLES:
         message["role"] = authorship.written(role)
-    if reasoning := [message[key] for key in _REASONING_KEYS if key in message]:
+    if reasoning := [message[key] for key in REASONING_KEYS if key in message]:
         message = {"thinking": reasoning[0], **message, "reasoning_content": reasoning[0]}
     return message

@@ -4,22 +4,21 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
-from stoker.errors import InputError, StokerError, TemplateError
-from stoker.text import authorship, stand_ins
+from stoker.errors import InputError, TemplateError
+from stoker.text import authorship, calling_turns, shaping, stand_ins
 from stoker.text.blame import blaming
-from stoker.text.conversation import Conversation
+from stoker.text.continuation import continued
+from stoker.text.conversation import Conversation, Message
 from stoker.text.dialects import DIALECTS, HERMES
 from stoker.text.dialects.base import Dialect
+from stoker.text.dialects.gemma import Gemma
 from stoker.text.reasoning import MARKERS, Markers, Thinking
 from stoker.text.template import ChatTemplate
 from stoker.text.tools import check_tools, choose_tools
+from stoker.text.trials import Trials
 from stoker.text.turn import Layout
 
 _ROLES = ("system", "user", "assistant", "tool")
-_PROBE = "probe_4f9c"
-_ASKED = "asked_4f9c"
-_ID = "abcdefghi"  # some templates take only nine letters
-_QUESTION = {"role": "user", "content": _ASKED}
 
 
 class Prompter:
@@ -28,12 +27,13 @@ class Prompter:
     def __init__(self, template: ChatTemplate) -> None:
         self._template = template
         self.tokens = template.marker_tokens
+        self._trials = {tools: Trials(template, with_tools=tools) for tools in (False, True)}
 
     @cached_property
     def own_dialect(self) -> Dialect | None:
         dialect = next((each for each in DIALECTS if each.suits(self._template.tool_source)), None)
-        before, found, _ = self._trial(_exchange(_PROBE, "a")).partition(_PROBE)
-        if dialect and found and not dialect.bare and dialect.opener not in before.rpartition(_ASKED)[2]:
+        before = self._trials[True].before("UCT", 1)
+        if dialect and before is not None and not dialect.bare and dialect.opener not in before:
             return None  # it names the marker, but writes its own calls in another way
         return dialect
 
@@ -49,15 +49,11 @@ class Prompter:
         *,
         opens: bool = True,
     ) -> tuple[list[int], Thinking | None]:
-        """The prompt's tokens, and how it leaves the reasoning. `opens` begins the assistant's turn."""
-        _check_variables(variables)
-        names = [function["name"] for function in check_tools([] if tools is None else tools)]
-        conversation = self._template.read(messages, tools or None, variables)
-        self._fit(conversation)
-        text = self._template.write(conversation, opens)
-        if missing := [name for name in names if name not in text]:
-            raise TemplateError(f"With these messages, the chat template leaves out the tool {missing[0]}.")
-        return self._template.tokens_of(text), self._thinking(text)
+        """The prompt's tokens, and how it leaves the reasoning.
+
+        `opens` begins the assistant's turn, or goes on with it if the last message is the assistant's text.
+        """
+        return self._encode(messages, tools, variables, opens)[:2]
 
     def turn(
         self,
@@ -70,28 +66,62 @@ class Prompter:
         """The prompt's tokens, and how to read what follows them."""
         opening_token = self.tokens.get(self.dialect.opener)
         chosen = choose_tools(tools, choice, parallel, self.dialect, opening_token)
-        prompt, thinking = self.encode(messages, tools if chosen else None, variables)
+        prompt, thinking, goes_on = self._encode(messages, tools if chosen else None, variables, True)
         shown = [self.tokens[marker] for marker in self.dialect.markers if chosen and marker in self.tokens]
         banned = [opening_token] if tools and not chosen and opening_token is not None else []
         return prompt, Layout(
-            True, {*shown, *(thinking.tokens if thinking else ())}, banned, thinking, chosen
+            not goes_on, {*shown, *(thinking.tokens if thinking else ())}, banned, thinking, chosen
         )
 
-    def _fit(self, conversation: Conversation) -> None:
-        messages = [self.dialect.fitted(self._plain(message)) for message in conversation.messages]
-        if any(message.get("tool_calls") for message in messages) and not self._shows_calls:
-            messages = list(map(stand_ins.with_calls_as_text, messages))
-        if any(message["role"] == "tool" for message in messages) and not self._shows_results:
-            messages = stand_ins.with_results_from_user(messages)
-        if conversation.tools and not self._shows_tools:
+    def _encode(
+        self, messages: object, tools: object, variables: Mapping[str, Any], opens: bool
+    ) -> tuple[list[int], Thinking | None, bool]:
+        """The last value says whether the prompt ends within a reply."""
+        _check_variables(variables)
+        names = [function["name"] for function in check_tools([] if tools is None else tools)]
+        conversation = self._template.read(messages, tools or None, variables)
+        history = [self.dialect.fitted(self._plain(message)) for message in conversation.messages]
+        begun = history.pop() if opens and shaping.letter(history[-1]) == "A" else {}
+        conversation.messages = history or [shaping.blank("user")]
+        text = self._write(conversation, opens)
+        if missing := [name for name in names if name not in text]:
+            raise TemplateError(f"With these messages, the chat template leaves out the tool {missing[0]}.")
+        thinking = self._thinking(text)
+        if goes_on := bool(begun.get("content") or begun.get("reasoning_content")):
+            text, thinking = continued(text, thinking, begun)
+        return self._template.tokens_of(text), thinking, goes_on
+
+    def _write(self, conversation: Conversation, opens: bool) -> str:
+        messages = conversation.messages
+        if conversation.tools and not (self.own_dialect and self._trials[True].shows_tools):
             messages = stand_ins.with_instructions(messages, conversation.tools)
             conversation.tools = None
-        shown = self._shows_system_before_results if messages[-1]["role"] == "tool" else self._shows_system
-        if messages[0]["role"] == "system" and not shown:
-            messages = stand_ins.with_system_from_user(messages)
+        trials = self._trials[bool(conversation.tools)]
+        messages = shaping.shaped(self._with_stand_ins(messages, trials), trials, opens=opens)
+        preambles = calling_turns.Preambles()
+        if any(map(calling_turns.has_text_and_calls, messages)) and not trials.takes("UMT"):
+            apart = self.dialect.bare
+            messages = list(
+                calling_turns.with_text_apart(messages) if apart else map(preambles.take, messages)
+            )
+        if isinstance(self.dialect, Gemma):
+            messages = list(calling_turns.with_matching_ids(messages))
+            if "<|turn>tool" in trials.prompt("UCT"):
+                messages = calling_turns.with_results_in_turn(messages, conversation)
         conversation.messages = messages
+        return preambles.put_back(self._template.write(conversation, opens), self.dialect.opener)
 
-    def _plain(self, message: dict[str, Any]) -> dict[str, Any]:
+    def _with_stand_ins(self, messages: list[Message], trials: Trials) -> list[Message]:
+        def shown(index: int) -> bool:
+            return self.own_dialect is not None and trials.shows("UCT", index)
+
+        if any("tool_calls" in message for message in messages) and not shown(1):
+            messages = list(map(stand_ins.with_calls_as_text, messages))
+        if any(message["role"] == "tool" for message in messages) and not shown(2):
+            messages = stand_ins.with_results_from_user(messages)
+        return messages
+
+    def _plain(self, message: Message) -> Message:
         """Some templates pass over content that is a list of parts, and over roles that they do not know."""
         role, content = message["role"], message.get("content", "")
         if role not in _ROLES and not any(f"{q}{role}{q}" in self._template.tool_source for q in "'\""):
@@ -124,37 +154,6 @@ class Prompter:
         named = [m for m in MARKERS if m.opener in self._template.source or m.closer in self._template.source]
         return next(iter(named + [m for m in MARKERS if m.closer in self.tokens]), None)
 
-    @cached_property
-    def _shows_system(self) -> bool:
-        return _PROBE in self._trial([{"role": "system", "content": _PROBE}, _QUESTION], with_tools=False)
-
-    @cached_property
-    def _shows_system_before_results(self) -> bool:
-        """Mistral's older templates write it into the last message, and only if that is the user's."""
-        messages = [{"role": "system", "content": _PROBE}, *_exchange("a", "a")]
-        return self._shows_system and _PROBE in self._trial(messages)
-
-    @cached_property
-    def _shows_tools(self) -> bool:
-        return self.own_dialect is not None and _PROBE in self._trial([_QUESTION], tool=_PROBE)
-
-    @cached_property
-    def _shows_calls(self) -> bool:
-        return self.own_dialect is not None and _PROBE in self._trial(_exchange(_PROBE, "a"))
-
-    @cached_property
-    def _shows_results(self) -> bool:
-        return self.own_dialect is not None and _PROBE in self._trial(_exchange("a", _PROBE))
-
-    def _trial(self, messages: list[dict[str, Any]], tool: str = "f", with_tools: bool = True) -> str:
-        parameters = {"type": "object", "properties": {"a": {"type": "string", "description": "a"}}}
-        function = {"name": tool, "description": "a", "parameters": parameters}
-        tools = [{"type": "function", "function": function}] if with_tools else None
-        try:
-            return self._template.write(Conversation(messages, tools, {}), True, warns=False)
-        except StokerError:
-            return ""
-
 
 @blaming("variables")
 def _check_variables(variables: object) -> None:
@@ -164,12 +163,3 @@ def _check_variables(variables: object) -> None:
         if name in variables:
             way = "as a first message with the role 'system'" if name == "system" else "as an argument"
             raise InputError(f"Give {name} {way}, not as a template variable.")
-
-
-def _exchange(argument: str, result: str) -> list[dict[str, Any]]:
-    call = {"id": _ID, "type": "function", "function": {"name": "f", "arguments": {"a": argument}}}
-    return [
-        _QUESTION,
-        {"role": "assistant", "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": _ID, "content": result},
-    ]

@@ -1,13 +1,11 @@
 """Writes what a template has no place for into the turns that it has, in the Hermes dialect."""
 
 import itertools
-from typing import Any
 
-from stoker.errors import InputError
 from stoker.text.authorship import join, written
+from stoker.text.conversation import Message, function_of
 from stoker.text.dialects.base import as_json
 
-Message = dict[str, Any]
 _INSTRUCTIONS = """You can call these functions:
 <tools>
 {}
@@ -39,10 +37,7 @@ def with_calls_as_text(message: Message) -> Message:
     if not message.get("tool_calls"):
         return message
     parts = [message["content"]] if message.get("content") else []
-    for call in message["tool_calls"]:
-        function = call.get("function") if isinstance(call, dict) else None
-        if not isinstance(function, dict) or "name" not in function:
-            raise InputError("Every tool call needs a 'function' with a 'name'.")
+    for function in map(function_of, message["tool_calls"]):
         text = as_json({"name": function["name"], "arguments": function.get("arguments", {})})
         parts.append(_tagged("tool_call", text))
     return {key: value for key, value in message.items() if key != "tool_calls"} | {
@@ -56,12 +51,14 @@ def with_results_from_user(messages: list[Message]) -> list[Message]:
     for _, group in itertools.groupby(messages, lambda message: message["role"] in ("tool", "user")):
         turns = list(group)
         if any(turn["role"] == "tool" for turn in turns):
-            parts = [
-                _tagged("tool_response", t["content"]) if t["role"] == "tool" else t["content"] for t in turns
-            ]
+            parts = [(result_from_user(t) if t["role"] == "tool" else t)["content"] for t in turns]
             turns = [{"role": written("user"), "content": join(parts, "\n")}]
         fitted += turns
     return fitted
+
+
+def result_from_user(result: Message) -> Message:
+    return {"role": written("user"), "content": _tagged("tool_response", result["content"])}
 
 
 def _tagged(tag: str, text: str) -> str:

@@ -100,8 +100,6 @@ class ChatRequest(TurnRequest):
         **TurnRequest.neutral,
         "modalities": (["text"],),
         "functions": ([],),
-        "add_generation_prompt": (True,),
-        "continue_final_message": (False,),
     }
     refused: ClassVar = {
         **TurnRequest.refused,
@@ -121,6 +119,8 @@ class ChatRequest(TurnRequest):
     logprobs: bool = False
     response_format: ResponseFormat = ResponseFormat(type="text")
     reasoning_effort: Effort | None = None
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
 
     @model_validator(mode="after")
     def _asks_for_something(self) -> Self:
@@ -131,11 +131,31 @@ class ChatRequest(TurnRequest):
                 refuse(name, "It should be at least 1, or -1 for no limit")
         return self
 
+    @model_validator(mode="after")
+    def _has_a_turn_to_write(self) -> Self:
+        last = self.messages[-1]
+        if self.continue_final_message and self.add_generation_prompt:
+            refuse("add_generation_prompt", "It begins a new turn, unlike continue_final_message. Give one")
+        if last.role != "assistant" or last.tool_calls:
+            if self.continue_final_message:
+                refuse("continue_final_message", "The last message should be the assistant's, with no calls")
+            if self.add_generation_prompt is False:
+                refuse("add_generation_prompt", "The reply needs a turn to be written in. Leave it out")
+        return self
+
+    def plain_messages(self) -> list[Json]:
+        """A last message of the assistant is continued, so an empty one begins a new turn."""
+        anew = self.add_generation_prompt or self.continue_final_message is False
+        more = (
+            [{"role": "assistant", "content": ""}] if anew and self.messages[-1].role == "assistant" else []
+        )
+        return [*(message.plain() for message in self.messages), *more]
+
 
 class ChatAnswer(Answer):
     def __init__(self, request: ChatRequest, occasion: Occasion) -> None:
         self._request, self._occasion, model = request, occasion, occasion.model
-        messages, schema = [message.plain() for message in request.messages], request.response_format.enforced
+        messages, schema = request.plain_messages(), request.response_format.enforced
         source = "json_schema" if schema is None else "response_format"
         with naming("messages", schema=source, variables="chat_template_kwargs"):
             occasion.check_messages(messages, request.tools)
