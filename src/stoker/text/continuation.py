@@ -14,15 +14,15 @@ def continued(prompt: str, thinking: Thinking | None, begun: Message) -> tuple[s
         return authorship.join([prompt, answer]), None
     markers, is_open, parts = thinking.markers, thinking.state == "open", [prompt]
     gap = "\n" if markers.opener == "<think>" else ""  # as those models write it
-    opening = markers.opener + (markers.label or gap)
+    label = markers.label.rstrip() + "\n" if markers.label else gap
     if answer.lstrip().startswith(markers.opener):  # some clients keep the reasoning in the text
         if is_open:
-            rest = answer.lstrip().removeprefix(markers.opener).removeprefix(markers.label or gap)
+            rest = answer.lstrip().removeprefix(markers.opener).removeprefix(label)
             answer = authorship.between(answer, len(answer) - len(rest), len(answer))
         is_open = markers.closer not in answer
     else:
         if reasoning and isinstance(reasoning, str) and thinking.state != "closed":
-            parts += [reasoning] if is_open else [authorship.written(opening), reasoning]
+            parts += [reasoning] if is_open else [authorship.written(markers.opener + label), reasoning]
             is_open = True
         if answer and is_open:
             if markers.closer not in answer:

@@ -1,6 +1,7 @@
 """Checks what a caller gives a chat template, and copies it as plain data."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ Message = dict[str, Any]
 # Templates build markers such as '<|' + role + '|>'. Any other role stays text: "end" is no way in.
 _ROLES = {"assistant", "developer", "function", "ipython", "observation", "system", "tool", "user"}
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_OBJECT_START = re.compile(r'\s*\{\s*("|$)')
 _MAX_INPUT_DEPTH = MAX_DEPTH - 16  # A template needs room to wrap what it is given.
 
 
@@ -90,7 +92,7 @@ def _parsed_arguments(text: str) -> dict[str, Any]:
     try:
         arguments = json.loads(text.strip() or "{}")
     except (ValueError, RecursionError):
-        arguments = {"invalid_json": text} if text.lstrip().startswith("{") else None
+        arguments = {"invalid_json": text} if _OBJECT_START.match(text) else None
     if not isinstance(arguments, dict):
         raise InputError(f"A tool call's arguments should be a JSON object, not {text!r:.60}.")
     return arguments
