@@ -5,7 +5,6 @@ import pytest
 import structured_cases as cases
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
-from openai_cases import WEATHER
 
 from stoker.server.openai.answers import Occasion
 from stoker.server.openai.chat import ChatAnswer, ChatRequest
@@ -14,6 +13,7 @@ from stoker.server.openai.responses import ResponseAnswer
 
 ASK = {"role": "user", "content": "Count."}
 BEGUN = {"role": "assistant", "content": "One,"}
+WEATHER = cases.tool("weather", {"properties": {"city": {"type": "string"}}})
 CONTINUED = "<|start|>user:Count.</s><|start|>assistant:One,"
 
 
