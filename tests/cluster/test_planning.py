@@ -1,12 +1,15 @@
 """What `--ray` decides and refuses before it needs a cluster."""
 
 import json
+import re
 import socket
+from pathlib import Path
 
 import pytest
 
 from stoker import InputError
 from stoker.cluster.affinity import session_of
+from stoker.cluster.connecting import import_ray
 from stoker.cluster.plans import Plan, plan_after_loss, plan_for
 from stoker.cluster.serving import serve_on_ray
 from stoker.server.config import Config
@@ -77,3 +80,23 @@ def test_guards_and_the_address_are_checked_first(monkeypatch):
             serve_on_ray(Config(host="0.0.0.0"), address, 2)
         with pytest.raises(InputError, match=f"No Ray cluster answers at {address}"):
             serve_on_ray(Config(), address, 2)
+
+
+def test_every_head_that_we_show_keeps_off_the_internet():
+    root, heads = Path(__file__).parents[2], []
+    for pattern in ("*.md", "docs/**/*.md", "src/**/*.py", "benchmarks/**/*.py", "tools/**/*.py"):
+        for path in root.glob(pattern):
+            for block in path.read_text(encoding="utf-8").split("```"):
+                heads += [block[: head.end()] for head in re.finditer(r"ray start.*--head.*", block)]
+    assert heads
+    for commands in heads:
+        assert "--disable-usage-stats" in commands.splitlines()[-1]
+        assert "export RAY_USAGE_STATS_REPORT_URL=off" in commands
+        assert "echo '{}' > ~/ray_bootstrap_config.yaml" in commands
+
+
+@pytest.mark.parametrize("stated", ["local", "ray://127.0.0.1:10001"])
+def test_the_environment_cannot_make_auto_start_a_cluster(monkeypatch, stated):
+    monkeypatch.setenv("RAY_ADDRESS", stated)
+    with pytest.raises(InputError, match="RAY_ADDRESS is"):
+        import_ray("auto")  # it imports nothing of Ray's

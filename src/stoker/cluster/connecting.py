@@ -14,11 +14,20 @@ from stoker.server.config import is_loopback
 
 _ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):(\d{1,5})", re.ASCII)
 _CONNECT_SECONDS = 10
-_WAY_OUT = "Start one with `ray start --head`, and run this on one of its nodes."
+# Not Ray's own command, which without more settings reports to its makers.
+_WAY_OUT = "Start one as docs/cluster.md shows, and run this on one of its nodes."
 
 
 def import_ray(address: str) -> None:
     """Call it before importing a module that uses Ray, which reads its settings as it is imported."""
+    if address == "auto" and (stated := os.environ.get("RAY_ADDRESS")):
+        # Ray would take it, and for "local" start a head that asks the clouds' metadata services.
+        if stated != "auto" and not _ADDRESS.fullmatch(stated):
+            raise InputError(
+                f"RAY_ADDRESS is {stated!r:.80}, which is not HOST:PORT of a cluster's head. "
+                "Unset it, or give that after --ray."
+            )
+        address = stated
     place = _place(address)
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "4")  # at an address that is not Ray's
