@@ -3,7 +3,7 @@
 import os
 from typing import Annotated
 
-from typer import Context, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from stoker.cli import constraints, options, sampling
 from stoker.cli.display import note
@@ -15,6 +15,7 @@ from stoker.errors import InputError, TemplateError
 def command(
     invocation: Context,
     name: options.ModelArgument = None,
+    message: Annotated[str | None, Argument(metavar="[MESSAGE]", help="Another way to give -p.")] = None,
     model: options.ModelOption = DEFAULT_MODEL,
     system: sampling.SystemOption = None,
     prompt: Annotated[str | None, Option("-p", "--prompt", help="The first message.")] = None,
@@ -70,6 +71,9 @@ def command(
     from stoker.cli.chat_settings import checked
 
     model = options.one_model(name, model)
+    if message is not None and prompt is not None:
+        raise InputError(f"There are two first messages: one after -p, and {message[:40]!r}. Give one.")
+    prompt = prompt if message is None else message
     system, prompt = (text and argument_text(text, escape=escape) for text in (system, prompt))
     form = constraints.setting(json_schema, json_schema_file, grammar, grammar_file, regex, choices)
     settings = sampling.settings(invocation.params) | form

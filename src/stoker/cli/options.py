@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from stoker.convert.source import DEFAULT_MODEL
 from stoker.errors import InputError
@@ -61,6 +61,11 @@ ProviderOption = Annotated[
 OptimizationOption = Annotated[
     str | None, Option("--optimization", help="For an ONNX model: none, basic, extended or (by default) all.")
 ]
+
+
+def is_given(invocation: Context, parameter: str) -> bool:
+    source = invocation.get_parameter_source(parameter)
+    return source is not None and source.name != "DEFAULT"
 
 
 def one_model(argument: str | None, option: str) -> str:

@@ -12,6 +12,7 @@ from typer import Argument, Context, Option
 
 from stoker.cli import constraints, options, sampling
 from stoker.cli.display import note
+from stoker.cli.habits import IF_IT_IS_TEXT, begins_with_model
 from stoker.cli.reading import argument_text, read_text, stdin_has_input, stdin_is_piped, typed_text
 from stoker.cli.streaming import rate, stream
 from stoker.convert.source import DEFAULT_MODEL
@@ -26,7 +27,11 @@ _LONG_PROMPT = 2000
 def command(
     invocation: Context,
     words: Annotated[
-        list[str] | None, Argument(metavar="[PROMPT]", help="What to ask. Text piped in goes before it.")
+        list[str] | None,
+        Argument(
+            metavar="[MODEL] [PROMPT]",
+            help="A model, as for -m, and what to ask. Text piped in goes before that.",
+        ),
     ] = None,
     model: options.ModelOption = DEFAULT_MODEL,
     prompt: options.PromptOption = None,
@@ -79,9 +84,12 @@ def command(
         raise InputError("--logprobs needs --json, which is where they are printed.")
     settings: dict[str, Any] = sampling.settings(invocation.params) | {"logprobs": logprobs}
     settings |= constraints.setting(json_schema, json_schema_file, grammar, grammar_file, regex, choices)
+    named_first = None
+    if words and not options.is_given(invocation, "model") and begins_with_model(words):
+        named_first, model, words = words[0], words[0], words[1:]
     if words == ["-"] and file is None:
         words, file = None, "-"
-    text = _prompt_text(typed_text(words, prompt, model, escape=escape), file, raw)
+    text = _prompt_text(typed_text(words, prompt, "", escape=escape), file, raw, named_first)
     system = system and argument_text(system, escape=escape)
     loaded = options.load_model(
         model,
@@ -114,7 +122,7 @@ def command(
     note(f"{Path(model).name} | {_summary(loaded, reply)}")
 
 
-def _prompt_text(typed: str | None, file: str | None, raw: bool) -> str:
+def _prompt_text(typed: str | None, file: str | None, raw: bool, named_first: str | None) -> str:
     piped = file is None and (stdin_is_piped() if typed is None else stdin_has_input())
     read = re.sub(r"\r\n?", "\n", read_text(file or "-")) if piped or file is not None else ""
     read = read.removesuffix("\n") if raw else read.rstrip()
@@ -122,6 +130,11 @@ def _prompt_text(typed: str | None, file: str | None, raw: bool) -> str:
         raise InputError(f"{'Standard input' if file == '-' else file} is empty.")
     text = "\n\n".join(part for part in (read, typed) if part)
     if not text.strip() and not (raw and (text or typed is not None)):
+        if named_first:
+            raise InputError(
+                f"There is no prompt for the model {named_first}. Put one after it, or talk with it: "
+                f"stoker chat {named_first}\n{IF_IT_IS_TEXT}"
+            )
         raise InputError('There is no prompt. Try: stoker run "Why is the sky blue?"')
     return text
 
