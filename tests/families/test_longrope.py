@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from chat_cases import with_template
 from families import tiny
 
 import stoker
@@ -69,3 +70,15 @@ def test_an_interrupted_change_and_a_saved_state_change_no_bit(converted, name, 
         streams[-1].load(60, lambda page, pages=pages: np.copyto(page, pages.pop(0)))
     for each in streams:
         assert stepped(engine, each, tiny.TOKENS[60:], 20).tobytes() == expected[60:].tobytes()
+
+
+@pytest.mark.filterwarnings("error:The saved state")
+def test_a_saved_chat_goes_on_across_the_change(converted, name, tmp_path):
+    path = with_template(converted(name), tmp_path / "model.gguf")
+    chat, later = (stoker.load(path, 1).chat(max_tokens=2, **GREEDY) for _ in range(2))
+    assert chat.send("Hi").usage.total_tokens < tiny.SHORT
+    chat.save(tmp_path / "talk.chat")
+    later.load(tmp_path / "talk.chat")
+    reply = later.send("0123456789" * 7)
+    assert reply.usage.cached_tokens
+    assert reply.logprobs == chat.send("0123456789" * 7, cache=False).logprobs
