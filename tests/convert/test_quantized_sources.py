@@ -24,7 +24,7 @@ def test_a_type_after_a_colon_is_made_once(copy_of, home, tmp_path):
     made = resolve(f"{folder}:q4_k_m")
     assert made.read_bytes() == stoker.quantize(folder, tmp_path / "named.gguf", "Q4_K_M").read_bytes()
     assert resolve(f"{folder}:Q4_K_M", lambda *_: pytest.fail("made again")) == made
-    assert {path.name for path in home.glob("models/*/*")} - {"lock"} == {made.name}
+    assert {path.name for path in home.glob("models/*/*") if path.suffix != ".seal"} == {"lock", made.name}
 
 
 @pytest.mark.parametrize(

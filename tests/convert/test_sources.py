@@ -131,6 +131,17 @@ def test_changed_weights_replace_the_conversion_though_size_and_time_are_the_sam
     assert set(home.rglob("*.gguf")) == {other_type, resolve(folder)}
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it keeps no time of change beside the one that is set")
+def test_an_edit_anywhere_is_noticed_though_the_times_are_pinned(copy_of, home, monkeypatch):
+    monkeypatch.setattr(cache, "_SAMPLE_BYTES", 0)
+    folder = copy_of("smollm")
+    before = [tensor_digests(resolve(f"{folder}:{kind}")) for kind in ("F16", "Q8_0")]
+    zero_the_middle(folder / "model.safetensors")
+    assert tensor_digests(resolve(f"{folder}:F16")) != before[0]
+    assert tensor_digests(resolve(folder)) != before[1]
+    resolve(f"{folder}:F16", never)
+
+
 def test_a_new_converter_converts_again(home, monkeypatch):
     old = resolve(GOLDEN / "smollm")
     monkeypatch.setattr(cache, "CONVERTER_VERSION", cache.CONVERTER_VERSION + 1)
@@ -220,7 +231,8 @@ def test_a_warm_start_reads_nothing_and_a_copied_cache_is_read_once(home, tmp_pa
     monkeypatch.setenv("STOKER_HOME", str(shutil.copytree(home, tmp_path / "copy")))
     copy = resolve(GOLDEN / "smollm", never)
     resolve(GOLDEN / "smollm", never)
-    assert readings == [path, copy]
+    assert [file for file in readings if file.suffix == ".gguf"] == [path, copy]
+    assert len(readings) == len(set(readings))
 
 
 def test_a_read_only_cache_serves_unless_it_is_damaged(home, tmp_path, monkeypatch):

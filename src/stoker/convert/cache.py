@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from stoker import storage
 from stoker.errors import ModelFileError
 from stoker.files.diagnosis import open_binary
 from stoker.files.header import read_header
-from stoker.files.seals import Seal
+from stoker.files.seals import SUFFIX, Seal
 from stoker.progress import Progress
 
 CONVERTER_VERSION = 1
@@ -30,6 +30,25 @@ class CacheEntry:
     def conversion(self, type_name: str, contents: str) -> Path:
         """Where the conversion belongs. `contents` changes when the source does."""
         return self.folder / f"{self._label}-{type_name}-v{CONVERTER_VERSION}-{contents}.gguf"
+
+    def contents_of(self, sources: Sequence[Path], progress: Progress) -> str:
+        """Their fingerprint. If they changed in a way that it misses, their conversions go."""
+        contents = fingerprint(sources)
+        seals = [
+            Seal(path, self.folder / f"source-{digest([contents, str(path)])}{SUFFIX}") for path in sources
+        ]
+        verdicts = [seal.holds() for seal in seals]
+        if not all(verdicts):
+            if False in verdicts:
+                with self.writing(progress):
+                    for stale in list(self.folder.glob(f"*-{contents}.gguf")):
+                        stale.unlink()
+            for seal in seals:
+                seal.make()
+            storage.remove(
+                set(self.folder.glob(f"source-{'?' * 12}{SUFFIX}")) - {seal.path for seal in seals}
+            )
+        return contents
 
     def convert_once(
         self, type_name: str, contents: str, write: Callable[[Path], None], progress: Progress

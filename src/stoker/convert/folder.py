@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from stoker.convert import checkpoint
-from stoker.convert.cache import CacheEntry, fingerprint
+from stoker.convert.cache import CacheEntry
 from stoker.convert.choice import Ready, choose, choose_original
 from stoker.convert.location import Local
 from stoker.convert.original import Safetensors
@@ -21,7 +21,8 @@ def resolve(location: Local, progress: Progress) -> Path:
         return _first_present(location.path, chosen, names)
     folder = location.path.resolve()
     weights = weight_files(folder, names)
-    contents = fingerprint(folder / name for name in {*checkpoint.settings_files(names), *weights})
+    sources = [folder / name for name in {*checkpoint.settings_files(names), *weights}]
+    contents = _entry(folder).contents_of(sources, progress)
 
     def write(destination: Path) -> None:
         _safetensors(folder, names, chosen.type_name).write(chosen.type_name, destination, progress)
