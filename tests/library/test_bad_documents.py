@@ -1,6 +1,7 @@
 import contextlib
 import random
 import sys
+import tracemalloc
 import zlib
 
 import pytest
@@ -104,3 +105,51 @@ def test_changed_bytes_give_text_or_a_message(tmp_path):
             content[generator.randrange(len(content))] = generator.randrange(256)
             with contextlib.suppress(InputError):
                 assert [piece.text for piece in pieces_of(path, bytes(content))] == ["Text."]
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "count", "limit"),
+    [
+        ("a.csv", b"1," * 99 + b"1\n", 100_001, "10,000,000 cells"),
+        ("a.jsonl", b"[" + b"1," * 99 + b"1]\n", 100_001, "10,000,000 values"),
+        ("a.txt", b"a\r", 5_000_000, "1,000,000 lines"),
+        ("a.md", b"ab\n", 900_000, "250,000 lines"),
+    ],
+    ids=["cells", "values", "line ends", "markdown"],
+)
+def test_a_limit_is_checked_before_anything_is_built(tmp_path, name, unit, count, limit):
+    pieces_of(path := tmp_path / name, unit * 3)  # for its imports
+    path.write_bytes(unit * count)
+    tracemalloc.start()
+    try:
+        refused(path, limit)
+        assert tracemalloc.get_traced_memory()[1] < 6 * len(unit) * count
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("name", "row"), [("a.csv", '"a,b\n,""c"",d","e"\n'), ("a.jsonl", '{"a": "b,\\",c", "d": 1}\n')]
+)
+def test_what_stands_in_quotes_is_one_cell(tmp_path, monkeypatch, name, row):
+    monkeypatch.setattr(f"stoker.library.readers.{name[2:]}.MAX_CELLS", 6)
+    (path := tmp_path / name).write_text(
+        '"x","y"\n' * name.endswith("csv") + row * (3 - name.endswith("csv"))
+    )
+    assert read_document(path).blocks
+    path.write_text(path.read_text() + row)
+    refused(path, "too large")
+
+
+@pytest.mark.parametrize(
+    ("limit", "line", "cause"),
+    [
+        ("MAX_LINES", "[" + "{}," * 200 + "{}]", "100 records"),
+        ("MAX_BYTES", f'{{"{"n" * 99}": {{"a":1,"b":1,"c":1,"d":1}}}}', "full name"),
+    ],
+    ids=["records", "names"],
+)
+def test_a_json_line_cannot_grow_without_bound(tmp_path, monkeypatch, limit, line, cause):
+    monkeypatch.setattr(f"stoker.library.readers.jsonl.{limit}", 100)
+    (tmp_path / "a.jsonl").write_text(line)
+    refused(tmp_path / "a.jsonl", cause)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stoker.errors import InputError
 from stoker.library.document import Document
-from stoker.library.readers.source import check_file
+from stoker.library.readers.source import check_file, most_bytes
 
 _SUFFIXES = {
     "plain": (".txt", ".text", ".rst"),
@@ -22,6 +22,10 @@ _FORMATS = {suffix: format for format, suffixes in _SUFFIXES.items() for suffix 
 
 def is_supported(path: Path) -> bool:
     return path.suffix.lower() in _FORMATS
+
+
+def size_limit(path: Path) -> int:
+    return most_bytes(_FORMATS.get(path.suffix.lower(), "plain"))
 
 
 def read_document(path: Path) -> Document:

@@ -13,11 +13,10 @@ from stoker.files.text import MAX_BYTES
 from stoker.library.document import Document
 from stoker.library.readers import tables
 from stoker.library.readers.outline import outlined
-from stoker.library.readers.source import read_text, too_large
+from stoker.library.readers.source import MAX_CELLS, exceeds, read_text, too_large
 
 _SEPARATORS = "\t;,|"  # of two that fit equally, the first: commas stand in decimals and in prose
 _ROWS_SAMPLED = 50
-_MAX_CELLS = 10_000_000
 
 Row = tuple[int, list[str]]  # its first line, and its cells
 
@@ -31,8 +30,11 @@ def read(path: Path) -> Document:
         separator = max(_SEPARATORS, key=lambda separator: _fit(text[: 1 << 20], separator))
         if not _fit(text[: 1 << 20], separator):
             separator = "\0"  # one column
-    if text.count(separator) > _MAX_CELLS:
-        raise too_large(path, f"{_MAX_CELLS:,} cells")
+    # A cell ends at a separator, or with its line. Only quotes that hold one of those need a look.
+    end = re.escape(separator) + "\n"
+    quoted = re.compile(rf'(?<![^{end}]) *+"(?:[^"{end}]++|"")*+[{end}](?:[^"]++|"")*+" *+(?![^{end}])')
+    if exceeds(text, f"{separator}\n", quoted, MAX_CELLS - (not text.endswith("\n"))):
+        raise too_large(path, f"{MAX_CELLS:,} cells")
     rows = _all_rows(path, text, separator, warnings)
     start = _header_place(rows)
     header = [] if start is None else [" ".join(cell.split()) for cell in rows[start][1]]

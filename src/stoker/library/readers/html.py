@@ -14,7 +14,7 @@ from stoker.library.readers.archive import Element
 from stoker.library.readers.html_lines import lines_in, marked, unmarked
 from stoker.library.readers.outline import Draft, outlined
 from stoker.library.readers.raised import RAISED, with_carets
-from stoker.library.readers.source import MAX_TAGS, damaged, too_large
+from stoker.library.readers.source import MAX_TAGS, damaged, too_large, with_plain_line_ends
 
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _ITEMS = ("li", "dt", "dd", "pre")
@@ -53,7 +53,7 @@ def parsed(content: bytes, name: str, *, with_lines: bool = False) -> tuple[Elem
     text, warnings = decoded_by_guess(content, name, _MEANT.get(label, label))
     parser = etree.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True, remove_pis=True)
     # Browsers show what follows the end tags; the parser would drop it.
-    text = re.sub(r"\r\r?\n|\r", "\n", text).replace("\ufeff", "")
+    text = with_plain_line_ends(text).replace("\ufeff", "")
     text = re.sub(r"(?i)</(?:body|html)\s*>", "", marked(text) if with_lines else text)
     root = etree.fromstring(text.encode(errors="replace") or b" ", parser)
     for error in parser.error_log.filter_from_fatals():

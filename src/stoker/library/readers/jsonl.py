@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stoker.errors import InputError
+from stoker.files.text import MAX_BYTES
 from stoker.library.document import Document
 from stoker.library.readers import tables
-from stoker.library.readers.outline import outlined
-from stoker.library.readers.source import numbered, read_text, too_large
+from stoker.library.readers.outline import Draft, outlined
+from stoker.library.readers.source import MAX_CELLS, MAX_LINES, exceeds, numbered, read_text, too_large
 
 _MAX_LINE = 8 << 20
 _DEEPEST = 100
 _LONGEST_NAME = 120
+_STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
 _UNPRINTABLE = re.compile(r"[\0\ud800-\udfff]")
 # Numbers stay as they were written.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
@@ -21,18 +23,32 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, 
 
 def read(path: Path) -> Document:
     text, warnings = read_text(path)
-    drafts, invalid, deep = [], [], []
+    if long := re.search(f"(?m)^.{{{_MAX_LINE + 1}}}", text):
+        number = text.count("\n", 0, long.start()) + 1
+        raise too_large(f"{path}, line {number},", f"{_MAX_LINE >> 20} MiB a line")
+    if exceeds(text, ",\n", _STRING, MAX_CELLS):
+        raise too_large(path, f"{MAX_CELLS:,} values")
+    drafts: list[Draft] = []
+    invalid, deep = [], []
+    size = 0
     for number, raw in enumerate(text.split("\n"), 1):
-        if len(raw) > _MAX_LINE:
-            raise too_large(f"{path}, line {number},", f"{_MAX_LINE >> 20} MiB a line")
         if (line := raw.strip().removesuffix(",")) in ("", "[", "]"):
             continue
         try:
             value = _DECODER.decode(line)
-            for item in (
-                value if isinstance(value, list) and all(isinstance(v, dict) for v in value) else [value]
-            ):
-                drafts.append(tables.record(list(_fields("", item, 0)), (number, number)))
+            are_records = isinstance(value, list) and all(isinstance(each, dict) for each in value)
+            items = value if are_records else [value]
+            if len(drafts) + len(items) > MAX_LINES + 1:
+                raise too_large(path, f"{MAX_LINES:,} records")
+            for item in items:
+                fields = []
+                for field in _fields("", item, 0):
+                    fields.append(field)
+                    if (size := size + len(field[0]) + len(field[1])) > 4 * MAX_BYTES:
+                        raise too_large(path, f"{4 * MAX_BYTES >> 20} MiB with each value's full name")
+                drafts.append(tables.record(fields, (number, number)))
+        except InputError:
+            raise
         except ValueError:
             invalid.append(number)
         except RecursionError:

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from stoker.library.document import Document
 from stoker.library.readers import plain
 from stoker.library.readers.outline import outlined
-from stoker.library.readers.source import read_text, too_large
+from stoker.library.readers.source import read_text
 
 _MAX_LINES = 250_000  # the parser keeps a kilobyte or two for each
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(?=[\w-]+:)(?:.*\n){1,200}?(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
@@ -17,10 +17,8 @@ _ITEMS = {"list_item_open": 1, "fence": 0, "code_block": 0}  # by their depth
 
 
 def read(path: Path) -> Document:
-    text, warnings = read_text(path)
+    text, warnings = read_text(path, _MAX_LINES)
     lines = text.split("\n")
-    if len(lines) > _MAX_LINES:
-        raise too_large(path, f"{_MAX_LINES:,} lines")
     skipped = front[0].count("\n") + 1 if (front := _FRONT_MATTER.match(text)) else 0
     # Tables pass as paragraphs, which spares a token for every cell.
     tokens = MarkdownIt("commonmark").disable("inline").parse("\n" * skipped + "\n".join(lines[skipped:]))

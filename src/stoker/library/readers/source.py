@@ -10,6 +10,7 @@ from stoker.errors import InputError
 from stoker.files.text import MAX_BYTES, decoded_by_guess
 
 MAX_LINES = 1_000_000
+MAX_CELLS = 10_000_000
 MAX_TAGS = 4_000_000
 _MAX_BYTES = {"pdf": 1 << 30, "docx": 1 << 30, "epub": 1 << 30, "markdown": 16 << 20}
 _PDF, _ZIP, _OLE = b"%PDF-", b"PK\3\4", b"\xd0\xcf\x11\xe0"
@@ -26,8 +27,12 @@ _OTHER_KINDS = {
 }
 
 
+def most_bytes(format: str) -> int:
+    return _MAX_BYTES.get(format, MAX_BYTES)
+
+
 def check_file(path: Path, format: str) -> None:
-    status, limit = path.stat(), _MAX_BYTES.get(format, MAX_BYTES)
+    status, limit = path.stat(), most_bytes(format)
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{path} is not a regular file.")
     if status.st_size == 0:
@@ -50,14 +55,30 @@ def check_file(path: Path, format: str) -> None:
         raise InputError(f"{path} is damaged, or is no {format.upper()} file: it does not start like one.")
 
 
-def read_text(path: Path) -> tuple[str, list[str]]:
+def read_text(path: Path, most_lines: int = MAX_LINES) -> tuple[str, list[str]]:
     """With every line end as "\\n", and the warnings of decoding."""
     text, warnings = decoded_by_guess(path.read_bytes(), str(path))
     # Unicode's own separators end lines only in a file that has no others, so that lines match an editor's.
-    text = re.sub(r"\r\r?\n|\r" if "\n" in text or "\r" in text else "[\x85\u2028\u2029]", "\n", text)
-    if text.count("\n") > MAX_LINES:
-        raise too_large(path, f"{MAX_LINES:,} lines")
+    if "\n" not in text and "\r" not in text:
+        text = text.replace("\x85", "\n").replace("\u2028", "\n").replace("\u2029", "\n")
+    text = with_plain_line_ends(text)
+    if text.count("\n") > most_lines:
+        raise too_large(path, f"{most_lines:,} lines")
     return text.replace("\ufeff", ""), warnings
+
+
+def with_plain_line_ends(text: str) -> str:
+    """Of a text with no NUL. A pattern would take many times the text's memory if most of it is line ends."""
+    return text.replace("\r\r\n", "\0").replace("\r\n", "\0").replace("\r", "\n").replace("\0", "\n")
+
+
+def exceeds(text: str, marks: str, quoted: re.Pattern[str], limit: int) -> bool:
+    """Whether more than `limit` of these characters stand outside quotes. It builds nothing."""
+    count = sum(map(text.count, marks))
+    quotes = quoted.finditer(text)
+    while count > limit and (quote := next(quotes, None)):
+        count -= sum(text.count(mark, *quote.span()) for mark in marks)
+    return count > limit
 
 
 def too_large(name: Path | str, limit: str) -> InputError:
