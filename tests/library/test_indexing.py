@@ -178,7 +178,9 @@ def test_an_interrupted_document_leaves_its_old_version(library, folder, monkeyp
         patch.setattr(store, "put", interrupted)
         with pytest.raises(KeyboardInterrupt):
             library.add(folder)
+    (folder / "coal.txt").write_text(COAL)
     assert [passage.text for passage in library.search("coal peat")] == [COAL]
+    (folder / "coal.txt").write_text("Now it is peat.")
     assert library.add(folder).changed == 1
 
 
@@ -201,3 +203,33 @@ def test_a_fault_of_a_reader_ends_only_its_file(library, folder, monkeypatch):
     monkeypatch.setattr(indexing, "read_document", lambda path: read(path) if path.stem == "valve" else 1 / 0)
     with pytest.warns(StokerWarning, match=r"coal\.txt cannot be read.*ZeroDivisionError"):
         assert library.add(folder).added == 1
+
+
+def test_a_search_notices_what_became_of_a_file(library, folder):
+    library.add(folder)
+    (folder / "coal.txt").write_text(
+        f"# Fuel\n\nNothing is delivered on a Sunday or on any holiday.\n\n{COAL}"
+    )
+    with pytest.warns(StokerWarning, match=r"coal\.txt has changed since it was indexed\. Index"):
+        assert [passage.lines[1] for passage in library.search("coal")] == [5]
+    (folder / "coal.txt").write_text(COAL.replace("Wednesday", "Thursday"))
+    with pytest.warns(StokerWarning, match=r"coal\.txt has changed.*left out"):
+        assert library.search("coal") == []
+    (folder / "coal.txt").unlink()
+    with pytest.warns(StokerWarning, match=r"coal\.txt has gone.*left out"):
+        assert library.search("coal") == []
+    shutil.rmtree(folder)  # as on a machine that has only the library
+    with pytest.warns(StokerWarning, match=r"valve\.md cannot be reached"):
+        assert [passage.text for passage in library.search("valve")] == [VALVE]
+
+
+def test_searches_hash_a_file_once(library, folder, monkeypatch):
+    library.add(folder)
+    hashed = []
+    monkeypatch.setattr(walking, "_CLOCK_TICK", 0)
+    monkeypatch.setattr(
+        "stoker.library.sources.digest_of", lambda path: hashed.append(path) or walking.digest_of(path)
+    )
+    (folder / "coal.txt").touch()
+    assert [len(library.search("coal")) for _ in range(3)] == [1, 1, 1]
+    assert hashed == [folder / "coal.txt"]

@@ -16,6 +16,7 @@ from processes import STOKER, stoker
 from stoker import InputError, Library, UnsupportedError
 
 VERSION_1 = Path(__file__).parents[1] / "golden" / "library" / "version-1.db"
+pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be reached")  # the files of VERSION_1
 # Stops for good inside the transaction of its sixth document.
 STUCK_INDEXER = """
 import sys, stoker
@@ -153,6 +154,9 @@ def test_the_commands(tmp_path, folder):
     found = stoker("search", *at, "--keyword-only", "--json", "-k", "2", "boiler", "b7").stdout.splitlines()
     assert [json.loads(line)["source"] for line in found] == [str(folder / "07.txt"), str(folder / "00.txt")]
     assert "odd.md" in stoker("search", *at, "--keyword-only", stdin=b"gauge\n").stdout
+    (folder / "odd.md").write_text("# Gauges\n\nThe gauge reads low.")
+    stale = stoker("search", *at, "--keyword-only", "gauge")
+    assert (stale.stdout, "odd.md has changed" in stale.stderr) == ("", True)
     assert stoker("index", *at, "--remove", str(folder)).stdout == "Files: 41 removed.\n"
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from stoker import Embedder, InputError, Library, ModelFileError, Reranker, StokerWarning
 from stoker.api.defaults import DEFAULT_EMBEDDER
 from stoker.convert.source import resolve
+from stoker.engine.cancelling import Cancelled, cancelled_by
 from stoker.library import stages
 from stoker.library.language import can_read, is_foreign
 from stoker.library.scanning import dot_products
@@ -95,6 +97,7 @@ def test_nothing_is_embedded_twice(path, folder):
         assert best(library, "noisy pet") == "spaniel"
 
 
+@ignoring_notes
 def test_a_keyword_library_gains_vectors_even_without_its_files(path, folder, models):
     (folder / "long.txt").write_text("Xylyl quokkas zigzag. " * 50)
     with Library(path, None, None) as library:
@@ -178,6 +181,37 @@ def test_an_english_embedder_leaves_chinese_to_keywords(path, folder, monkeypatc
     assert "language of 1 passages" in report.warnings[-1]
 
 
+@ignoring_notes
+@pytest.mark.parametrize(
+    "missing",
+    [[], ["MULTILINGUAL_EMBEDDER"], ["MULTILINGUAL_EMBEDDER", "DEFAULT_EMBEDDER", "DEFAULT_RERANKER"]],
+    ids=["online", "only English models", "no models"],
+)
+def test_a_chinese_text_as_the_first_upload(path, monkeypatch, missing):
+    with monkeypatch.context() as patch:
+        for name in missing:
+            patch.setattr(stages, name, str(path.with_name(f"{name}.gguf")))
+        with Library(path) as library:
+            document = library.uploads.put("usb.txt", CHINESE.encode())
+            assert ["cannot be opened" in each for each in document.warnings[:1]] == [True] * bool(missing)
+            assert best(library, "保修") == "usb"
+    with Library(path, reranker=None) as library:  # the models have come
+        library.uploads.put("pay.txt", TEXTS["pay"].encode())
+        assert best(library, "How long is the warranty?") == "usb"
+
+
+@ignoring_notes
+def test_an_upload_that_is_given_up_leaves_the_others_their_vectors(path, folder):
+    with Library(path, reranker=None) as library:
+        library.add(folder)
+        embed = Vectorizer.passages
+        with pytest.MonkeyPatch.context() as patch, cancelled_by(leaving := threading.Event()):
+            patch.setattr(Vectorizer, "passages", lambda *given: leaving.set() or embed(*given))
+            with pytest.raises(Cancelled):
+                library.uploads.put("usb.txt", CHINESE.encode())
+        assert (len(library.documents()), best(library, "noisy pet")) == (3, "dog")
+
+
 def test_a_missing_model_names_the_way_out(path, folder):
     with (
         Library(path, folder / "missing.gguf") as library,
@@ -206,6 +240,11 @@ def test_other_languages_in_latin_letters(models):
         tokenizer,
         "Le charbon est livré chaque jeudi, et il faut que nous le mettions à la cave sans délai. " * 3,
     )
+    assert is_foreign(tokenizer, "De huur van het huis wordt elke maand op een vaste dag betaald.")
+    assert is_foreign(
+        tokenizer, "Sewa rumah ini dibayar setiap bulan dan tidak termasuk biaya untuk listrik."
+    )
+    assert not is_foreign(tokenizer, "Ludwig van Beethoven met Mies van der Rohe in a van.")
     assert not is_foreign(
         tokenizer, "The café by the river is run by a naïve cook who used to be a stoker. " * 3
     )

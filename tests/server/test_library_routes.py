@@ -1,4 +1,6 @@
 import json
+import sys
+from pathlib import Path
 
 import pytest
 from servers import serving
@@ -57,6 +59,35 @@ def test_a_document_is_put_kept_through_a_bad_replacement_and_deleted(http):
 )
 def test_a_name_is_a_plain_one_of_a_known_type(http, name, status):
     assert http.put(f"/v1/documents/{name}", content=b"Some words.").status_code == status
+
+
+def test_names_that_are_not_utf8_do_not_become_one(http):
+    assert http.put("/v1/documents/M%EF%BF%BDller.txt", content=b"Mine.").status_code == 200
+    for name in ("M%FCller.txt", "M%F6ller.txt"):
+        for refusal in (
+            http.put(f"/v1/documents/{name}", content=b"His."),
+            http.delete(f"/v1/documents/{name}"),
+        ):
+            assert (refusal.status_code, refusal.json()["error"]["param"]) == (400, "name")
+    assert http.delete("/v1/documents/M%EF%BF%BDller.txt").status_code == 200
+
+
+def test_a_search_says_that_a_file_has_changed(http):
+    source = http.put("/v1/documents/barge.txt", content=b"The barge takes 9 tons.").json()["source"]
+    Path(source).write_text("The barge has sunk.")
+    response = http.post("/v1/search", json={"query": "barge"})
+    assert "9 tons" not in response.text
+    assert "barge.txt has changed" in response.headers["Stoker-Warning"]
+    http.delete("/v1/documents/barge.txt").raise_for_status()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows keeps a file that is open")
+def test_a_library_that_is_deleted_under_the_server_takes_nothing(tmp_path, smollm_q8):
+    with serving("-m", smollm_q8, "-c", 256, "--library", tmp_path / "notes.db") as server:
+        (tmp_path / "notes.db").unlink()
+        response = server.http.put("/v1/documents/a.txt", content=b"Some words.")
+    assert (response.status_code, response.json()["error"]["code"]) == (503, "library_lost")
+    assert not (tmp_path / "notes.db.documents").exists()
 
 
 @pytest.mark.parametrize(

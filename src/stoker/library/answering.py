@@ -13,11 +13,10 @@ from stoker.api.settings import Constraints, SamplingSettings, check_names, give
 from stoker.engine.checks import whole_number
 from stoker.engine.sampling import MAX_SEED
 from stoker.errors import InputError, StokerWarning
-from stoker.library import prompting, sources
+from stoker.library import prompting
 from stoker.library.answer import Answer
 from stoker.library.checking import Checker
 from stoker.library.citations import Quotes
-from stoker.library.database import Database
 from stoker.library.evidence import Match, weigh
 from stoker.library.passage import Passage
 from stoker.library.sentences import unmarked
@@ -33,8 +32,7 @@ _LONGEST_ANSWER = 1024  # pieces, without max_tokens: a small model may never en
 
 
 def ask(
-    database: Database,
-    search: Callable[[str, int], list[Passage]],
+    search: Callable[[str, int], tuple[list[Passage], list[str]]],
     most_telling: Callable[[str, list[str]], str | None],
     question: str,
     model: Model,
@@ -50,7 +48,7 @@ def ask(
         raise InputError(f"The model should be one from stoker.load, not a {type(model).__name__}.")
     max_tokens = None if max_tokens is None else whole_number("max_tokens", max_tokens, 1)
     settings = _completed(settings, model)
-    passages, changes = sources.current(database, search(question, whole_number("k", k, 1)))
+    passages, changes = search(question, whole_number("k", k, 1))
     match, passages = weigh(question, passages)
     prompt = prompting.Prompt([], [], [])
     if passages:

@@ -29,13 +29,14 @@ class Catalog:
     def __init__(self, with_vectors: bool) -> None:
         self._with_vectors = with_vectors
         self._seen: store.State | None = None
+        self._epoch = 0
         self._clear(0)
 
-    def refresh(self, db: Connection) -> store.State:
-        state, seen = store.state(db), self._seen
+    def refresh(self, db: Connection, epoch: int) -> store.State:
+        state, seen = store.state(db), self._seen if epoch == self._epoch else None
         if state == seen:
             return state
-        self._seen = None  # so that an interrupted refresh starts again
+        self._seen, self._epoch = None, epoch  # so that an interrupted refresh starts again
         if seen is None or seen.generation != state.generation or seen.revision > state.revision:
             self._clear(len(state.probe or b"") // 4 if self._with_vectors else 0)
         elif seen.removals != state.removals:

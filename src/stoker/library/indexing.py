@@ -11,8 +11,8 @@ from stoker.library.readers import read_document
 from stoker.library.stages import Stages
 from stoker.library.store import Record, shown
 from stoker.library.tally import Tally
-from stoker.library.walking import Found, has_left, is_gone, stamp, walk
-from stoker.library.writing import RECIPE, Writer, digest_of
+from stoker.library.walking import Found, digest_of, has_left, is_gone, stamp, walk
+from stoker.library.writing import RECIPE, Writer
 
 _PAGE = 256  # documents that are looked at together
 
@@ -25,11 +25,12 @@ class Indexer:
         self._writer = Writer(database, stages, tally)
 
     def run(self, roots: Sequence[Path]) -> IndexReport:
+        self._database.settle()
         if self._rebuild:
             self._stages.renew()
         self._stages.confirm()
         self._tally.start("Indexing", sum(found.size for found in _walk_all(roots)))
-        own = {Path(f"{self._database.path}{end}") for end in ("", "-wal", "-shm")}
+        own = {Path(f"{self._database.path}{end}") for end in ("", "-wal", "-shm", "-lock")}
         for found in _walk_all(roots):
             if found.error:
                 self._tally.fail(found.path, found.error)
@@ -40,9 +41,7 @@ class Indexer:
                 self._tally.report.skipped[shown(found.path)] = found.skipped
         for root in roots:  # last, so that a file may move from one root to another
             self._prune(root)
-        if self._stages.embeds:
-            self._writer.catch_up()
-            self._writer.warn_of_languages()
+        self._writer.catch_up()
         return self._tally.report
 
     def _update(self, path: Path) -> None:
@@ -76,7 +75,8 @@ class Indexer:
         setattr(self._tally.report, outcome, getattr(self._tally.report, outcome) + 1)
 
     def _is_current(self, record: Record, generation: int) -> bool:
-        lacks_vectors = self._stages.embeds and not 0 < record.generation == generation
+        embeds = self._stages.embeds and not self._writer.unavailable
+        lacks_vectors = embeds and record.generation not in (store.AWAITING, generation or None)
         return record.recipe == RECIPE and not lacks_vectors and not self._rebuild
 
     def _twin(self, new: Record) -> Record | None:

@@ -13,6 +13,11 @@ _NOT_LATIN = re.compile(r"[^\W\d_\x00-\u02ff\u1e00-\u1eff\ufb00-\ufb06\uff00-\uf
 _SHORT_WORDS = re.compile(r"(?<!\S)[a-zß-öø-\u024f]{2,6}(?!\S)")
 # English vocabularies hold a few hundred Chinese characters, so a short text may happen to have no others.
 _EVERYDAY_HAN = "修期限管理品格式商店病院"
+# The commonest words of languages that have few accents: Dutch, Indonesian, Italian and German.
+_UNACCENTED = re.compile(
+    r"(?<!\S)(?:het|een|van|niet|zijn|voor|wordt|yang|dan|untuk|dengan|tidak|dari|ini"
+    r"|di|che|della|sono|una|il|und|der|das|ist|nicht)(?!\S)"
+)
 _NOTICEABLE = 0.2  # of a text's letters, by their bytes: less is a name or a quotation
 _JUDGED_CHARACTERS = 2000
 
@@ -43,6 +48,9 @@ def is_foreign(tokenizer: "Tokenizer", text: str) -> bool:
     Codes and made-up words are split too, but have no accents.
     """
     text = text[: 10 * _JUDGED_CHARACTERS]
+    common = _UNACCENTED.findall(text)
+    if len(set(common)) > 2 and len(common) > len(text.split()) / 20:
+        return True
     words = [] if text.isascii() else _SHORT_WORDS.findall(text)[:200]
     if len(words) < 20 or sum(not word.isascii() for word in words) < len(words) / 50:
         return False

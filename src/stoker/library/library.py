@@ -1,20 +1,25 @@
 """A collection of documents that can be searched and asked."""
 
+import functools
 import numbers
 import os
 import reprlib
 import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from stoker.errors import InputError
-from stoker.library import store
+from stoker.errors import InputError, StokerWarning
+from stoker.library import forking, moving, store
 from stoker.library.database import Database
+from stoker.library.forking import using_library
 from stoker.library.indexing import Indexer
 from stoker.library.passage import IndexedDocument, IndexReport, Passage
 from stoker.library.search import Searcher
+from stoker.library.sources import Sources
 from stoker.library.stages import AUTO, EmbedderChoice, RerankerChoice, Stages
 from stoker.library.tally import Tally
+from stoker.library.uploads import Uploads
 from stoker.library.walking import absolute
 from stoker.progress import Progress, reporting
 from stoker.text.tokenizer import check_text
@@ -25,11 +30,13 @@ if TYPE_CHECKING:
 
 MOST_RESULTS = 10_000
 LONGEST_QUESTION = 100_000  # characters
+_SEARCHES = 3  # at most, while writers overtake them
 
 
 class Library:
     """Threads and processes may share one, and search it while documents are added."""
 
+    @using_library()
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -55,7 +62,11 @@ class Library:
         self._database, self._progress = Database(self.path), progress
         self._stages = Stages(self._database, embedder, reranker, threads, progress)
         self._searcher = Searcher(self._database, self._stages)
+        self.uploads = Uploads(self._database, self._stages)
+        self._sources = Sources(self.uploads.set_aside)
+        self.uploads.recover()
 
+    @using_library()
     def add(self, *paths: str | os.PathLike[str], rebuild: bool = False) -> IndexReport:
         """Brings the library up to date with files and folders: what is new, changed, moved or gone.
 
@@ -77,7 +88,17 @@ class Library:
             return Indexer(self._database, self._stages, Tally(progress, is_logged), rebuild).run(given)
 
     def search(self, question: str, k: int = 5) -> list[Passage]:
-        """The best passages first. Keywords alone give only those that share a word with the question."""
+        """The best passages first. Keywords alone give only those that share a word with the question.
+
+        One that its file no longer holds is left out, and a warning names each file that has changed.
+        """
+        passages, changes = self._search(question, k, keeps_unreachable=True)
+        for change in changes:
+            warnings.warn(change, StokerWarning, stacklevel=2)
+        return passages
+
+    @using_library()
+    def _search(self, question: str, k: int, *, keeps_unreachable: bool) -> tuple[list[Passage], list[str]]:
         check_text(question, "The question")
         if not question.strip():
             raise InputError("The question is empty.")
@@ -87,23 +108,38 @@ class Library:
             )
         if isinstance(k, bool) or not isinstance(k, numbers.Integral) or not 1 <= k <= MOST_RESULTS:
             raise InputError(f"k must be a whole number from 1 to {MOST_RESULTS}, not {reprlib.repr(k)}.")
-        return self._searcher.search(question, int(k))
+        for _ in range(_SEARCHES):
+            found = self._searcher.search(question, int(k))
+            passages, changes = self._sources.current(found, keeps_unreachable=keeps_unreachable)
+            if not changes or self._database.read(
+                functools.partial(store.has_all, passages=[each.id for each, _ in found])
+            ):
+                break
+        return passages, changes
 
     def ask(
         self, question: str, model: "Model", max_tokens: int | None = None, *, k: int = 5, **settings: Any
     ) -> "Answer":
         """An answer from the `k` best passages, with citations. `settings` are those of sampling."""
-        from stoker.library import answering
+        with using_library():
+            from stoker.library import answering
 
-        return answering.ask(
-            self._database, self.search, self._searcher.most_telling, question, model, max_tokens, k, settings
-        )
+            search = functools.partial(self._search, keeps_unreachable=False)
+            return answering.ask(
+                search, self._searcher.most_telling, question, model, max_tokens, k, settings
+            )
 
+    @using_library()
     def documents(self) -> list[IndexedDocument]:
         """In the order of their paths."""
-        with self._database.reading() as db:
-            return store.documents(db)
+        home, stored = self._database.read(lambda db: (store.home(db), store.documents(db)))
+        found = [(record.at(moving.located(record, home, self.path)), count) for record, count in stored]
+        return [
+            IndexedDocument(store.shown(record.path), record.size, count, record.warnings)
+            for record, count in sorted(found, key=lambda each: os.fsencode(each[0].path))
+        ]
 
+    @using_library()
     def remove(self, *paths: str | os.PathLike[str]) -> int:
         """Forgets documents, or all those under a folder, and counts them. The files are left alone."""
         with self._database.writing() as db:
@@ -112,8 +148,10 @@ class Library:
             )
 
     def close(self) -> None:
-        self._database.close()
-        self._stages.close()
+        if not forking.is_torn:
+            with using_library():
+                self._database.close()
+                self._stages.close()
 
     def __enter__(self) -> Self:
         return self

@@ -1,5 +1,6 @@
 """From a question to passages: keywords and vectors fused by their scores, then the reranker."""
 
+import functools
 import math
 import warnings
 from dataclasses import replace
@@ -9,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.errors import StokerWarning
-from stoker.library import store
+from stoker.library import moving, store
 from stoker.library.catalog import Catalog, Rows, Scores
 from stoker.library.database import Database
 from stoker.library.keywords import Keywords
 from stoker.library.language import can_read
 from stoker.library.passage import Passage, with_heading
-from stoker.library.stages import Stages
+from stoker.library.stages import Stages, Unavailable
+from stoker.library.store import Record
 from stoker.library.terms import question_terms
 
 _CANDIDATES = 64  # whose common terms are counted
@@ -29,39 +31,59 @@ class Searcher:
     def __init__(self, database: Database, stages: Stages) -> None:
         self._database, self._stages, self._catalog = database, stages, Catalog(stages.embeds)
 
-    def search(self, question: str, k: int) -> list[Passage]:
-        if not self._stages.reranks:
-            return self._retrieve(question, k)
-        return self._rerank(question, self._retrieve(question, max(k, _RERANKED)))[:k]
+    def search(self, question: str, k: int) -> list[tuple[Passage, Record]]:
+        """Each with its document, at the place where that now is."""
+        terms, count = question_terms(question), max(k, _RERANKED) if self._stages.reranks else k
+        found = None
+        while found is None:
+            vector, generation = self._embed(question)
+            found = self._database.read(functools.partial(self._retrieve, terms, vector, generation, count))
+        passages, records = found
+        if self._stages.reranks:
+            passages = self._rerank(question, passages)[:k]
+        return [(passage, records[passage.id]) for passage in passages]
 
     def most_telling(self, question: str, sentences: list[str]) -> str | None:
         """The one that answers, if the reranker gives any better than even odds."""
         best = self._stages.reranker().rank(question, sentences, 1, too_long="cut")
         return best[0].document if best and best[0].score > 0 else None
 
-    def _retrieve(self, question: str, count: int) -> list[Passage]:
-        terms = question_terms(question)
-        while True:
-            vector, generation = self._embed(question)
-            with self._database.reading() as db:  # its lock guards the catalog too
-                try:
-                    if self._catalog.refresh(db).generation == generation or vector is None:
-                        return self._fuse(db, terms, vector, count)
-                except (IndexError, TypeError, ValueError) as error:  # SQLite has no checksums
-                    raise self._database.damaged("its tables disagree") from error
+    def _retrieve(
+        self, terms: list[str], vector: NDArray[np.int8] | None, generation: int, count: int, db: Connection
+    ) -> tuple[list[Passage], dict[int, Record]] | None:
+        """None if the embedder has changed meanwhile. The database's lock guards the catalog too."""
+        try:
+            if (
+                self._catalog.refresh(db, self._database.epoch).generation != generation
+                and vector is not None
+            ):
+                return None
+            passages = self._fuse(db, terms, vector, count)
+            records = {passage.id: store.record_of(db, passage.id) for passage in passages}
+        except (IndexError, TypeError, ValueError) as error:  # SQLite has no checksums
+            raise self._database.damaged("its tables disagree") from error
+        home = store.home(db)
+        now = {
+            each: each.at(moving.located(each, home, self._database.path)) for each in set(records.values())
+        }
+        return passages, {id: now[record] for id, record in records.items()}
 
     def _embed(self, question: str) -> tuple[NDArray[np.int8] | None, int]:
         """With the generation of the vectors that it can be compared with."""
         if not self._stages.embeds:
             return None, 0
-        with self._database.reading() as db:
-            state = store.state(db)
-            is_behind = store.records(db, "generation < ? LIMIT 1", max(state.generation, 1))
+        state, is_behind = self._database.read(
+            lambda db: (store.state(db), store.records(db, f"{store.LACKS_VECTORS} LIMIT 1"))
+        )
         if is_behind and not (state.probe is None and self._stages.is_automatic):
             _warn("Some documents have no vectors yet, so only keywords find them. stoker index adds those.")
         if state.probe is None:
             return None, 0
-        vectorizer = self._stages.recorded(state)
+        try:
+            vectorizer = self._stages.recorded(state)
+        except Unavailable as error:
+            _warn(f"{error} Only keywords are searched.")
+            return None, 0
         if not vectorizer.reads(question):
             _warn("The library's embedder cannot read the question's language, so its vectors are left out.")
             return None, 0
@@ -94,7 +116,11 @@ class Searcher:
         """The reranker adds its evidence to that of the first stages, and does not replace it."""
         if not passages:
             return []
-        reranker = self._stages.reranker()
+        try:
+            reranker = self._stages.reranker()
+        except Unavailable as error:
+            _warn(f"{error} The search goes without it.")
+            return passages
         texts = {
             passage.id: with_heading(passage.text, passage.heading)
             for passage in passages

@@ -2,6 +2,9 @@
 
 import os
 import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from stoker.api.defaults import DEFAULT_EMBEDDER, DEFAULT_RERANKER
@@ -23,7 +26,12 @@ MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L1
 EmbedderChoice: TypeAlias = "str | os.PathLike[str] | Embedder | None"
 RerankerChoice: TypeAlias = "str | os.PathLike[str] | Reranker | None"
 
-_WITHOUT = "To do without models, use --keyword-only (embedder=None, reranker=None)."
+_WITHOUT = "To do without models, give index, search or ask --keyword-only (embedder=None, reranker=None)."
+_RETRY_SECONDS = 60  # offline, each try may wait for the network
+
+
+class Unavailable(ModelFileError):
+    """A model that nobody named cannot be had, as when offline. The library does without it."""
 
 
 class Stages:
@@ -38,7 +46,8 @@ class Stages:
         self.embeds, self.reranks = embedder is not None, reranker is not None
         self.is_automatic = embedder == AUTO
         self._database, self._threads, self._progress = database, threads, progress
-        self.unavailable: ModelFileError | None = None  # why the multilingual embedder did not open
+        self._reranks_by_default = reranker == AUTO
+        self._failures: dict[str, tuple[float, str]] = {}  # of default models: when, and why
         self._embedder, self._reranker = embedder, DEFAULT_RERANKER if reranker == AUTO else reranker
         self._loaded: dict[str | None, Vectorizer] = {}
         self._lock, self._reranker_lock = threading.Lock(), threading.Lock()
@@ -48,10 +57,8 @@ class Stages:
 
         with self._reranker_lock:
             if isinstance(self._reranker, str | os.PathLike):
-                try:
+                with self._opening("reranker", DEFAULT_RERANKER if self._reranks_by_default else None):
                     self._reranker = Reranker(self._reranker, self._threads, progress=self._progress)
-                except ModelFileError as error:
-                    raise ModelFileError(f"The reranker cannot be opened. {error}\n{_WITHOUT}") from None
             assert self._reranker is not None
             return self._reranker
 
@@ -69,7 +76,7 @@ class Stages:
 
     def confirm(self) -> None:
         """Refuses a named embedder that is not the library's, and notes where the same one now is."""
-        state, self.unavailable = self._state(), None
+        state = self._state()
         if self.embeds and not self.is_automatic and state.probe is not None:
             name = self.recorded(state).name
             if name != state.embedder:
@@ -89,30 +96,45 @@ class Stages:
         """The embedder and its generation. A default one gives way to one that reads the text."""
         while True:
             state = self._state()
-            may_change = state.is_default and state.embedder == DEFAULT_EMBEDDER and not self.unavailable
             if state.probe is None:
-                name = self._default_for(text, progress) if self.is_automatic else None
-                self._record(state, self._open(name, progress), self.is_automatic)
-            elif self.is_automatic and may_change and self._default_for(text, progress) != state.embedder:
-                try:
-                    self._record(state, self._open(MULTILINGUAL_EMBEDDER, progress), is_default=True)
-                except ModelFileError as error:  # as when offline: keywords still find the text
-                    self.unavailable = error
+                vectorizer = (
+                    self._default_for(text, progress) if self.is_automatic else self._open(None, progress)
+                )
+                self._record(state, vectorizer, self.is_automatic)
+            elif (
+                self._may_change(state)
+                and (vectorizer := self._default_for(text, progress)).name != state.embedder
+            ):
+                self._record(state, vectorizer, is_default=True)
             else:
                 return self.recorded(state, progress), state.generation
+
+    def awaits_multilingual(self, text: str, progress: Progress) -> str | None:
+        """Why the library has not changed its embedder for this text, if it should have."""
+        if failure := self._failures.get(MULTILINGUAL_EMBEDDER):
+            return (
+                failure[1] if self._may_change(self._state()) and self._is_foreign(text, progress) else None
+            )
+        return None
 
     def close(self) -> None:
         with self._lock:
             self._loaded.clear()
 
-    def _default_for(self, text: str, progress: Progress) -> str:
-        if is_latin(text) and not is_foreign(self._open(DEFAULT_EMBEDDER, progress).tokenizer, text):
-            return DEFAULT_EMBEDDER
-        return MULTILINGUAL_EMBEDDER
+    def _may_change(self, state: store.State) -> bool:
+        return self.is_automatic and state.is_default and state.embedder == DEFAULT_EMBEDDER
+
+    def _is_foreign(self, text: str, progress: Progress) -> bool:
+        return not is_latin(text) or is_foreign(self._open(DEFAULT_EMBEDDER, progress).tokenizer, text)
+
+    def _default_for(self, text: str, progress: Progress) -> Vectorizer:
+        if self._is_foreign(text, progress):
+            with suppress(Unavailable):  # keywords still find the text
+                return self._open(MULTILINGUAL_EMBEDDER, progress)
+        return self._open(DEFAULT_EMBEDDER, progress)
 
     def _state(self) -> store.State:
-        with self._database.reading() as db:
-            return store.state(db)
+        return self._database.read(store.state)
 
     def _record(self, seen: store.State, vectorizer: Vectorizer, is_default: bool) -> None:
         probe = vectorizer.probe
@@ -131,12 +153,28 @@ class Stages:
                 chosen = name or self._embedder
                 assert chosen is not None
                 if isinstance(chosen, str | os.PathLike):
-                    try:
+                    with self._opening(
+                        "embedder", name if name in (DEFAULT_EMBEDDER, MULTILINGUAL_EMBEDDER) else None
+                    ):
                         chosen = Embedder(chosen, self._threads, progress=progress or self._progress)
-                    except ModelFileError as error:
-                        raise ModelFileError(f"The embedder cannot be opened. {error}\n{_WITHOUT}") from None
                 self._loaded[name] = Vectorizer(chosen, name or _lasting(chosen.source))
             return self._loaded[name]
+
+    @contextmanager
+    def _opening(self, stage: str, default: str | None) -> Iterator[None]:
+        """`default` is the model's name, if it is Stoker's choice and not the user's."""
+        when, why = self._failures.get(default or "", (0.0, ""))
+        if why and time.monotonic() < when + _RETRY_SECONDS:
+            raise Unavailable(why)
+        try:
+            yield
+        except ModelFileError as error:
+            if default is None:
+                raise ModelFileError(f"The {stage} cannot be opened. {error}\n{_WITHOUT}") from None
+            why = f"The {stage} {default} cannot be opened. {' '.join(str(error).splitlines())}"
+            self._failures[default] = time.monotonic(), why
+            raise Unavailable(why) from None
+        self._failures.pop(default or "", None)
 
 
 def _lasting(source: str) -> str:

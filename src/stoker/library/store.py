@@ -9,7 +9,7 @@ from sqlite3 import Connection, DatabaseError
 from typing import NamedTuple
 
 from stoker.library.document import Piece
-from stoker.library.passage import IndexedDocument, Passage
+from stoker.library.passage import Passage
 
 
 class State(NamedTuple):
@@ -33,6 +33,10 @@ class Record(NamedTuple):
     generation: int = 0
     warnings: tuple[str, ...] = ()
 
+    def at(self, path: Path) -> "Record":
+        notes = tuple(note.replace(shown(self.path), shown(path)) for note in self.warnings)
+        return self._replace(path=path, warnings=notes)
+
 
 class Entry(NamedTuple):
     piece: Piece
@@ -40,6 +44,8 @@ class Entry(NamedTuple):
     vector: bytes | None
 
 
+AWAITING = -1  # the generation of a document whose language needs an embedder that could not be had
+LACKS_VECTORS = "generation < (SELECT max(generation, 1) FROM state)"
 _NOT_TEXT = re.compile(r"[\ud800-\udfff]")
 _RECORD = "path, size, stamp, device, digest, recipe, generation, warnings"
 _DOCUMENT = "(SELECT id FROM documents WHERE path = ?)"
@@ -55,6 +61,26 @@ def state(db: Connection) -> State:
         raise DatabaseError("its state is missing")
     revision, removals, generation, name, is_default, probe = row
     return State(revision, removals, generation, name and os.fsdecode(name), bool(is_default), probe)
+
+
+def home(db: Connection) -> bytes | None:
+    """The library's own path when it was last written. One from an earlier release has none."""
+    if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'home'").fetchone() is None:
+        return None
+    path: bytes | None = db.execute("SELECT max(path) FROM home").fetchone()[0]
+    return path
+
+
+def set_home(db: Connection, library: Path) -> None:
+    if home(db) is None:
+        db.execute("CREATE TABLE IF NOT EXISTS home (path BLOB NOT NULL, identity BLOB NOT NULL)")
+        db.execute("INSERT INTO home VALUES ('', randomblob(16))")
+    db.execute("UPDATE home SET path = ?", (os.fsencode(library),))
+
+
+def identity(db: Connection) -> bytes | None:
+    """Only copies of a library share it."""
+    return home(db) and db.execute("SELECT identity FROM home").fetchone()[0]
 
 
 def set_embedder(db: Connection, name: str, is_default: bool, probe: bytes) -> None:
@@ -101,15 +127,20 @@ def paths_at(db: Connection, root: Path) -> list[Path]:
     return [path for path in paths if Path(shown(path)).is_relative_to(root)]
 
 
-def documents(db: Connection) -> list[IndexedDocument]:
-    rows = db.execute(
-        "SELECT path, size, (SELECT count(*) FROM passages WHERE document = documents.id), warnings "
-        "FROM documents ORDER BY path"
+def record_of(db: Connection, passage: int) -> Record:
+    return records(db, "id = (SELECT document FROM passages WHERE id = ?)", passage)[0]
+
+
+def has_all(db: Connection, passages: Iterable[int]) -> bool:
+    return all(db.execute("SELECT 1 FROM passages WHERE id = ?", (id,)).fetchone() for id in passages)
+
+
+def documents(db: Connection) -> list[tuple[Record, int]]:
+    """Each with its count of passages."""
+    counts = db.execute(
+        "SELECT (SELECT count(*) FROM passages WHERE document = d.id) FROM documents d ORDER BY id"
     )
-    return [
-        IndexedDocument(shown(path), size, count, tuple(json.loads(notes)))
-        for path, size, count, notes in rows
-    ]
+    return list(zip(records(db, "1 ORDER BY id"), (count for (count,) in counts), strict=True))
 
 
 def put(db: Connection, record: Record, entries: Iterable[Entry]) -> None:
@@ -127,7 +158,7 @@ def restamp(db: Connection, old: Record, new: Record) -> bool:
     """For the same bytes, touched or moved. False if another writer has changed the document."""
     if new.path != old.path and record_at(db, old.path) == old:
         delete(db, new.path)
-    notes = json.dumps([note.replace(shown(old.path), shown(new.path)) for note in old.warnings])
+    notes = json.dumps(old.at(new.path).warnings)
     values = (os.fsencode(new.path), new.stamp, new.device, notes, os.fsencode(old.path), old.digest)
     changed = db.execute(
         "UPDATE OR IGNORE documents SET path = ?, stamp = ?, device = ?, warnings = ? "
@@ -137,16 +168,28 @@ def restamp(db: Connection, old: Record, new: Record) -> bool:
     return changed.rowcount > 0
 
 
+def relocate(db: Connection, id: int, old: Record, path: Path) -> None:
+    """For a file that came with its library. Its bytes are compared when it is next looked at."""
+    device = str(path.stat().st_dev) if path.exists() else old.device
+    db.execute(
+        "UPDATE documents SET path = ?, stamp = '', device = ?, warnings = ? WHERE id = ?",
+        (os.fsencode(path), device, json.dumps(old.at(path).warnings), id),
+    )
+
+
 def delete(db: Connection, path: Path) -> bool:
     found = db.execute("SELECT id FROM documents WHERE path = ?", (os.fsencode(path),)).fetchone()
-    if found is None:
-        return False
-    ids = db.execute("SELECT id FROM passages WHERE document = ?", found).fetchall()
+    if found:
+        delete_by_id(db, found[0])
+    return found is not None
+
+
+def delete_by_id(db: Connection, id: int) -> None:
+    ids = db.execute("SELECT id FROM passages WHERE document = ?", (id,)).fetchall()
     for table in ("keywords", "measures", "passages"):
         db.executemany(f"DELETE FROM {table} WHERE rowid = ?", ids)
-    db.execute("DELETE FROM documents WHERE id = ?", found)
+    db.execute("DELETE FROM documents WHERE id = ?", (id,))
     db.execute("UPDATE state SET removals = removals + 1")
-    return True
 
 
 def pieces(db: Connection, path: Path) -> list[tuple[Piece, bytes | None]]:

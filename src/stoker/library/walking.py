@@ -1,5 +1,6 @@
 """The files under a folder, and whether one that is missing has really gone."""
 
+import hashlib
 import os
 import stat
 import time
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stoker.errors import InputError
-from stoker.library.readers import is_supported
+from stoker.library.readers import is_supported, size_limit
 from stoker.library.store import Record, shown
 from stoker.storage import expanded
 
@@ -96,6 +97,14 @@ def stamp(status: os.stat_result) -> str:
     if abs(time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns)) < _CLOCK_TICK:
         return ""
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def digest_of(path: Path) -> bytes:
+    """Empty for a file that its reader will refuse by its size alone."""
+    if path.stat().st_size > size_limit(path):
+        return b""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def has_left(record: Record, path: Path) -> bool:

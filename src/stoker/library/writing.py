@@ -1,23 +1,27 @@
 """A document into the library: split, embedded, and committed whole."""
 
-import hashlib
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from stoker.engine.cancelling import cancelled_by
+from stoker.errors import StokerError
 from stoker.library import store
 from stoker.library.database import Database
 from stoker.library.document import READER_VERSION, Block, Document, Piece
 from stoker.library.passage import with_heading
 from stoker.library.readers import read_document
 from stoker.library.splitting import split
-from stoker.library.stages import MULTILINGUAL_EMBEDDER, Stages
+from stoker.library.stages import MULTILINGUAL_EMBEDDER, Stages, Unavailable
 from stoker.library.store import Entry, Record, shown
 from stoker.library.tally import Tally
 from stoker.library.terms import TERMS_VERSION, terms_of
 from stoker.library.vectorizer import Vectorizer
+from stoker.library.walking import digest_of
 
 RECIPE = f"{READER_VERSION}.{TERMS_VERSION}"
 _SAMPLED_BLOCKS = 200
-_LARGEST_HASHED = 1 << 31  # the readers refuse far less, and at once
 
 
 class Writer:
@@ -26,13 +30,33 @@ class Writer:
     def __init__(self, database: Database, stages: Stages, tally: Tally) -> None:
         self._database, self._stages, self._tally = database, stages, tally
         self._unread = 0
+        self._has_switched = False  # to another embedder
+        self._awaited: str | None = None  # why the multilingual one is not there
+        self.unavailable: Unavailable | None = None  # why there is no embedder in this run
 
     def write(
-        self, record: Record, document: Document, donors: list[Path], over: Record | None = None
-    ) -> None:
-        """A passage that a donor has too takes its vector from there. `over` must still be in the library."""
+        self,
+        record: Record,
+        document: Document,
+        donors: list[Path],
+        over: Record | None = None,
+        before_commit: Callable[[], None] = lambda: None,
+    ) -> int:
+        """Counts the passages. One that a donor has too takes its vector from there.
+
+        `over` is a document that lacks vectors, and must still be in the library.
+        """
+        blocks = document.blocks[:: len(document.blocks) // _SAMPLED_BLOCKS + 1]
+        sample = "\n".join(block.text[:2000] for block in blocks)
         while True:
-            vectorizer, generation = self._embedder_for(record, document)
+            vectorizer, generation = self._embedder_for(record, sample)
+            awaited = vectorizer and self._stages.awaits_multilingual(sample, self._tally.progress)
+            self._awaited = awaited or self._awaited
+            record = record._replace(
+                generation=store.AWAITING if awaited else generation, warnings=document.warnings
+            )
+            if over and (vectorizer is None or over.generation == record.generation):
+                return 0
             pieces = split(document, vectorizer.count, vectorizer.limit) if vectorizer else split(document)
             texts = [with_heading(piece.text, piece.heading) for piece in pieces]
             vectors = self._vectors(vectorizer, texts, donors, record.size) if vectorizer else {}
@@ -42,26 +66,29 @@ class Writer:
             ]
             with self._database.writing() as db:
                 if over and store.record_at(db, over.path) != over:
-                    return
+                    return 0
                 if vectorizer is None or store.state(db).generation == generation:
-                    store.put(db, record._replace(generation=generation, warnings=document.warnings), entries)
+                    store.put(db, record, entries)
+                    before_commit()
                     break
         self._tally.report.passages += len(entries)
         self._unread += sum(entry.vector is None for entry in entries) if vectorizer else 0
         for warning in document.warnings:
             self._tally.warn(warning)
+        return len(entries)
 
-    def _embedder_for(self, record: Record, document: Document) -> tuple[Vectorizer | None, int]:
-        if not self._stages.embeds:
+    def _embedder_for(self, record: Record, sample: str) -> tuple[Vectorizer | None, int]:
+        if not self._stages.embeds or self.unavailable:
             return None, 0
-        sample = document.blocks[:: len(document.blocks) // _SAMPLED_BLOCKS + 1]
         with self._database.reading() as db:
             before = store.state(db).generation
-        vectorizer, generation = self._stages.for_document(
-            "\n".join(block.text[:2000] for block in sample), self._tally.progress
-        )
+        try:
+            vectorizer, generation = self._stages.for_document(sample, self._tally.progress)
+        except Unavailable as error:
+            self.unavailable = error
+            return None, 0
         if 0 < before != generation:
-            self._unread = 0
+            self._unread, self._has_switched = 0, True
             self._tally.warn(
                 f"{shown(record.path)} is not in English, so the library changes to {vectorizer.name} and "
                 "embeds its documents again."
@@ -87,11 +114,36 @@ class Writer:
 
     def catch_up(self) -> None:
         """Gives vectors to the documents that have none of the library's embedder, wherever they are."""
-        behind = "generation < (SELECT max(generation, 1) FROM state)"
+        if not self._stages.embeds:
+            return
+        if not self.unavailable:
+            self._embed_the_rest()
+        self._warn_of_languages()
+
+    @contextmanager
+    def catching_up(self) -> Iterator[None]:
+        """For a block that writes one document. The others get their vectors, though its caller has left."""
+        try:
+            yield
+        except Exception:
+            if self._has_switched:
+                with suppress(StokerError), cancelled_by(threading.Event()):
+                    self.catch_up()
+            raise
+        try:
+            with cancelled_by(threading.Event()):
+                self.catch_up()
+        except StokerError as error:  # the document is in the library all the same
+            self._tally.warn(f"Other documents still lack their vectors. {error}")
+
+    def _embed_the_rest(self) -> None:
         with self._database.reading() as db:
-            (size,) = db.execute(f"SELECT total(size) FROM documents WHERE {behind}").fetchone()
+            (size,) = db.execute(
+                f"SELECT total(size) FROM documents WHERE {store.LACKS_VECTORS} AND generation >= 0"
+            ).fetchone()
         self._tally.start("Embedding", int(size))
-        while True:
+        while not self.unavailable:
+            behind = f"{store.LACKS_VECTORS} AND generation >= {0 if self._awaited else store.AWAITING}"
             with self._database.reading() as db:
                 if not (records := store.records(db, f"{behind} LIMIT 1")):
                     return
@@ -99,23 +151,16 @@ class Writer:
             self.write(*_read_again(record, pieces), [], over=record)
             self._tally.advance(record.size)
 
-    def warn_of_languages(self) -> None:
-        if self._stages.unavailable:
-            self._tally.warn(
-                f"The library keeps its English embedder. {str(self._stages.unavailable).splitlines()[0]}"
-            )
+    def _warn_of_languages(self) -> None:
+        if self.unavailable:
+            self._tally.warn(f"{self.unavailable} Only keywords find new documents until it can be.")
+        elif self._awaited:
+            self._tally.warn(f"The library keeps its English embedder for now. {self._awaited}")
         if self._unread:
             self._tally.warn(
                 f"The embedder cannot read the language of {self._unread:,} passages, so only keywords find "
                 f"them. Try: stoker index --rebuild --embedder {MULTILINGUAL_EMBEDDER}"
             )
-
-
-def digest_of(path: Path) -> bytes:
-    if path.stat().st_size > _LARGEST_HASHED:
-        return b""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _read_again(record: Record, pieces: list[Piece]) -> tuple[Record, Document]:

@@ -1,23 +1,26 @@
 """The server's library, and the documents that clients have put beside it."""
 
+import errno
 import re
-import tempfile
 import threading
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import stoker
-from stoker.library.readers import is_supported, read_document
+from stoker.library.passage import IndexedDocument
+from stoker.library.readers import is_supported
+from stoker.library.store import shown
 from stoker.server.errors import ApiError
 from stoker.server.work import Call
-from stoker.storage import atomic_path
 
 _LONGEST_NAME = 240  # bytes
 # Also what Windows refuses or reads as a device, so that a name means the same everywhere.
 _NO_NAME = re.compile(
     r'[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069/\\:*?"<>|]|^[. ]|[. ]$'
-    r"|^(?:con|prn|aux|nul|com\d|lpt\d)\.",
+    r"|^(?:con|conin\$|conout\$|prn|aux|nul|(?:com|lpt)[0-9¹²³]) *\.",
     re.IGNORECASE,
 )
 
@@ -27,7 +30,8 @@ class Shelf:
 
     def __init__(self, path: Path, threads: int | None, queue: int) -> None:
         self.library = stoker.Library(path, threads=threads, progress=False)
-        self._folder = self.library.path.with_name(f"{self.library.path.name}.documents").resolve()
+        self._uploads = self.library.uploads
+        self._uploads.prepare()
         self._places = threading.Semaphore(queue)
         self._writing = threading.Lock()
 
@@ -38,59 +42,54 @@ class Shelf:
         call.on_end(self._places.release)
 
     def documents(self) -> list[dict[str, Any]]:
-        """Only one that was put here has a name, by which it can be replaced or deleted."""
-        return [
-            {
-                "name": path.name if (path := Path(document.source)).parent == self._folder else None,
-                "source": document.source,
-                "size": document.size,
-                "passages": document.passages,
-                "warnings": document.warnings,
-            }
-            for document in self.library.documents()
-        ]
+        return [self._described(document) for document in self.library.documents()]
 
     def put(self, name: str, content: bytes) -> dict[str, Any]:
-        """A file that cannot be read leaves the one of its name as it was."""
-        path = self._path(name)
-        if not is_supported(path):
+        """Whatever fails leaves the document of this name as it was."""
+        name = self._checked(name)
+        if not is_supported(Path(name)):
             raise ApiError(415, f"{name} is of no type that a library reads.", param="name")
-        with self._writing:
-            try:
-                self._check(path.name, content)
-                self._folder.mkdir(exist_ok=True)
-                with atomic_path(path) as partial:
-                    partial.write_bytes(content)
-            except OSError as error:
-                raise ApiError(507, f"{name} cannot be stored: {error.strerror}.") from None
-            report = self.library.add(path)
-            stored = [each for each in self.documents() if each["source"] == str(path.resolve())]
-            if report.failed or not stored:
-                raise ApiError(400, " ".join(report.failed.values()) or f"{name} was not indexed.")
-            return stored[0] | {"warnings": list(dict.fromkeys([*stored[0]["warnings"], *report.warnings]))}
+        with self._writing, _explaining(name, "stored"):
+            return self._described(self._uploads.put(name, content))
 
     def delete(self, name: str) -> None:
-        path = self._path(name)
-        with self._writing:
-            if not self.library.remove(path) and not path.is_file():
+        name = self._checked(name)
+        with self._writing, _explaining(name, "deleted"):
+            if not self._uploads.delete(name):
                 raise ApiError(404, f"No document was uploaded as {name}.", param="name")
-            path.unlink(missing_ok=True)
 
-    def _path(self, name: str) -> Path:
-        if not name or _NO_NAME.search(name) or len(name.encode()) > _LONGEST_NAME:
+    def _described(self, document: IndexedDocument) -> dict[str, Any]:
+        """Only one that was put here has a name, by which it can be replaced or deleted."""
+        path = Path(document.source)
+        return {
+            "name": path.name if path.parent == Path(shown(self._uploads.folder)) else None,
+            "source": document.source,
+            "size": document.size,
+            "passages": document.passages,
+            "warnings": document.warnings,
+        }
+
+    def _checked(self, name: str) -> str:
+        """As it is stored, which can be longer than it was given."""
+        name = unicodedata.normalize("NFC", name)
+        is_plain = name and not _NO_NAME.search(name) and len(name.encode()) <= _LONGEST_NAME
+        if not is_plain and not self._uploads.has(name):
             raise ApiError(
                 400,
-                f"{name!r:.80} is no plain file name. Give one of up to {_LONGEST_NAME} bytes, with none of "
-                '/ \\ : * ? " < > | and no dot or space at either end.',
+                f"{name!r:.80} is no plain file name. Give one of up to {_LONGEST_NAME} bytes (as NFC) with "
+                'none of / \\ : * ? " < > |, no dot or space at either end, and unlike NUL or COM1.',
                 param="name",
             )
-        return self._folder / unicodedata.normalize("NFC", name)
+        return name
 
-    def _check(self, name: str, content: bytes) -> None:
-        with tempfile.TemporaryDirectory(prefix=".upload-", dir=self._folder.parent) as folder:
-            trial = Path(folder, name)
-            trial.write_bytes(content)
-            try:
-                read_document(trial)
-            except stoker.StokerError as error:
-                raise ApiError(400, str(error).replace(str(trial), name)) from None
+
+@contextmanager
+def _explaining(name: str, action: str) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        message = f"{name} cannot be {action}: another program has it open, or its folder is read-only."
+        raise ApiError(409, message) from None
+    except OSError as error:
+        status = 400 if error.errno in (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL) else 507
+        raise ApiError(status, f"{name} cannot be {action}: {error.strerror}.") from None

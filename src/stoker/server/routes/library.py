@@ -4,12 +4,14 @@ import dataclasses
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from typing import Annotated, Any, ClassVar
+from urllib.parse import unquote_to_bytes
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from stoker.library.answer import Answer, CitationDelta, as_json
+from stoker.library.database import LibraryLost
 from stoker.server.errors import ApiError
 from stoker.server.openai.fields import Fields
 from stoker.server.openai.sampling import Limit, Sampled
@@ -52,14 +54,29 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
 
 
-async def _shelf(request: Request, call: Calling) -> Shelf:
+async def _shelf(request: Request, call: Calling) -> AsyncIterator[Shelf]:
     shelf: Shelf | None = getattr(request.app.state, "shelf", None)
     if shelf is None:
         raise ApiError(404, "This server has no library. Start it with --library FILE.", code="no_library")
     shelf.admit(call)
-    return shelf
+    try:
+        yield shelf
+    except LibraryLost as error:
+        raise ApiError(503, str(error), code="library_lost") from None
 
 
+async def _name(name: str, request: Request) -> str:
+    """The server decodes all bytes that are not UTF-8 to one character, which would make two names one."""
+    try:
+        unquote_to_bytes(request.scope.get("raw_path") or b"").decode()
+    except UnicodeDecodeError:
+        raise ApiError(
+            400, "The name is not UTF-8. Percent-encode it as that: ü is %C3%BC.", param="name"
+        ) from None
+    return name
+
+
+Name = Annotated[str, Depends(_name)]
 Shelved = Annotated[Shelf, Depends(_shelf)]
 router = APIRouter(tags=["Documents"], lifespan=_lifespan)
 
@@ -106,13 +123,13 @@ async def documents(call: Calling, shelf: Shelved) -> dict[str, Any]:
 
 
 @router.put("/v1/documents/{name}", openapi_extra={"requestBody": _FILE})
-async def put_document(name: str, request: Request, call: Calling, shelf: Shelved) -> dict[str, Any]:
+async def put_document(name: Name, request: Request, call: Calling, shelf: Shelved) -> dict[str, Any]:
     """Keeps and indexes the body as a file of this name, in place of any earlier one."""
     return await call.run(shelf.put, name, await request.body())
 
 
 @router.delete("/v1/documents/{name}")
-async def delete_document(name: str, call: Calling, shelf: Shelved) -> dict[str, Any]:
+async def delete_document(name: Name, call: Calling, shelf: Shelved) -> dict[str, Any]:
     """Only a document that was uploaded."""
     await call.run(shelf.delete, name)
     return {"name": name, "deleted": True}
