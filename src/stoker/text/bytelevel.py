@@ -7,13 +7,15 @@ takes most of a second to build.
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
 from stoker.errors import InputError, StokerWarning
 from stoker.files.metadata import Metadata
+from stoker.text.checkpoints import with_checkpoints
+from stoker.text.lean_splitting import words_of
 from stoker.text.merging import Memo, MergeRanks, merge
 from stoker.text.pretokenizers import read_pretokenizer
 from stoker.text.vocabulary import Vocabulary
@@ -27,6 +29,9 @@ _BYTES = {character: byte for byte, character in enumerate(_CHARACTERS)}
 # place where every pre-tokenizer cuts too.
 _PART_LENGTH = 1 << 12
 _WORD_GAP = re.compile(r"(?<=[a-z]) (?=[a-z])")
+_LONGEST_PART = 1 << 15  # a longer one is cut into words without the library
+# Nothing composes with what stands before it but a mark, or a part of a Hangul syllable.
+_COMPOSITION_GAP = re.compile(r"[\s!-~]|(?![\u1100-\u11ff])\w")
 
 
 class ByteLevelBpe:
@@ -42,6 +47,7 @@ class ByteLevelBpe:
         self._known_bytes = bytes(byte for character, byte in _BYTES.items() if character in ids)
         self._spelling = [character if character in ids else None for character in _CHARACTERS]
         self._merges = MergeRanks(metadata.texts("tokenizer.ggml.merges"), vocabulary)
+        self._patterns = words.patterns
         self._splitter = pre_tokenizers.Sequence(
             [pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated") for pattern in words.patterns]
         )
@@ -49,7 +55,8 @@ class ByteLevelBpe:
 
     def encode(self, text: str) -> list[int]:
         if self._composes and not unicodedata.is_normalized("NFC", text):
-            text = normalizers.NFC().normalize_str(text)  # Python's is quadratic in a run of marks.
+            # Python's is quadratic in a run of marks.
+            text = "".join(map(normalizers.NFC().normalize_str, _parts(text, _COMPOSITION_GAP)))
         if lost := text.encode().translate(None, self._known_bytes):
             warnings.warn(
                 f"The vocabulary has no token for the byte 0x{lost[0]:02X}, "
@@ -58,8 +65,8 @@ class ByteLevelBpe:
                 stacklevel=2,
             )
         tokens: list[int] = []
-        for part in _parts(text):
-            for word, _ in self._split(part):
+        for part in with_checkpoints(_parts(text, _WORD_GAP), 1):
+            for word in self._split(part):
                 tokens += self._word_tokens[word]
         return tokens
 
@@ -70,9 +77,11 @@ class ByteLevelBpe:
         except KeyError:  # An added token that was typed as normal: it is spelt as plain text.
             return spelling.encode()
 
-    def _split(self, text: str) -> list[tuple[str, tuple[int, int]]]:
+    def _split(self, text: str) -> Iterable[str]:
+        if len(text) > _LONGEST_PART:
+            return with_checkpoints(words_of(text, self._patterns))
         try:
-            return list(self._splitter.pre_tokenize_str(text))
+            return [word for word, _ in self._splitter.pre_tokenize_str(text)]
         except BaseException as failure:
             # A panic is no Exception, and its class cannot be imported.
             if isinstance(failure, Exception) or type(failure).__name__ == "PanicException":
@@ -87,10 +96,10 @@ class ByteLevelBpe:
         return tuple(map(ids.__getitem__, merge(spelt, self._merges.rank)))
 
 
-def _parts(text: str) -> Iterator[str]:
+def _parts(text: str, gaps: re.Pattern[str]) -> Iterator[str]:
     start = 0
     while start < len(text):
-        gap = _WORD_GAP.search(text, start + _PART_LENGTH)
+        gap = gaps.search(text, start + _PART_LENGTH)
         end = gap.start() if gap else len(text)
         yield text[start:end]
         start = end

@@ -4,20 +4,51 @@ import heapq
 import reprlib
 from bisect import bisect_left
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 
+from stoker.text.checkpoints import checkpoint
 from stoker.text.vocabulary import Vocabulary
 
 _Value = TypeVar("_Value")
 _MEMO_ENTRIES, _MEMO_KEY_LENGTH = 1 << 17, 64
 # Checking every merge would double the time to open a vocabulary. The rest are checked when they apply.
 _CHECKED_AT_EACH_END = 1000
+_WINDOW = 1 << 12  # merging takes some 200 bytes for each character
 
 
 def merge(word: str, cost: Callable[[str, str], float | None]) -> list[str]:
-    """Join neighbours, the cheapest pair first and the leftmost on a tie, until no pair has a cost."""
+    """Join neighbours, the cheapest pair first and the leftmost on a tie, until no pair has a cost.
+
+    A long word is merged a window at a time. That is exact, for a row of symbols is the whole word's result
+    if and only if each two neighbours, merged alone, give themselves. Where the two at a seam do not,
+    more is merged again.
+    """
+    if len(word) <= _WINDOW:
+        return _merge_at_once(word, cost)
+    shared: dict[str, str] = {}
+
+    @lru_cache(16)  # the windows of a run repeat
+    def merged(window: str) -> list[str]:
+        return [shared.setdefault(symbol, symbol) for symbol in _merge_at_once(window, cost)]
+
+    symbols: list[str] = []
+    for start in range(0, len(word), _WINDOW):
+        checkpoint.get()()
+        again = 4
+        while True:
+            kept = max(len(symbols) - again, 0)
+            tail = merged("".join(symbols[kept:]) + word[start : start + _WINDOW])
+            if not kept or _merge_at_once(symbols[kept - 1] + tail[0], cost) == [symbols[kept - 1], tail[0]]:
+                break
+            again *= 2
+        symbols[kept:] = tail
+    return symbols
+
+
+def _merge_at_once(word: str, cost: Callable[[str, str], float | None]) -> list[str]:
     length = len(word)
     # Indexed by where a symbol starts. One that was merged away is empty, and so is the one at both ends.
     symbols = [*word, ""]

@@ -4,10 +4,12 @@ import re
 import reprlib
 import warnings
 from abc import ABC, abstractmethod
+from itertools import chain, pairwise
 
 from stoker.errors import InputError, StokerWarning
 from stoker.files.metadata import Metadata
-from stoker.text.merging import MergeRanks, merge
+from stoker.text.checkpoints import with_checkpoints
+from stoker.text.merging import Memo, MergeRanks, merge
 from stoker.text.vocabulary import Kind, Vocabulary
 
 _SPACE = "\u2581"
@@ -36,12 +38,11 @@ class _CharacterBpe(ABC):
 
     def encode(self, text: str) -> list[int]:
         text = (_SPACE if self.adds_space else "") + text.replace(" ", _SPACE)
-        seen: dict[str, list[int]] = {}
-        tokens = []
-        for word in self._word_start.split(text):
-            if word not in seen:
-                seen[word] = [token for symbol in merge(word, self._cost) for token in self._spell(symbol)]
-            tokens += seen[word]
+        word_tokens = Memo(self._encode_word)
+        starts = (found.start() for found in self._word_start.finditer(text))
+        tokens: list[int] = []
+        for start, end in with_checkpoints(pairwise(chain([0], starts, [len(text)]))):
+            tokens += word_tokens[text[start:end]]
         return tokens
 
     def piece(self, token: int) -> bytes:
@@ -51,6 +52,11 @@ class _CharacterBpe(ABC):
 
     @abstractmethod
     def _cost(self, left: str, right: str) -> float | None: ...
+
+    def _encode_word(self, word: str) -> list[int]:
+        return [
+            token for symbol in with_checkpoints(merge(word, self._cost)) for token in self._spell(symbol)
+        ]
 
     def _spell(self, symbol: str) -> list[int]:
         if (token := self._vocabulary.text_ids.get(symbol)) is not None:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from stoker.errors import InputError, UnsupportedError
 from stoker.files.metadata import Metadata
 from stoker.text.bytelevel import ByteLevelBpe
+from stoker.text.checkpoints import with_checkpoints
 from stoker.text.markers import MarkerFinder
 from stoker.text.sentencepiece import RankedSentencePiece, SentencePiece
 from stoker.text.unigram import Unigram
@@ -140,7 +141,7 @@ class Tokenizer:
     ) -> list[int]:
         tokens = []
         position = 0
-        for start, end, token in markers:
+        for start, end, token in with_checkpoints(markers):
             if position < start:
                 tokens += encode(text[position:start])
             tokens.append(token)

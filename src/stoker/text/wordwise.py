@@ -7,6 +7,7 @@ from functools import partial
 import tokenizers
 
 from stoker.errors import InputError
+from stoker.text.checkpoints import with_checkpoints
 from stoker.text.merging import Memo
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
@@ -14,6 +15,7 @@ _PART_LENGTH = 1 << 16
 _REMEMBERED_WORDS = 1 << 13  # about 2 MB, so that memory stays flat over any corpus
 # The library takes up to 500 bytes for each character, so a longer word goes in by pieces.
 _LONGEST_WORD = 1 << 18
+_MARGIN = 1 << 12  # characters on each side of a window, which its own tokens may depend on
 # A word keeps the space before it, on which a combining mark may sit.
 _SPACED_WORDS = re.compile(" [^ ]*|[^ ]+")
 
@@ -30,10 +32,10 @@ class Wordwise:
 
     def encode(self, text: str) -> list[int]:
         if self._words is None:
-            return _encode(self._pipeline, text)
+            return _encode_by_windows(self._pipeline, text)
         tokens: list[int] = []
         word_tokens = self._word_tokens
-        for part in self._parts(text):
+        for part in with_checkpoints(self._parts(text), 1):
             for word in self._words.findall(part):
                 tokens += word_tokens[word]
         return tokens
@@ -57,18 +59,30 @@ def add_tokens(pipeline: tokenizers.Tokenizer, added: Collection[str]) -> re.Pat
 
 
 def _encode_word(pipeline: tokenizers.Tokenizer, word: str) -> tuple[int, ...]:
-    tokens = _encode(pipeline, word[:_LONGEST_WORD])
-    for start in range(_LONGEST_WORD, len(word), _LONGEST_WORD):
-        tokens += _encode(pipeline, word[start : start + _LONGEST_WORD])
+    tokens: list[int] = []
+    for start in with_checkpoints(range(0, len(word), _LONGEST_WORD), 1):
+        tokens += _encode(pipeline, word[start : start + _LONGEST_WORD]).ids
     return tuple(tokens)
 
 
-def _encode(pipeline: tokenizers.Tokenizer, text: str) -> list[int]:
+def _encode_by_windows(pipeline: tokenizers.Tokenizer, text: str) -> list[int]:
+    """Each window gives the tokens that start in it."""
+    tokens: list[int] = []
+    for start in with_checkpoints(range(0, len(text), _LONGEST_WORD), 1):
+        before = min(start, _MARGIN)
+        end = before + _LONGEST_WORD
+        found = _encode(pipeline, text[start - before : start + _LONGEST_WORD + _MARGIN])
+        tokens += [
+            token for token, (at, _) in zip(found.ids, found.offsets, strict=True) if before <= at < end
+        ]
+    return tokens
+
+
+def _encode(pipeline: tokenizers.Tokenizer, text: str) -> tokenizers.Encoding:
     try:
-        ids: list[int] = pipeline.encode(text, add_special_tokens=False).ids
+        return pipeline.encode(text, add_special_tokens=False)
     except BaseException as failure:
         # A panic is no Exception, and its class cannot be imported.
         if isinstance(failure, Exception) or type(failure).__name__ == "PanicException":
             raise InputError(f"The text cannot be tokenized: {failure}.") from failure
         raise
-    return ids

@@ -13,7 +13,7 @@ from stoker.server.errors import ApiError
 from stoker.text.events import Event
 
 Json = dict[str, Any]
-# No real text comes near this, and tokenizing a larger one would take seconds and cannot be cancelled.
+# No real text comes near this, and tokenizing a larger one would take seconds.
 _MOST_CHARACTERS_A_TOKEN = 64
 _ALWAYS_COUNTED = 1 << 19
 # A prompt of more bytes a token than this hardly ever fits, so it is first counted a slice at a time.

@@ -11,7 +11,7 @@ from stoker.api.feeding import Cuts
 from stoker.errors import ContextError, InputError
 from stoker.server.errors import ApiError
 
-# Tokenizing one text cannot be cancelled, and a query is tokenized with each of its documents.
+# The whole of a text is tokenized to count its cut, and a query is tokenized with each of its documents.
 LONGEST_TEXT, LONGEST_QUERY = 1 << 20, 1 << 16
 
 
