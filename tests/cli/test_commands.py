@@ -87,6 +87,12 @@ def test_piped_text_goes_before_the_prompt_however_it_was_saved(generated, saved
     assert prompt_of(result) == [1, *(byte + 3 for byte in " é熊\nb\n\nc".encode())]
 
 
+def test_piped_gbk_is_read_and_named(generated):
+    result = stoker("run", "-m", generated, "--raw", "-n", 0, "--verbose-prompt", stdin="熊猫".encode("gbk"))
+    assert prompt_of(result) == [1, *(byte + 3 for byte in " 熊猫".encode())]
+    assert "read as gb18030" in result.stderr
+
+
 def test_a_model_with_no_template_continues_the_text_and_says_so(generated):
     result = stoker("run", "-m", generated, "-n", 3, "--json", "-l", "68+100", "hello")
     assert json.loads(result.stdout)["text"] == "AAA"
@@ -97,7 +103,7 @@ def test_a_model_with_no_template_continues_the_text_and_says_so(generated):
     ("arguments", "stdin", "named"),
     [
         ([], b"", "no prompt"),
-        ([], "熊猫".encode("gbk"), "Save it as UTF-8"),
+        ([], bytes(range(9)) * 40, "is binary"),
         (["-f", "absent.txt"], b"", "absent.txt"),
         (["-f", "~$absent.txt"], b"", "absent.txt"),
         (["-f", "-", "Summarize this."], b" \n", "is empty"),

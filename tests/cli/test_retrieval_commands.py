@@ -4,13 +4,14 @@ import codecs
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
 from embedding_cases import DOCUMENTS, LONG_TEXTS, QUERY, TEXTS, recorded
 from processes import STOKER, stoker
 
-from stoker import Embedder, InputError, progress
+from stoker import Embedder, InputError, StokerWarning, progress
 from stoker.cli import reading
 from stoker.cli.entries import checked_words, entry_groups
 
@@ -58,7 +59,7 @@ def test_files_as_people_save_them(tmp_path, monkeypatch, saving, read_bytes):
         (b'{"text": null}', "should be a string"),
         (b'{"text": "\\ud800"}', "string of Unicode text"),
         (b'{"text": "a", "id": NaN}', "id is not valid"),
-        ('{"text": "仓库"}'.encode("gbk"), "Save the file as UTF-8"),
+        ('{"text": "仓库仓库 caf'.encode() + b'\xe9"}', "Save the file as UTF-8"),
         (b"[" * 100_000, "not valid JSON"),
     ],
     ids=range(8),
@@ -73,7 +74,7 @@ def test_a_bad_line_spoils_no_other(tmp_path, line, error):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.txt", "one\ntwo\n".encode("utf-16-le"), "UTF-16 with no mark"),
+        ("a.txt", bytes(range(9)) * 40, "not plain text"),
         ("a.txt", b'[{"text": "a"}]', "one JSON document"),
         ("a.json", b'[\n  "a",\n  "b"\n]', "one JSON document"),
         ("a.csv", b"id,text\n1,a\n", "is a table"),
@@ -82,6 +83,55 @@ def test_a_bad_line_spoils_no_other(tmp_path, line, error):
 def test_other_kinds_of_file_are_refused(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
         entries(tmp_path / name, content)
+
+
+@pytest.mark.parametrize("before", [0, 3, 20_000])
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("仓库每周三盘点。", "gbk"),
+        ("倉庫每週三盤點。", "big5"),
+        ("The café costs £5.", "cp1252"),
+        ("Mended.", "utf-16-le"),
+    ],
+)
+def test_a_whole_text_and_its_lines_are_read_in_any_usual_encoding(tmp_path, text, encoding, before):
+    lines = ["The lamp is lit."] * before + [text, "The end."]
+    with pytest.warns(StokerWarning, match="is not UTF-8"):
+        found = entries(tmp_path / "a.txt", "\r\n".join(lines).encode(encoding))
+    assert [entry.text for entry in found] == lines
+    with pytest.warns(StokerWarning, match="is not UTF-8"):
+        assert reading.read_text(str(tmp_path / "a.txt")).splitlines() == lines
+
+
+@pytest.mark.parametrize(
+    "text", ["\x1b[31mred\x1b[0m\n" * 9, "a\n" * 65_535 + "b熊\n"], ids=["colours", "cut"]
+)
+def test_utf8_is_never_taken_for_anything_else(tmp_path, text):
+    assert [entry.text for entry in entries(tmp_path / "a.txt", text.encode())] == text.split()
+    assert reading.read_text(str(tmp_path / "a.txt")) == text
+
+
+@pytest.mark.parametrize("end", ["", "\n", "\nb\n"])
+@pytest.mark.parametrize("unit", ["abc", "熊"])
+def test_the_limit_on_a_line_is_exact_and_in_bytes(tmp_path, monkeypatch, unit, end):
+    monkeypatch.setattr(reading, "MAX_BYTES", 3000)
+    monkeypatch.setattr(reading, "_READ_BYTES", 128)
+    assert entries(tmp_path / "a.txt", f"a\n{unit * 1000}{end}".encode())[1].text == unit * 1000
+    with pytest.raises(InputError, match="has a line longer"):
+        entries(tmp_path / "a.txt", f"a\n{unit * 1000}!{end}".encode())
+
+
+def test_a_line_past_the_limit_is_refused_without_being_put_together(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_BYTES", 8 << 20)
+    (path := tmp_path / "a.txt").write_bytes(b"a" * (9 << 20))
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="has a line longer than 8 MiB"):
+            list(reading.line_groups(str(path)))
+        assert tracemalloc.get_traced_memory()[1] < 10 << 20  # each joining is a second copy
+    finally:
+        tracemalloc.stop()
 
 
 def test_the_format_and_the_field_can_be_chosen(tmp_path):

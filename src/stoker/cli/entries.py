@@ -93,7 +93,7 @@ def _read(file: str, format: Format | None, text_field: str) -> Iterator[list[En
 
 def _format_of(name: str, lines: Sequence[str], first: str, format: Format | None) -> Format:
     if sum("\0" in line for line in lines) > len(lines) // 2 or first.startswith(("%PDF-", "PK\3\4", "PAR1")):
-        raise InputError(f"{name} is not plain text, or is UTF-16 with no mark. Save it as UTF-8.")
+        raise InputError(f"{name} is not plain text. If it is text, save it as UTF-8.")
     if format != "lines" and _JSON_DOCUMENT.match(first):
         raise InputError(
             f"{name} looks like one JSON document. Write an object a line, as jq -c '.[]' does, "
@@ -113,7 +113,7 @@ def _parsed(line: str, text_field: str | None) -> tuple[str, dict[str, object], 
     if "\0" in line:
         return "", {}, "It holds a NUL byte, which no text does. Take that out."
     if _SURROGATE.search(line):
-        return "", {}, "It is not Unicode text. Save the file as UTF-8."
+        return "", {}, "It is not in the encoding of the other lines. Save the file as UTF-8."
     if text_field is None:
         return line, {}, None
     try:

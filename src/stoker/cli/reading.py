@@ -7,6 +7,7 @@ import re
 import select
 import stat
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import cast
@@ -14,12 +15,14 @@ from typing import cast
 from stoker.cli.display import note
 from stoker.cli.habits import refuse_model_as_text, unescaped
 from stoker.convert.source import DEFAULT_MODEL
-from stoker.errors import InputError
-from stoker.files.text import MAX_BYTES, decoded, encoding_of, read_text_file
+from stoker.errors import InputError, StokerWarning
+from stoker.files.text import MAX_BYTES, decoded, doubts_about, encoding_of, read_text_file
 from stoker.storage import expanded
 
 _PIPE_SECONDS = 3
 _READ_BYTES = 1 << 17
+_SAMPLE_BYTES = 1 << 16
+_ASCII = re.compile(rb"[\x01-\x7f]+(?!\0)")  # a byte before a NUL may be half of UTF-16
 _AS_SURROGATE = "stoker.surrogate"  # surrogateescape fails on UTF-16
 codecs.register_error(_AS_SURROGATE, lambda error: ("\udcff", cast(UnicodeDecodeError, error).end))
 
@@ -47,7 +50,7 @@ def argument_text(argument: str, *, escape: bool) -> str:
 
 
 def read_text(file: str) -> str:
-    """UTF-8, or UTF-16 and UTF-32 with a byte-order mark. `-` is standard input."""
+    """In any usual encoding. `-` is standard input."""
     if file != "-":
         return read_text_file(expanded(file))
     try:
@@ -58,23 +61,11 @@ def read_text(file: str) -> str:
 
 def piped_lines() -> Iterator[str]:
     """Those of standard input as they come, in the encodings of `read_text`."""
-    if sys.stdin is None:
-        return
-    with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
-        encoding = encoding_of(stream.peek(4))
-        text = io.TextIOWrapper(stream, encoding, "surrogateescape" if encoding == "utf-8-sig" else "strict")
-        number = 0
-        with suppress(UnicodeDecodeError):
-            while line := text.readline(MAX_BYTES + 1):
-                if len(line) > MAX_BYTES:
-                    raise InputError(f"Standard input has a line longer than {MAX_BYTES >> 20} MiB.")
-                if re.search(r"[\0\udc80-\udcff]", line):
-                    break
-                number += 1
-                yield line.removesuffix("\n")
-            else:
-                return
-    raise InputError(f"Standard input is not Unicode text (line {number + 1}). Save it as UTF-8.")
+    lines = (line for group, _ in line_groups("-") for line in group)
+    for number, line in enumerate(lines, 1):
+        if re.search(r"[\0\udcff]", line):
+            raise InputError(f"Standard input is not Unicode text (line {number}). Save it as UTF-8.")
+        yield line
 
 
 def line_groups(file: str) -> Iterator[tuple[list[str], float | None]]:
@@ -90,28 +81,45 @@ def line_groups(file: str) -> Iterator[tuple[list[str], float | None]]:
             sys.stdin.fileno() if file == "-" else expanded(file), "rb", 0, closefd=file != "-"
         ) as stream:
             status = os.fstat(stream.fileno())
-            size, unfinished = status.st_size if stat.S_ISREG(status.st_mode) else 0, ""
-            for text in _decoded_parts(stream):
-                *lines, unfinished = (unfinished + text).split("\n")
-                if len(unfinished) > MAX_BYTES:
-                    raise InputError(f"{name} has a line longer than {MAX_BYTES >> 20} MiB.")
+            size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+            for lines in _whole_lines(_decoded_parts(stream, name), name):
                 yield lines, min(stream.tell() / size, 1) if size else None
-            yield [unfinished], 1 if size else None
     except OSError as error:
         raise InputError(f"{name} cannot be read: {error.strerror}.") from None
 
 
-def _decoded_parts(stream: io.FileIO) -> Iterator[str]:
-    part = stream.read(_READ_BYTES)
-    while 0 < len(part) < 4 and part[0] in b"\0\xfe\xff" and (more := stream.read(_READ_BYTES)):
-        part += more  # the rest of a byte-order mark
-    encoding = encoding_of(part)
-    codec = codecs.getincrementaldecoder(encoding)(_AS_SURROGATE)
-    decoder = io.IncrementalNewlineDecoder(codec, translate=True)
-    while part:
-        yield decoder.decode(part)
-        part = stream.read(_READ_BYTES)
-    yield decoder.decode(b"", final=True)
+def _whole_lines(parts: Iterator[str], name: str) -> Iterator[list[str]]:
+    begun: list[str] = []
+    size = 0
+    for part in parts:
+        first, *others = part.split("\n")
+        begun.append(first)
+        if (size := size + len(first.encode(errors="replace"))) > MAX_BYTES:
+            raise InputError(f"{name} has a line longer than {MAX_BYTES >> 20} MiB.")
+        if others:
+            yield ["".join(begun), *others[:-1]]
+            begun, size = others[-1:], len(others[-1].encode(errors="replace"))
+    if size:
+        yield ["".join(begun)]
+
+
+def _decoded_parts(stream: io.FileIO, name: str) -> Iterator[str]:
+    """A pipe must be answered as it comes, so the first lines that are not ASCII decide the encoding."""
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    held = b""
+    while b"\n" not in held and len(held) < _SAMPLE_BYTES and (part := stream.read(_READ_BYTES)):
+        held += part
+        if plain := _ASCII.match(held):
+            yield newlines.decode(plain[0].decode())
+            held = held[plain.end() :]
+    encoding = encoding_of(held) or "utf-8-sig"  # then the lines that are no text are named
+    for doubt in doubts_about(encoding, name):
+        warnings.warn(doubt, StokerWarning, stacklevel=2)
+    decoder = codecs.getincrementaldecoder(encoding)(_AS_SURROGATE)
+    yield newlines.decode(decoder.decode(held))
+    while held and (part := stream.read(_READ_BYTES)):
+        yield newlines.decode(decoder.decode(part))
+    yield newlines.decode(decoder.decode(b"", final=True), final=True)
 
 
 def stdin_is_piped() -> bool:
