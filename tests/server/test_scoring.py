@@ -3,17 +3,22 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import cohere
 import numpy as np
 import openai
 import pytest
 from embedding_cases import DOCUMENTS, GOLDEN, LONG_TEXTS, QUERY, TEXTS, recorded, words
+from langchain_openai import OpenAIEmbeddings
+from text.encoder_cases import converted, opened
 
 import stoker
 from stoker.api.feeding import cancelled_by
 from stoker.server.config import Config
+from stoker.server.errors import ApiError
 from stoker.server.registry import Registry
+from stoker.server.scoring.embeddings import EmbeddingRequest, embed
 from stoker.server.scoring.rerank import RerankRequest, rerank
 
 EXPECTED = recorded("defaults")
@@ -42,11 +47,30 @@ def logits(server, **body):
     return [result["relevance_score"] for result in sorted(results, key=lambda result: result["index"])]
 
 
-def test_token_ids_for_one_of_openais_models_are_not_taken_for_ours(server):
-    create = server.openai().embeddings.create
-    assert create(model="text-embedding-ada-002", input="Hello world").model == EMBEDDER
-    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length"):
-        create(model="text-embedding-ada-002", input=[[9906, 1917]])
+@pytest.mark.parametrize("model", ["text-embedding-ada-002", EMBEDDER, "default"])
+def test_langchains_token_ids_are_refused_and_the_setting_that_is_named_works(server, embedder, model):
+    langchain = OpenAIEmbeddings(model=model, base_url=f"{server.url}/v1", api_key="none")
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        langchain.client.create(input=[[9906, 1917]], model=model)  # as it sends "Hello world", by tiktoken
+    langchain.check_embedding_ctx_length = False
+    assert np.array_equal(np.float32([langchain.embed_query("Hello world")]), embedder.embed(["Hello world"]))
+
+
+def test_token_ids_need_the_models_special_tokens_or_the_clients_word(server, embedder):
+    def post(given, **more):
+        return server.http.post("/v1/embeddings", json={"input": given, **more})
+
+    bare, framed = [7592, 2088], [101, 7592, 2088, 102]
+    for given in (bare, [framed, bare], ["Hello", bare], framed[:-1], framed[1:]):
+        assert "own_tokens" in post(given).json()["error"]["message"]
+    for answer in (post(bare, own_tokens=True), post(framed), post([*framed, 0, 0])):
+        assert answer.json()["data"][0]["embedding"] == embedder.embed(["Hello world"])[0].tolist()
+
+
+def test_special_tokens_that_are_openais_punctuation_prove_nothing():
+    embedder = SimpleNamespace(width=8, tokenizer=opened(converted("unigram")))
+    with pytest.raises(ApiError, match="check_embedding_ctx_length"):
+        embed(EmbeddingRequest(input=[[0, 34, 2]]), embedder, "xlm-roberta")  # to OpenAI, "!C#"
 
 
 def test_a_load_goes_on_when_the_client_that_caused_it_has_left(server):

@@ -13,6 +13,9 @@ from stoker.server.scoring.inputs import Body, check_texts, cut_warnings, naming
 
 if TYPE_CHECKING:
     from stoker import Embedder
+    from stoker.text.tokenizer import Tokenizer
+
+_OPENAI_ASCII_TOKENS = 94  # its vocabularies begin with the characters from ! to ~
 
 
 def _as_list(given: object) -> list[Any]:
@@ -31,6 +34,7 @@ class EmbeddingRequest(Body):
     dimensions: int | None = Field(None, ge=1, description="Keeps a vector's first values, at length 1.")
     truncate: bool = Field(True, description="If false, a text that is too long is refused, not cut.")
     prompt_name: str | None = Field(None, description="One of the model's prompts, such as `query`.")
+    own_tokens: bool = Field(False, description="Says that the token ids in `input` are this model's own.")
     user: str | None = None
 
     def check(self, most: int) -> None:
@@ -41,17 +45,14 @@ def embed(request: EmbeddingRequest, embedder: "Embedder", name: str) -> dict[st
     width = request.dimensions or embedder.width
     if width > embedder.width:
         raise ApiError(400, f"dimensions: The vectors of {name} have {embedder.width}.", param="dimensions")
-    asked = request.model or name
-    if (
-        asked != name
-        and asked.startswith("text-embedding-")
-        and any(isinstance(x, list) for x in request.input)
-    ):
-        message = (
-            f"input: Token ids for {asked!r:.80} mean other words to {name}. Send text; "
-            "in LangChain, set check_embedding_ctx_length=False."
-        )
-        raise ApiError(400, message, param="input")
+    for index, given in enumerate(request.input):
+        if isinstance(given, list) and not request.own_tokens and not _is_framed(given, embedder.tokenizer):
+            message = (
+                f"input[{index}]: These token ids may be another model's, which mean other words to {name}. "
+                "Send text; in LangChain, set check_embedding_ctx_length=False. "
+                "If they are its own, add own_tokens: true."
+            )
+            raise ApiError(400, message, param=f"input[{index}]")
     with naming({}, "prompt_name"):
         results = embedder.stream(
             request.input, prompt_name=request.prompt_name, too_long="cut" if request.truncate else "refuse"
@@ -71,6 +72,16 @@ def embed(request: EmbeddingRequest, embedder: "Embedder", name: str) -> dict[st
         "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
         "warnings": cut_warnings("inputs", embedder.context, [entry["cut"] for entry in data]),
     }
+
+
+def _is_framed(ids: list[Any], tokenizer: "Tokenizer") -> bool:
+    """Whether it has the model's special tokens at its ends, which another tokenizer's ids have not."""
+    start, end = [tokenizer.bos] * tokenizer.adds_bos, [tokenizer.eos] * tokenizer.adds_eos
+    if all(token is None or token < _OPENAI_ASCII_TOKENS for token in start + end):
+        return False  # XLM-RoBERTa's are OpenAI's "!" and "#"
+    if tokenizer.padding not in start + end:
+        ids = [token for token in ids if token != tokenizer.padding]
+    return ids[: len(start)] == start and ids[len(ids) - len(end) :] == end
 
 
 def _unit(vector: NDArray[np.float32]) -> NDArray[np.float32]:
