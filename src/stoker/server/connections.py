@@ -1,11 +1,16 @@
 """Connections that end when their client stalls, which uvicorn's do not."""
 
 import asyncio
+import functools
+import sys
 from typing import ClassVar
 
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from stoker.server.intake import Intake, is_probe
+
+_PIECE_BYTES = 64 << 10
 
 
 def impatient(seconds: float, intake: Intake) -> type[asyncio.Protocol]:
@@ -23,6 +28,7 @@ class _Connection(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.app = functools.partial(_piecewise, self.app)
         transport.set_write_buffer_limits(0)  # whatever the system has not taken pauses the writing
         self._time_the_headers()
 
@@ -62,8 +68,37 @@ class _Connection(H11Protocol):
             self._sending = None
 
     def _time_the_reader(self, before: int | None) -> None:
-        unread = self.transport.get_write_buffer_size()
+        unread = self.transport.get_write_buffer_size() + _held_by_the_system(self.transport)
         if before is not None and unread >= before:
             self.transport.abort()
         else:
             self._reading = self.loop.call_later(self.patience, self._time_the_reader, unread)
+
+
+def _held_by_the_system(transport: asyncio.Transport) -> int:
+    """Linux holds megabytes, and asks for more only when a third of them has gone. Others ask at once."""
+    if sys.platform == "linux":
+        import fcntl
+        import termios
+
+        count = fcntl.ioctl(transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4))
+        return int.from_bytes(count, sys.byteorder)
+    return 0
+
+
+async def _piecewise(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """uvicorn sends a message once the system has taken the one before, so an answer ends only when all has.
+
+    Windows reports no progress within one write, so a large one would look like a stall.
+    """
+
+    async def send_in_pieces(message: Message) -> None:
+        body = message.get("body", b"")
+        for start in range(0, len(body), _PIECE_BYTES):
+            await send({**message, "body": body[start : start + _PIECE_BYTES], "more_body": True})
+            if start + _PIECE_BYTES < len(body):
+                await asyncio.sleep(0)  # a failed write is reported by the loop
+        if not body or not message.get("more_body"):
+            await send({**message, "body": b""} if body else message)
+
+    await app(scope, receive, send_in_pieces)

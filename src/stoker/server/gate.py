@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stoker.server.bodies import Bodies, discard
 from stoker.server.errors import ApiError
+from stoker.server.heartbeat import Heartbeat
 from stoker.server.service import Service
 from stoker.server.work import Call
 
@@ -53,6 +54,8 @@ class Gate:
                 message = "The server stopped before this request was done. Send it again."
                 await exchange.refuse(call.failed(ApiError(503, message, code="server_stopped")), path)
             finally:
+                if exchange.was_cut:  # whatever status its answer had
+                    call.status = 499
                 call.route = getattr(
                     scope.get("route"), "path", path if path == "/openapi.json" else call.route
                 )
@@ -66,7 +69,8 @@ def route_path(scope: Scope) -> str:
 class _Exchange:
     def __init__(self, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
         self._call, self._scope, self._receive, self._send = call, scope, receive, send
-        self._received = self._started = self._answered = False
+        self._received = self._started = self._answered = self.was_cut = False
+        self._heartbeat = Heartbeat(self._write, route_path(scope))
 
     async def receive_piece(self) -> Message:
         message = await self._receive()
@@ -76,6 +80,7 @@ class _Exchange:
     async def run(self, app: ASGIApp, body: bytes) -> None:
         unread = [{"type": "http.request", "body": body}]
         leaving = asyncio.create_task(self._watch())
+        beating = asyncio.create_task(self._heartbeat.beat(self._call, body))
 
         async def receive() -> Message:
             if unread:
@@ -87,17 +92,18 @@ class _Exchange:
             await app(self._scope, receive, self.send)
         finally:
             leaving.cancel()
+            beating.cancel()
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self._started = True
             if self._call.status != 499:
                 self._call.status = message["status"]
-            message = {**message, "headers": [*message.get("headers", ()), *self._headers()]}
-        elif not message.get("more_body"):
-            self._answered = True
-        with suppress(OSError):  # how some servers say that the client has left
-            await self._send(message)
+        is_last = message["type"] == "http.response.body" and not message.get("more_body")
+        if is_last:
+            self._call.stop()  # the model and its place in the queue need not wait for the client
+        await self._heartbeat.send(message)
+        self._answered = is_last
 
     async def refuse(self, error: ApiError, path: str) -> None:
         if self._started:
@@ -111,11 +117,17 @@ class _Exchange:
             await discard(self._receive)
         await self.send({"type": "http.response.body"})
 
+    async def _write(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message = {**message, "headers": [*message.get("headers", ()), *self._headers()]}
+        with suppress(OSError):  # how some servers say that the client has left
+            await self._send(message)
+
     async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
         if not self._answered:
-            self._call.status = 499
+            self._call.status, self.was_cut = 499, True
             await self._call.run(self._call.stop)
 
     def _headers(self) -> Iterator[tuple[bytes, bytes]]:

@@ -17,6 +17,11 @@ from stoker.server.work import Call
 _PAUSE_SECONDS = 0.03
 _WRITES_WITH_NO_PAUSE = 3  # the first token follows an opening event or two
 _MOST_AHEAD = 4 << 20  # bytes that a slow reader may leave unread before its reply waits for it
+STREAM_HEADERS = (
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+)
 
 
 def sse(data: Any, event: str | None = None) -> bytes:
@@ -34,8 +39,8 @@ class EventStream(StreamingResponse):
         events: Iterable[bytes],
         on_error: Callable[[ApiError], bytes] = lambda error: sse(error.body()),
     ) -> None:
-        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        super().__init__((), headers=headers, media_type="text/event-stream")
+        super().__init__(())
+        self.raw_headers += STREAM_HEADERS
         self._call, self._events, self._on_error = call, events, on_error
         self._ready: deque[bytes] = deque()
         self._made = self._sent = 0

@@ -81,13 +81,14 @@ class Call:
 
     def hold(self, kind: Kind, name: str | None = None) -> Lease[Any]:
         """`lease`, for code that is on a thread already."""
-        warning = self.service.registry.choose(kind, name)[1]
-        return self._keep(self.service.registry.lease(kind, name, self.check), warning)
+        if warning := self.service.registry.choose(kind, name)[1]:
+            self.warn(warning)  # a stream's headers may go out while the model loads
+        return self._keep(self.service.registry.lease(kind, name, self.check))
 
     async def run(
         self, work: Callable[_Arguments, _Item], *given: _Arguments.args, **named: _Arguments.kwargs
     ) -> _Item:
-        """On a thread. Embedding and scoring end with the call; a reply must be `watch`ed to do so."""
+        """On a thread. Tokenizing and scoring end with the call; a reply must be `watch`ed to do so."""
 
         def until_ended() -> _Item:
             with cancelled_by(self._ended):
@@ -182,7 +183,7 @@ class Call:
                     **facts,
                 )
 
-    def _keep(self, lease: Lease[Any], warning: str | None) -> Lease[Any]:
+    def _keep(self, lease: Lease[Any], warning: str | None = None) -> Lease[Any]:
         self.on_end(lease.release)
         if lease.kind == "chat" or "model" not in self.facts:
             self.facts |= {"model": lease.name, "version": lease.version}
