@@ -43,6 +43,14 @@ OURS = {
     "mistralai-Ministral-3-14B-Reasoning-2512": MISTRAL,
     "mistralai-Mistral-Nemo-Instruct-2407": MISTRAL,
     "unsloth-mistral-Devstral-Small-2507": MISTRAL,
+    # Those that only TRL has.
+    **dict.fromkeys(("qwen3_6", "qwen3_8", "qwen3_coder_next", "qwen3_thinking_2507", "smollm2"), CHATML),
+    **dict.fromkeys(("gemma4_v2", "gemma4_v10"), GEMMA4),
+    **dict.fromkeys(("mistral", "mistral_v3", "mistral_medium_3_5"), MISTRAL),
+    "gemma3": r"<start_of_turn>model\n",
+    "llama3": LLAMA,
+    "phi4": r"<\|im_start\|>assistant<\|im_sep\|>",
+    "phi4_mini": r"<\|assistant\|>",
 }
 NEMO = "mistralai-Mistral-Nemo-Instruct-2407"  # it moves the system prompt to the last message
 SMALL, MINISTRAL = "Mistral-Small-3.2-24B-Instruct-2506", "mistralai-Ministral-3-14B-Reasoning-2512"
@@ -132,13 +140,14 @@ def test_every_text_arrives_once_and_in_order_and_the_model_s_turn_opens(name, t
     ("names", "shapes", "tools"),
     [
         (OURS, ["U", "UAU"], None),
-        (set(OURS) - {"google-gemma-2-2b-it", "ggml-vocab-phi-3"}, ["SU", "SUAU"], None),
+        (set(OURS) - {"google-gemma-2-2b-it", "ggml-vocab-phi-3", "mistral"}, ["SU", "SUAU"], None),
         ([QWEN3, LLAMA31, GEMMA], ["SSU", "US", "SUASU", "UU", "SAU"], None),
         ([QWEN3, QWEN35, LLAMA31, GEMMA], ["SUCT", "UCTU", "UCTCTAU", "UUAU"], TOOLS),
         ([QWEN3, QWEN35, MINISTRAL], ["SUMT", "UPTTAU"], TOOLS),
         ([SMALL, NEMO], ["UCT", "UPTTAU"], TOOLS),
         ([QWEN3, QWEN35], ["AU", "UAAU", "UACT", "UEU"], TOOLS),
         ([GEMMA], ["DU", "UADU"], None),
+        (["gemma4_v10", "mistral_medium_3_5"], ["SAU", "UAAU"], None),
     ],
 )
 def test_what_a_template_writes_whole_is_left_as_it_is(names, shapes, tools):

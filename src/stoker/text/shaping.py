@@ -102,7 +102,7 @@ def _with_start(messages: list[Message], trials: Trials) -> list[Message]:
         return start if trials.takes(_shape(start)) else [_joined(start) | {"role": written("user")}]
     if shapes := _OPENINGS.get(letter(rest[0])):
         asks = any(letter(each) == "U" for each in rest)
-        if not all(map(trials.takes, shapes[:1] if asks else shapes)):
+        if not all(trials.takes(_shape(start[:1]) + shape) for shape in (shapes[:1] if asks else shapes)):
             rest = [blank("user"), *rest]
     return [*start, *rest]
 

@@ -33,9 +33,10 @@ class Trials:
         for index, letter in enumerate(shape):
             for text in _texts(index, letter):
                 before, found, rest = rest.partition(text)
-                # Some models go on with their turn after a result.
-                opens = letter in "AC" and shape[index - 1 : index] != "T"
-                if not found or (opens and self._header not in before):
+                # Some models go on with their turn after a result, or after their own text.
+                previous = shape[index - 1 : index]
+                goes_on = previous == "T" or (previous == "A" and not before.strip())
+                if not found or (letter in "AC" and not goes_on and self._header not in before):
                     return False
         return shape.endswith("T") or (self._header or self._after_question) in rest
 
