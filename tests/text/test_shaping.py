@@ -140,7 +140,7 @@ def test_every_text_arrives_once_and_in_order_and_the_model_s_turn_opens(name, t
     ("names", "shapes", "tools"),
     [
         (OURS, ["U", "UAU"], None),
-        (set(OURS) - {"google-gemma-2-2b-it", "ggml-vocab-phi-3", "mistral"}, ["SU", "SUAU"], None),
+        (set(OURS) - {"google-gemma-2-2b-it", "ggml-vocab-phi-3", "mistral_v3"}, ["SU", "SUAU"], None),
         ([QWEN3, LLAMA31, GEMMA], ["SSU", "US", "SUASU", "UU", "SAU"], None),
         ([QWEN3, QWEN35, LLAMA31, GEMMA], ["SUCT", "UCTU", "UCTCTAU", "UUAU"], TOOLS),
         ([QWEN3, QWEN35, MINISTRAL], ["SUMT", "UPTTAU"], TOOLS),
