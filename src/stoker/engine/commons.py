@@ -1,10 +1,13 @@
-"""The memory that the models of one process share. It handles only integers, and takes no lock."""
+"""The memory that the models of one process share. It handles only numbers, and takes no lock."""
 
 import math
 import sys
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
+
+_UNREAD_SECONDS = 1  # until then, a reply's reader may only be behind
 
 
 def count_weights(owner: object, nbytes: int) -> None:
@@ -28,6 +31,7 @@ class Share:
         self.shrink = shrink
         self.waited_for_since = math.inf  # when the oldest request came, of those that someone is reading
         self._taken = 0
+        self._active_at = -math.inf
         self._measured = self._granted = budget
         self._resize: Callable[[int], None] | None = None
         self._weights_then = self._held_then = self._least = 0
@@ -50,7 +54,7 @@ class Share:
 
     @taken.setter
     def taken(self, nbytes: int) -> None:
-        self._taken = nbytes
+        self._taken, self._active_at = nbytes, time.monotonic()
         self.settle()
 
     @property
@@ -71,15 +75,16 @@ class Share:
 
     def awaits_others(self) -> bool:
         """Whether one is about to give way. One whose replies nobody reads takes no step, and never will."""
-        return any(
-            other.waited_for_since < math.inf and other.taken > max(other.room, 0) for other in self._others()
-        )
+        return any(other._is_read() and other.taken > max(other.room, 0) for other in self._others())
 
     def shrink_caches(self, free: int) -> None:
         """`free` is what is left of `room`. Its own cache comes first."""
         left = self._left() - self.room + free - self.shrink(free)
         for other in self._others():
             left -= other.shrink(max(left, 0))
+
+    def _is_read(self) -> bool:
+        return self.waited_for_since < math.inf or time.monotonic() - self._active_at < _UNREAD_SECONDS
 
     def _budget(self) -> int:
         if not self._resize:
