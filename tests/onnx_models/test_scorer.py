@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 from onnx_cases import EXPECTED, GOLDEN
 
+import stoker
 from stoker.api.scorer import TensorScorer, _run
 from stoker.errors import InputError, UnsupportedError
 from stoker.models.onnx.session import Session
@@ -33,6 +34,14 @@ def test_callers_at_once_get_the_scores_of_pytorch(scorer):
         for count, scores in enumerate(pool.map(lambda n: scorer.score(QUERY, DOCUMENTS[:n]), range(6))):
             assert scores.dtype == np.float32
             np.testing.assert_allclose(scores, SCORES[:count], atol=1e-6)
+
+
+def test_in_an_int8_copy_no_document_moves_anothers_score(tmp_path):
+    stoker.quantize(GOLDEN / "scorer.onnx", tmp_path / "int8.onnx", "int8")
+    scorer = TensorScorer(tmp_path / "int8.onnx", 1)
+    alone = [scorer.score(QUERY, [document])[0] for document in DOCUMENTS]
+    np.testing.assert_allclose(alone, SCORES, atol=0.05)
+    assert scorer.score(QUERY, [*DOCUMENTS, np.multiply(DOCUMENTS[0], 1000)])[:-1].tolist() == alone
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,14 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stoker.api.onnx import is_onnx, open_session
+from stoker.convert.onnx_graph import graphs_in, read_graph
 from stoker.engine.cancelling import stop_if_cancelled
 from stoker.engine.gatherer import Gatherer
 from stoker.errors import InputError, ModelFileError, UnsupportedError
@@ -42,7 +44,7 @@ class TensorScorer:
         self._query, self._document = _inputs(session, query_input)
         self.inputs = (self._query, self._document)
         self._gatherer: Gatherer[_Pair, float] = Gatherer(
-            partial(_run, session, self._query, self._document),
+            partial(_run, session, self._query, self._document, alone=_shares_a_scale(session.path)),
             lambda pair: pair[0].size + pair[1].size,
             _BATCH_VALUES,
         )
@@ -74,6 +76,12 @@ def _inputs(session: Session, query_name: str | None) -> tuple[Port, Port]:
     return ports[0], ports[1]
 
 
+def _shares_a_scale(path: Path) -> bool:
+    """Dynamic quantization takes one scale from all rows of a run, so each would move the others' scores."""
+    graphs = graphs_in(read_graph(path)[0].graph)
+    return any(node.op_type.startswith("DynamicQuantize") for graph in graphs for node in graph.node)
+
+
 def _checked(value: ArrayLike, port: Port, what: str, sizes: dict[str, int]) -> NDArray[Any]:
     """`sizes` has those of the named axes so far: the same name is the same size."""
     try:
@@ -98,13 +106,15 @@ def _checked(value: ArrayLike, port: Port, what: str, sizes: dict[str, int]) -> 
     return array
 
 
-def _run(session: Session, query: Port, document: Port, pairs: Sequence[_Pair]) -> list[float]:
+def _run(
+    session: Session, query: Port, document: Port, pairs: Sequence[_Pair], *, alone: bool = False
+) -> list[float]:
     """Pairs of equal shapes share a run, as far as the graph's first axes allow. Nothing is padded."""
     one_query = len(query.shape) == 1 or query.size(0) == 1
     groups: defaultdict[object, list[int]] = defaultdict(list)
     for place, (first, second) in enumerate(pairs):
         alike = (id(first) if one_query else first.shape, second.shape)
-        groups[place if document.size(0) == 1 else alike].append(place)
+        groups[place if alone or document.size(0) == 1 else alike].append(place)
     output, scores = session.output(), np.empty(len(pairs), np.float32)
     for places in groups.values():
         queries = np.stack([pairs[place][0] for place in (places[:1] if one_query else places)])
