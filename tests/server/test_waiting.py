@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import json
+import random
 import signal
 import socket
 import sys
@@ -20,6 +21,7 @@ from stoker.server import heartbeat, slots
 from stoker.server.app import create_app
 from stoker.server.config import Config, ModelConfig
 from stoker.server.openai.completions import CompletionAnswer
+from stoker.text import merging
 
 COMMENT = b": keep-alive\n\n"
 SHORT = {"model": "tiny", "prompt": "a", "max_tokens": 8, "seed": 1, "logit_bias": LETTERS}
@@ -176,3 +178,32 @@ def test_an_answer_whose_client_leaves_halfway_is_logged_so(generated, tmp_path)
         with server.send("/tokenize", LARGE, "left") as connection:
             connection.recv(1000, socket.MSG_PEEK)
         assert server.wait_for(event="request", request_id="left")["status"] == 499
+
+
+@pytest.mark.parametrize(("path", "field"), [("/tokenize", "content"), ("/v1/completions", "prompt")])
+def test_tokenizing_ends_when_its_client_leaves(generated, monkeypatch, path, field):
+    model = ModelConfig(source=str(generated), name="tiny", context=8192)
+    app = create_app(Config(models=(model,), default_models=False, threads=1))
+    text = "".join(random.Random(1).choices("abcdefgh", k=60_000))
+    unread = [{"type": "http.request", "body": json.dumps({field: text}).encode()}]
+    scope = {"type": "http", "method": "POST", "path": path, "query_string": b"", "headers": []}
+    merged, merge, begins = [], merging._merge_at_once, threading.Event()
+
+    def counted(word, cost):
+        merged.append(len(word))
+        begins.set()
+        while not scope["stoker.call"].ended:
+            time.sleep(0.01)
+        return merge(word, cost)
+
+    async def receive():
+        if unread:
+            return unread.pop()
+        await asyncio.to_thread(begins.wait, 60)
+        return {"type": "http.disconnect"}
+
+    with app.state.service.open():
+        monkeypatch.setattr(merging, "_merge_at_once", counted)
+        asyncio.run(app(scope, receive, asyncio.Queue().put))
+    assert scope["stoker.call"].status == 499
+    assert 0 < sum(merged) < 10_000

@@ -81,4 +81,4 @@ def _is_utf8(content: bytes) -> bool:
     text = content.decode("utf-8", "ignore").rstrip("\0")
     damaged = len(content.rstrip(b"\0")) - len(text.encode())
     beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
-    return 4 * damaged <= beyond_ascii and 16 * text.count("\0") <= len(text)
+    return 4 * damaged <= beyond_ascii and text.count("\0") <= 1 + len(text) // 16
