@@ -8,7 +8,8 @@ import numpy as np
 from rewriting import rewrite
 
 import stoker
-from stoker.engine.sampler import Sampler
+from stoker.engine.job import Job
+from stoker.text.grammar.lazy import LazyCalls
 
 CONTROL, VISIBLE = 3, 4
 _TURNS = """{%- if tools %}<|start|>{{ tools | tojson }}</s>{% endif %}
@@ -79,18 +80,22 @@ def script(monkeypatch, model, text):
     """The model writes this text and ends, as far as it is allowed to. Then it is on its own."""
     tokens = [*model.tokenizer.encode(text, parse_special=True), model.tokenizer.eos]
 
-    def sample(self, logits, banned=(), ahead=0):
-        made = list(self._counts.elements())
-        if sorted(made) == sorted(tokens[: len(made)]):
+    def with_favourite(job, logits):
+        """Only the logits change, so the token is drawn by the sampler that the request's settings choose."""
+        if job.tokens[len(job.prompt) :] == tokens[: job.made] and job.made < len(tokens):
             logits = logits.copy()
-            logits[tokens[len(made)]] += 1e6
-        return _sample(self, logits, banned, ahead)
+            logits[tokens[job.made]] += 1e6
+        return _sample(job, logits)
 
-    monkeypatch.setattr(Sampler, "sample", sample)
-    monkeypatch.setattr(Sampler, "sample_quickly", lambda *given: None)
+    monkeypatch.setattr(Job, "_sample", with_favourite)
 
 
-_sample = Sampler.sample
+_sample = Job._sample
+
+
+def without_lazy_grammar(monkeypatch):
+    """As when a call's grammar proves too complex, so that its reader sees whatever the model writes."""
+    monkeypatch.setattr(LazyCalls, "passes", lambda self, token: True)
 
 
 def hasty(model):

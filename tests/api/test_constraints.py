@@ -1,6 +1,8 @@
 import json
 import random
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Literal
 
 import pydantic
@@ -62,7 +64,7 @@ def test_whatever_schema_is_accepted_gives_valid_json(model):
         ({"type": "string", "format": "hostname"}, '"a-b.example"', '"a-.example"'),
         ({"type": "string", "format": "date", "pattern": "^19"}, '"1999-01-01"', '"2000-01-01"'),
         ({"type": "integer", "format": "int32"}, "2147483647", "2147483648"),
-        ({"type": "integer", "maximum": 2**63 - 1}, "-5", str(2**63)),
+        ({"type": "integer", "maximum": 2**63 - 1}, "1234567890123456789", str(2**63)),
         ({"type": "number", "exclusiveMinimum": 0, "maximum": 1.5}, "1.5", "0.0"),
         ({"type": "number", "exclusiveMinimum": 1, "maximum": 1.5}, "1.001", "1"),
         ({"type": "number", "minimum": -0.5, "exclusiveMaximum": 0}, "-0.25", "-0"),
@@ -76,8 +78,13 @@ def test_whatever_schema_is_accepted_gives_valid_json(model):
         ({"patternProperties": {r"^\d$": {"const": 1}}}, '{"1":1,"a":2}', '{"1":2}'),
         ({"allOf": [{"properties": {"a": True}}, {"required": ["b"]}]}, '{"a":1,"b":2}', '{"a":1}'),
         ({"type": "array", "items": {"$ref": "#"}, "uniqueItems": False}, "[[],[[]]]", "[[1]]"),
-        ({"type": "array", "x-note": 1, "description": "a"}, "[\n  1, 2\n]", "[  1]"),
-        ({"type": "array"}, "[ 1]", "[\n\n1]"),
+        ({"type": "array", "x-note": 1, "description": "a"}, "[1, 2,3]", "[1,  2]"),
+        ({"type": "object"}, '{"a": 1}', '{"a" : 1}'),
+        ({"type": "array"}, "[1]", "[\n\t1]"),
+        ({"type": "integer", "format": "int64"}, "-1234567890123456789", str(-(2**63) - 1)),
+        ({"type": "number", "exclusiveMaximum": 10**18}, "123456789012345678.5", str(10**18)),
+        ({"type": "string", "maxLength": 2}, r'"\u718a\ud83d\udc3c"', r'"\ud83d"'),
+        ({"properties": {"required": {"type": "string"}}}, r'{"required":"\u718a"}', r'{"r\u0065quired":1}'),
         ("\ufeff{}", "null", "nul"),
     ],
 )
@@ -264,6 +271,45 @@ def test_forced_characters_stream_whole(smollm):
     reply = smollm.respond(ASK, schema={"const": "熊猫🐼"}, temperature=0)
     assert ("".join(reply), reply.finish_reason) == ('"熊猫🐼"', "stop")
     assert len(reply.tokens) > len(list(reply))
+
+
+def test_white_space_cannot_use_up_a_reply(smollm):
+    flags = {"rhymes": {"type": "boolean"}, "is_sad": {"type": "boolean"}}
+    schema = {"type": "object", "properties": flags, "required": list(flags)}
+    spaces = {token: 30 for text in " \t\n" for token in smollm.tokenizer.encode(text)}
+    for settings in ({"temperature": 0}, {"seed": 1, "logit_bias": spaces}):
+        reply = smollm.respond([{"role": "user", "content": "Write a poem."}], 40, schema=schema, **settings)
+        assert re.fullmatch(r'{"rhymes": ?(true|false), ?"is_sad": ?(true|false)}', reply.text)
+
+
+def test_a_mask_that_takes_long_holds_up_no_other_request_and_changes_no_bit(model, monkeypatch):
+    def ambiguous():
+        grammar = 'root ::= x\nx ::= x x | [a-z ] | ""'
+        return model.generate("a", 12, min_tokens=12, grammar=grammar, seed=1, logprobs=1)
+
+    def plain():
+        return model.generate("b", 30, min_tokens=30, seed=2).tokens
+
+    expected, entered, released = (ambiguous().logprobs, plain()), threading.Event(), threading.Event()
+    accept = matcher.Matcher.accept
+
+    def blocking(self, token):
+        entered.set()
+        released.wait()
+        accept(self, token)
+
+    monkeypatch.setattr(matcher.Matcher, "accept", blocking)
+    with ThreadPoolExecutor(3) as callers:
+        try:
+            slow, dropped = callers.submit(lambda: ambiguous().logprobs), ambiguous()
+            assert entered.wait(60)
+            assert callers.submit(plain).result(60) == expected[1]
+            dropped.close()
+            callers.submit(model._runner.settle).result(60)
+            assert not slow.done()
+        finally:
+            released.set()
+        assert slow.result(60) == expected[0]
 
 
 def test_a_poem_comes_out_as_the_schema_says_with_or_without_speculation(smollm):

@@ -9,7 +9,9 @@ from structured_cases import CONTROL, VISIBLE, tool
 
 import stoker
 from stoker.api.reply import Outcome, Reply, Usage
+from stoker.engine.sampler import Sampler
 from stoker.text.events import ReasoningDelta, TextDelta, ToolCallDelta
+from stoker.text.grammar import matcher
 
 ASK = [{"role": "user", "content": "Hi"}]
 ARGUMENTS = {
@@ -102,23 +104,169 @@ def test_forced_calls_of_a_random_model_are_valid(models, dialect):
     assert checked > 7
 
 
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("kind", [VISIBLE, CONTROL, None])
 @pytest.mark.parametrize("dialect", DIALECTS)
-def test_a_strict_tool_is_enforced_once_the_model_calls_it(models, say, dialect):
+def test_a_tool_is_enforced_once_the_model_calls_it(models, say, dialect, kind, strict):
     schema = {"properties": {"n": {"enum": [7]}}, "required": ["n"]}
-    settings = {"tools": [tool("f", schema, strict=True)], "parallel_tool_calls": False}
-    assert calls(say(written(models(dialect, VISIBLE), "f", {"n": 8}), dialect, **settings)) == [
-        ("f", {"n": 7})
-    ]
-    assert say("No <need.", dialect, **settings).text == "No <need."
+    settings = {"tools": [tool("f", schema, strict=strict)], "parallel_tool_calls": False}
+    wrong = [("f", {"n": 8}), ("f", {"properties": {"n": 7}}), ("f", {}), ("g", {"n": 7})]
+    for name, arguments in wrong[: 3 if dialect == "llama" else 4]:  # there, the last is an answer in JSON
+        reply = say(written(models(dialect, kind), name, arguments), dialect, kind, **settings)
+        assert (calls(reply), reply.text) == ([("f", {"n": 7})], "")
+    assert say("No <need.", dialect, kind, **settings).text == "No <need."
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
-def test_a_strict_tool_leaves_the_others_as_they_are(models, say, dialect):
-    schema = {"properties": {"n": {"enum": [7]}}, "required": ["n"]}
-    tools = [tool("f", schema, strict=True), tool("g", schema | {"not": {}})]
-    arguments = {"n": 8, "other": ["a"]}
-    reply = say(written(models(dialect, VISIBLE), "g", arguments), dialect, tools=tools)
-    assert (calls(reply), reply.text) == ([("g", arguments)], "")
+def test_the_calls_that_a_random_model_begins_are_valid(models, say, dialect):
+    model, chance, checked = models(dialect, VISIBLE), random.Random(dialect), 0
+    start = cases.MARKERS[dialect][0]
+    for seed in range(16):
+        schema = cases.random_object(chance) | cases.CHAIN
+        settings = {"tools": [tool("f", schema)], "parallel_tool_calls": False, **cases.hasty(model)}
+        reply = say(start, dialect, seed=seed, max_tokens=250, **settings)
+        in_full = not re.search("oneOf|allOf|prefixItems|maxProperties", json.dumps(schema))
+        if reply.finish_reason != "length":
+            [call] = reply.tool_calls
+            cases.validate(call.arguments, schema if in_full else {"required": schema["required"]})
+            checked += in_full
+    assert checked > 4
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize(
+    ("odd", "value"),
+    [
+        ({"type": "array", "items": {"type": "string"}, "uniqueItems": True}, ["a"]),
+        ({"type": "string", "pattern": "^(?!b)a", "format": "file-path", "maxlength": 3}, "a"),
+        ({"oneOf": [{"type": "integer"}, {"type": "number", "minimum": 5}]}, 1),
+        ({"type": "string", "nullable": True, "required": True}, None),
+        ({"$ref": "other.json"}, [1]),
+        ({"type": "int"}, 1),
+        ({"type": "integer", "minimum": 3, "maximum": 2}, 1),
+        ({"type": "array", "prefixItems": [{"type": "integer"}], "items": False}, [1]),
+        ({"allOf": [{"type": "integer"}, {"minimum": 1}]}, 1),
+        ({"type": "object", "properties": {"a": {}}, "patternProperties": {"^(?=b)": {}}}, {"b": 1}),
+        ("string", "a"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_what_cannot_be_enforced_is_passed_over_and_the_rest_holds(models, say, dialect, odd, value):
+    schema = {"type": "object", "properties": {"a": odd, "n": {"enum": [7]}}, "required": ["a", "n"]}
+    text = written(models(dialect, VISIBLE), "f", {"a": value, "n": 8})
+    reply = say(
+        text, dialect, tools=[tool("f", schema), tool("g", {"type": "array"})], parallel_tool_calls=False
+    )
+    assert calls(reply) == [("f", {"a": value, "n": 7})]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize(("count", "required"), [(3, 0), (5, 2), (9, 3), (9, 7)])
+def test_a_model_that_orders_its_arguments_otherwise_loses_none(models, say, dialect, count, required):
+    names = list("abcdefghi"[:count])
+    inner = {"type": "object", "properties": {"y": {"type": "integer"}, "x": {"type": "integer"}}}
+    listed = names[::-1] if required < 6 else names[required:] + names[:required]
+    properties = {name: {"type": "array", "items": {"$ref": "#/$defs/inner"}} for name in listed}
+    schema = {"properties": properties, "required": names[:required], "$defs": {"inner": inner}}
+    arguments = {name: [{"x": 1, "y": 2}] for name in names}
+    text = written(models(dialect, VISIBLE), "f", arguments)
+    assert calls(say(text, dialect, tools=[tool("f", schema)], max_tokens=600)) == [("f", arguments)]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize(
+    "schema", [{"type": "object"}, {"properties": {"z": {"type": "integer"}}, "additionalProperties": True}]
+)
+def test_a_tool_that_allows_other_arguments_gets_them(models, say, dialect, schema):
+    arguments = {"other": ["a"], "z": 1, "zz": "b"}
+    text = written(models(dialect, VISIBLE), "f", arguments)
+    assert calls(say(text, dialect, tools=[tool("f", schema)])) == [("f", arguments)]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_free_text_needs_no_grammar_and_takes_the_quick_sampler(say, monkeypatch, dialect):
+    monkeypatch.delattr(matcher, "Matcher")
+    monkeypatch.delattr(Sampler, "sample")
+    text = 'If a < b, {"name": "f", "parameters": 1} is [no] <b>call</b>.'
+    assert say(text, dialect, top_k=40).text == text
+
+
+def test_a_token_that_reaches_into_a_call_is_checked_too(models, monkeypatch):
+    model = models("qwen35", None)
+    encode = model.tokenizer.encode
+    [reaching] = encode(">{")
+    cases.script(monkeypatch, model, "<tool_call>{")
+    reply = model.respond(
+        ASK, 200, tools=TOOLS[1:], parallel_tool_calls=False, seed=1, logit_bias={encode(">")[0]: 50}
+    )
+    assert reaching not in reply.tokens
+    assert calls(reply) == [("now", {})]
+
+
+def test_a_call_is_the_same_with_or_without_speculation(models, say):
+    text = f"Now. Now. Now.\n{CALL}\n{CALL}\n{CALL.replace('now', 'no')}"
+    plain, fast = (
+        say(text, logprobs=1, speculate=on, tools=TOOLS[1:], max_tokens=170) for on in (False, True)
+    )
+    assert calls(plain) == [("now", {})] * 3
+    assert (fast.logprobs, fast.timings.accepted_tokens > 0) == (plain.logprobs, True)
+
+
+QWEN_CALL = "<tool_call>\n<function=f>\n<parameter=zip>\n1\n</parameter>\n</function>\n</tool_call>"
+
+
+@pytest.mark.parametrize("kind", [VISIBLE, CONTROL, None])
+@pytest.mark.parametrize("ending", ["", "\n</think>\n\n"])
+@pytest.mark.parametrize("dialect", ["hermes", "qwen35", "gemma"])
+def test_a_call_before_the_end_of_the_reasoning_is_read_and_checked(models, say, dialect, ending, kind):
+    ending = ending.replace("</think>", "<channel|>") if dialect == "gemma" else ending
+    thought = f"Use {cases.MARKERS[dialect][0]} now."
+    text = f"{thought}\n{written(models(dialect, kind), 'f', {'zip': '1'})}{ending}"
+    reply = say(text, dialect, kind, variables={"think": True})
+    assert (reply.reasoning, reply.text, calls(reply)) == (thought, "", [("f", {"zip": "1"})])
+    assert reply.finish_reason == "tool_calls"
+    wrong = say(text.replace("zip", "zap"), dialect, kind, variables={"think": True}, max_tokens=100)
+    assert "zip" in models(dialect, kind).tokenizer.decode(wrong.tokens)
+
+
+def test_a_draft_of_a_call_stays_reasoning_but_in_qwen35_a_call_ends_it(say):
+    reply = say(f"<think>\nSay\n{CALL}\nYes.\n</think>\n\n{CALL}")
+    assert (reply.reasoning, calls(reply)) == (f"Say\n{CALL}\nYes.", [("now", {})])
+    forced = say(f"Hm.\n{QWEN_CALL}", "qwen35", variables={"think": True}, tool_choice="required")
+    assert (forced.reasoning, calls(forced), forced.finish_reason) == (
+        "Hm.",
+        [("f", {"zip": "1"})],
+        "tool_calls",
+    )
+
+
+@pytest.mark.parametrize("kind", [VISIBLE, None])
+def test_qwen3_coder_may_leave_out_the_opener(say, kind):
+    bare = QWEN_CALL.removeprefix("<tool_call>\n")
+    reply = say(f"Wait.\n\n{bare}\n{QWEN_CALL}", "qwen35", kind)
+    assert (reply.text, calls(reply)) == ("Wait.", [("f", {"zip": "1"})] * 2)
+    unfit = say("<function=now>\n<parameter=a>", "qwen35", kind, parallel_tool_calls=False)
+    assert calls(unfit) == [("now", {})]
+    code = "#include <functional> <function=other>"
+    assert say(code, "qwen35", kind).text == code
+
+
+@pytest.mark.parametrize("kind", [VISIBLE, CONTROL])
+@pytest.mark.parametrize("tools", [None, TOOLS])
+@pytest.mark.parametrize(
+    ("text", "reasoning"),
+    [
+        ("a b<channel|>", ""),
+        ("a <channel|>b", ""),
+        ("<|channel>thought<channel|>a b", ""),
+        ("<|channel>thought\n<channel|>a b<|channel>thought\n<channel|><channel|>", ""),
+        ("<|channel><|channel>thought\nHm.<channel|>a b", "Hm."),
+        ("a <|channel>thought\nHm.<channel|>b", "Hm."),
+    ],
+)
+def test_gemmas_channel_markers_stay_out_of_the_answer(say, text, reasoning, tools, kind):
+    reply = say(text, "gemma", kind, tools=tools)
+    assert (reply.reasoning, reply.text) == (reasoning, "a b")
 
 
 @pytest.mark.parametrize("choice", ["auto", "required"])
@@ -203,7 +351,8 @@ def test_reasoning_is_kept_apart(say, kind):
         ("llama", '{"type": "function", "name": "f", "parameters": {"zip": "1"}}'),
     ],
 )
-def test_a_models_slips_are_understood(say, dialect, text):
+def test_a_models_slips_are_understood(say, monkeypatch, dialect, text):
+    cases.without_lazy_grammar(monkeypatch)
     assert calls(say(cases.MARKERS[dialect][0] + text, dialect)) == [("f", {"zip": "1"})]
 
 
@@ -215,11 +364,13 @@ def test_a_models_slips_are_understood(say, dialect, text):
         ("hermes", '<tool_call>{"name": "other", "arguments": {}}</tool_call>'),
         ("hermes", "Use the <tool_call> tag."),
         ("qwen35", "<tool_call><function=f><parameter=zip>1"),
+        ("qwen35", "a\n<function=f> b"),
         ("gemma", "<|tool_call>call:f{a:oops}<tool_call|>"),
         ("llama", '{"name": "f", "parameters": {"a": }}'),
     ],
 )
-def test_a_malformed_call_stays_text_and_is_reported(say, dialect, text):
+def test_a_malformed_call_stays_text_and_is_reported(say, monkeypatch, dialect, text):
+    cases.without_lazy_grammar(monkeypatch)
     reply = say(text, dialect)
     with pytest.warns(stoker.StokerWarning, match="kept as text"):
         assert (reply.text, reply.tool_calls, reply.finish_reason) == (text, [], "stop")

@@ -66,6 +66,7 @@ def test_a_turn_has_reasoning_text_and_calls(model, monkeypatch, strict):
 
 def test_a_call_that_proves_malformed_is_text_in_a_stream_too(model, monkeypatch):
     broken = CALL.replace('"Oslo"', "Oslo")
+    cases.without_lazy_grammar(monkeypatch)
     cases.script(monkeypatch, model, f"{broken}\n{CALL}")
     with pytest.warns(stoker.StokerWarning, match="kept as text"):
         choices = both_ways(model, tools=[WEATHER])

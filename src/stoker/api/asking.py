@@ -80,13 +80,18 @@ class Asker:
 
     def _constraint(self, asked: Mapping[str, Any], layout: Layout) -> tuple[Constraint | None, Layout]:
         tools, thinking = layout.tools, layout.thinking
-        if not asked and not (tools and (tools.forced or tools.strict)):
+        if not asked and not tools:
             return None, layout
-        from stoker.text.grammar.matcher import Matcher, Pieces
+        if not asked and tools and not tools.forced:
+            from stoker.text.grammar.lazy import LazyCalls
+
+            tools.check_strict()
+            return LazyCalls(self._tokenizer, layout, self._read_pieces), layout
+        from stoker.text.grammar.matcher import Matcher
         from stoker.text.grammar.thinking import AfterThinking
 
         what, lark = _grammar(asked, layout)
-        self._pieces = pieces = self._pieces or Pieces(self._tokenizer)
+        pieces = self._read_pieces()
         matcher = Matcher(pieces, lark, what, layout.shown)
         layout = dataclasses.replace(
             layout, constrained=True, calls_first=bool(asked), starts_text=layout.starts_text and not asked
@@ -94,9 +99,15 @@ class Asker:
         if thinking and (
             thinking.state == "open" or (thinking.state == "free" and thinking.opening_token is not None)
         ):
-            after = AfterThinking(matcher, pieces, thinking)
+            after = AfterThinking(matcher, pieces, thinking, tools.reasoning_ender if tools else None)
             return after, dataclasses.replace(layout, skips_gap=after.skips_gap)
         return matcher, dataclasses.replace(layout, thinking=None)
+
+    def _read_pieces(self) -> "Pieces":
+        from stoker.text.grammar.matcher import Pieces
+
+        self._pieces = pieces = self._pieces or Pieces(self._tokenizer)
+        return pieces
 
 
 def _grammar(asked: Mapping[str, Any], layout: Layout) -> tuple[str, str]:

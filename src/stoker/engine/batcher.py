@@ -13,17 +13,17 @@ from stoker.engine.drafting import MOST_DRAFTED, DraftModel, Pace
 from stoker.engine.engine import Advance, Engine
 from stoker.engine.generation import Choice, Generation
 from stoker.engine.job import Job
-from stoker.engine.prefixes import PrefixCache, common_length
+from stoker.engine.prefixes import PrefixCache
+from stoker.engine.reuse import follow, resume
 from stoker.engine.scheduler import Scheduler
-from stoker.engine.stream import Stream
 from stoker.errors import StokerError
 from stoker.jit.pool import Brake, Braked
 
-_WORTH_SHARING = 32  # tokens: for fewer, a request neither waits for another nor ends a step early
-# A template writes a finished turn unlike the prompt for it, so the next request parts a little earlier.
-_SNAPSHOT_LEAD = 12
 _MOST_SPECULATING = 2  # with more streams a step is bound by arithmetic, and a guess costs a whole token
 _RETRY_SECONDS = 0.02  # while another model has the memory
+_GLANCE_SECONDS = 0.001
+_MASK_SHARE = 0.1  # of a step's time: the others wait no longer for a request's grammar
+_MASK_SECONDS_ALONE = 0.05
 
 
 class Batcher:
@@ -39,10 +39,12 @@ class Batcher:
         self.steps: Counter[int] = Counter()  # by the number of requests in them
         self._draft = draft
         self._pace = Pace()
+        self._patience = _MASK_SECONDS_ALONE  # for the masks of a step
 
     @property
     def has_work(self) -> bool:
-        return bool(self.arrivals) or any(job.wanted or job.generation.cancelled for job in self.jobs)
+        active = ((job.wanted and not job.masking) or job.generation.cancelled for job in self.jobs)
+        return bool(self.arrivals) or any(active)
 
     def round(self) -> None:
         try:
@@ -136,48 +138,21 @@ class Batcher:
         self.scheduler.budget = self.share.room
         self._set_aside(self.scheduler.preempt())
         for job in self.scheduler.admit():
-            self._resume(job)
-            self._follow(job, running[: running.index(job)])
+            resume(job, self.cache, self.engine.forgets)
+            follow(job, self.cache, running[: running.index(job)])
         for job in running:
             if job.leader and (job.leader[0] not in running or job.leader[0].stream.length >= job.leader[1]):
                 job.leader = None
-                self._resume(job)
+                resume(job, self.cache, self.engine.forgets)
             job.awaited = False
         for job in reversed(running):
             if job.leader and job.wanted:
                 job.leader[0].awaited = True
 
-    def _resume(self, job: Job) -> None:
-        """From the cache, but for the last token, whose logits are needed."""
-        if not job.request.cache or not self.cache.limit:
-            return
-        match = self.cache.find(job.tokens[:-1])
-        if match.stream and match.stream.length > job.stream.length:
-            _take_over(job, match.stream)
-        if self.engine.forgets:
-            job.marks.add(len(job.request.prompt) - _SNAPSHOT_LEAD)
-            if match.common >= job.stream.length + _WORTH_SHARING:
-                job.marks.add(match.common)  # where two requests parted, a third may
-
-    def _follow(self, job: Job, elders: list[Job]) -> None:
-        """A start that an elder is about to compute is not computed twice."""
-        if not job.request.cache or not self.cache.limit:
-            return
-        prompt, start = job.prompt[:-1], job.tokens[:_WORTH_SHARING]
-        alike = (elder for elder in elders if elder.request.cache and elder.tokens[:_WORTH_SHARING] == start)
-        shared = {elder: common_length(elder.prompt, prompt) for elder in alike}
-        for elder, length in sorted(shared.items(), key=lambda pair: -pair[1]):
-            if length < job.stream.length + _WORTH_SHARING:
-                return
-            if elder.stream.length < length:
-                elder.marks.add(length)
-                job.leader = (elder, length)
-                return
-            if (reach := elder.stream.rewind_point(length)) > job.stream.length:
-                _take_over(job, elder.stream.fork(reach))
-                return
-
     def _step(self, shares: dict[Job, int]) -> None:
+        if not shares:  # those that could move wait for the room of one whose mask is not done
+            time.sleep(_GLANCE_SECONDS)
+            return
         started, brake, total = time.perf_counter(), Brake(), sum(shares.values())
         drafts, free = self._drafts(shares)
         self.share.shrink_caches(free)
@@ -198,10 +173,17 @@ class Batcher:
             for job in shares:
                 job.generation.leave_step = None
         self.steps[len(shares)] += 1
+        ended = time.perf_counter()
         if total == 1 and all(job.streaming for job in shares):
-            self._pace.record(len(advances[0].tokens), time.perf_counter() - stepped)
+            self._pace.record(len(advances[0].tokens), ended - stepped)
+        beside_others = max(_MASK_SHARE * (ended - stepped), _GLANCE_SECONDS)
+        self._patience = beside_others if len(self.jobs) > 1 else _MASK_SECONDS_ALONE
         for job, logits in zip(shares, results, strict=True):
             self._advance(job, logits, drafts.get(job, []), started)
+        deadline = time.perf_counter() + self._patience
+        for job in shares:
+            if job.masker:
+                job.masker.wait(deadline)  # a late one sits out the next steps
 
     def _drafts(self, shares: dict[Job, int]) -> tuple[dict[Job, list[int]], int]:
         """And the bytes of the budget that are left after them."""
@@ -209,7 +191,8 @@ class Batcher:
         room = self.scheduler.batch - sum(shares.values())
         if sum(shares.values()) <= _MOST_SPECULATING:
             for job in shares:
-                if job.request.speculate and job.streaming and job.known == job.stream.length + 1:
+                quick = not job.masker or job.masker.seconds < self._patience
+                if job.request.speculate and quick and job.streaming and job.known == job.stream.length + 1:
                     most = min(room, MOST_DRAFTED)
                     if cost(job.known + most) - cost(job.known) <= free:
                         drafts[job] = job.draft(most, self._pace.cost)
@@ -220,7 +203,7 @@ class Batcher:
     def _advance(self, job: Job, logits: NDArray[np.float32], drafted: list[int], started: float) -> None:
         timings, streaming, chosen = job.generation.timings, job.streaming, []
         try:
-            chosen = job.choose(logits, drafted) if len(logits) else []
+            chosen = job.choose(logits, drafted, time.perf_counter() + self._patience) if len(logits) else []
         except Exception as error:
             job.outcome = error
         if drafted:  # a recurrence goes back to the step's start, and replays what was right in the next
@@ -249,9 +232,3 @@ def _brake_if_wasted(shares: dict[Job, int], brake: Brake) -> None:
     """The others lose what the step has done for them, so it ends only if half of it is for nobody."""
     if 2 * sum(count for job, count in shares.items() if job.generation.cancelled) >= sum(shares.values()):
         brake.pull()
-
-
-def _take_over(job: Job, stream: Stream) -> None:
-    job.stream = stream
-    if not job.streaming:
-        job.generation.cached_tokens = stream.length

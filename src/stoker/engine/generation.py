@@ -30,6 +30,9 @@ class Constraint(Protocol):
     def allowed(self) -> NDArray[np.bool_] | None:
         """For each token, whether it may come next; None allows all. End tokens are among them."""
 
+    def passes(self, token: int) -> bool:
+        """Takes the token, if that costs next to nothing and leaves the next one free. Else `accept` must."""
+
     def accept(self, token: int) -> None: ...
 
 
@@ -96,6 +99,11 @@ class Generation:
             wake()
         self._wake = None
 
+    def wake(self) -> None:
+        """Has the runner look for work. From any thread."""
+        if wake := self._wake:
+            wake()
+
     def steps(self) -> Generator[Choice, None, None]:
         """Each token of the reply, without the one that ends it. Leaving it early cancels the request."""
         count = 0
@@ -116,8 +124,7 @@ class Generation:
     def _next(self, count: int) -> Choice | FinishReason | BaseException:
         self.demand = count + _LOOKAHEAD
         while True:
-            if wake := self._wake:
-                wake()
+            self.wake()
             try:
                 return self.news.get(timeout=_PATIENCE)
             except queue.Empty:

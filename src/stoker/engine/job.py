@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from stoker.engine.drafting import DraftModel, Lookup, ModelDrafts
 from stoker.engine.engine import Engine
 from stoker.engine.generation import Choice, FinishReason, Generation
+from stoker.engine.masking import Masker
 from stoker.engine.sampler import Sampler, log_probabilities
 from stoker.errors import InputError, StokerError
 
@@ -23,6 +24,7 @@ class Job:
         self.leader: tuple[Job, int] | None = None  # it waits for this job to reach this length
         self.awaited = False  # a job that is wanted waits for it
         self.outcome: FinishReason | BaseException | None = None if generation.limit else "length"
+        self.masker = Masker(request.constraint, generation.wake) if request.constraint else None
         self._engine = engine
         self._sampler = Sampler(
             engine.decoder.target, request.sampling, request.prompt, request.seed, request.choice
@@ -40,8 +42,15 @@ class Job:
 
     @property
     def ready(self) -> int:
+        if self.leader or self.masking:
+            return 0
         seen = self.stream.length
-        return 0 if self.leader else min([self.known, *(mark for mark in self.marks if mark > seen)]) - seen
+        return min([self.known, *(mark for mark in self.marks if mark > seen)]) - seen
+
+    @property
+    def masking(self) -> bool:
+        """Whether its grammar has yet to say which tokens may come next."""
+        return self.masker is not None and self.masker.busy
 
     @property
     def streaming(self) -> bool:
@@ -63,8 +72,8 @@ class Job:
             self._drafts = None
             return []
 
-    def choose(self, logits: NDArray[np.float32], drafted: list[int]) -> list[Choice]:
-        """One token, and one more for each drafted token that it would have drawn."""
+    def choose(self, logits: NDArray[np.float32], drafted: list[int], deadline: float) -> list[Choice]:
+        """One token, and one more for each drafted token that it would have drawn, until a mask is late."""
         chosen: list[Choice] = []
         for row, guess in zip(logits, [*drafted, None], strict=True):
             token = self._sample(row)
@@ -75,7 +84,7 @@ class Job:
                 break
             chosen.append((token, logprob))
             self._accept(token)
-            if self.outcome or token != guess:
+            if self.outcome or token != guess or (self.masker and not self.masker.wait(deadline)):
                 break
         return chosen
 
@@ -87,7 +96,7 @@ class Job:
     def _sample(self, logits: NDArray[np.float32]) -> int:
         request = self.request
         banned: Collection[int] = request.end_tokens if self.made < request.min_tokens else ()
-        allowed = request.constraint.allowed() if request.constraint else None
+        allowed = self.masker.allowed() if self.masker else None
         if allowed is None and (token := self._sampler.sample_quickly(logits, banned)) is not None:
             return token
         self._engine.finite(logits)
@@ -102,9 +111,9 @@ class Job:
     def _accept(self, token: int) -> None:
         self.tokens.append(token)
         self._sampler.accept(token)
-        if self.request.constraint:
-            self.request.constraint.accept(token)
         if self.request.stops and self.request.stops(token):
             self.outcome = "stop"
         elif self.made == self.generation.limit:
             self.outcome = "length"
+        elif self.masker:
+            self.masker.accept(token)

@@ -9,11 +9,12 @@ class Markers:
     opener: str
     closer: str
     label: str = ""  # follows the opener
+    recurs: bool = False  # whether reasoning may come again after the start of a turn
 
 
 MARKERS = (
     Markers("<think>", "</think>"),
-    Markers("<|channel>", "<channel|>", "thought\n"),
+    Markers("<|channel>", "<channel|>", "thought", recurs=True),
     Markers("[THINK]", "[/THINK]"),
 )
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator, Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -14,6 +14,29 @@ _JSON_MARK = re.compile(r'\\.?|["\[\]{}]', re.DOTALL)
 
 class MalformedError(Exception):
     """The text is not what its dialect says."""
+
+
+class Marks:
+    """Texts to look out for. None may begin another."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self.texts = tuple(texts)
+        self._any = re.compile("|".join(map(re.escape, self.texts)) or "(?!)")
+        self._starts = {text[:length] for text in self.texts for length in range(1, len(text))}
+        self._firsts = {text[0] for text in self.texts}
+        self._longest = max(map(len, self.texts), default=0)
+
+    def find(self, text: str) -> tuple[int, str]:
+        """The first, and where it is; or the text's length and nothing."""
+        found = self._any.search(text)
+        return (found.start(), found[0]) if found else (len(text), "")
+
+    def begun(self, text: str) -> int:
+        """How many of the text's last characters could begin one."""
+        return next((n for n in range(min(len(text), self._longest), 0, -1) if text[-n:] in self._starts), 0)
+
+    def could_begin_in(self, text: str) -> bool:
+        return not self._firsts.isdisjoint(text)
 
 
 class Scanner:
@@ -63,27 +86,24 @@ class Scanner:
             self.position += 1
         return self.text[start : self.position]
 
-    def flow(self, marker: str, sink: Sink, trim: str = "") -> Reading[bool]:
-        """Passes on the text before the marker, less the `trim` characters at its end. Says if it came."""
+    def flow(self, marks: Marks, sink: Sink, trim: str = "", untrimmed: Collection[str] = ()) -> Reading[str]:
+        """Passes on the text before the first mark, less the `trim` characters at its end. Gives the mark."""
         while True:
             rest = self.text[self.position :]
-            found = rest.find(marker) if marker else -1
-            if found >= 0:
-                safe = rest[:found].rstrip(trim)
-            elif self.ended:
-                safe = rest
+            end, mark = marks.find(rest)
+            if mark:
+                safe = rest[:end].rstrip("" if mark in untrimmed else trim)
             else:
-                begun = next((n for n in range(len(marker), 0, -1) if rest.endswith(marker[:n])), 0)
-                safe = rest[: len(rest) - begun].rstrip(trim)
+                safe = rest if self.ended else rest[: end - marks.begun(rest)].rstrip(trim)
             if safe:
                 sink(safe)  # while the position is still its start
-            self.position += found + len(marker) if found >= 0 else len(safe)
-            if found >= 0 or self.ended:
-                return found >= 0
+            self.position += end + len(mark) if mark else len(safe)
+            if mark or self.ended:
+                return mark
             yield
 
     def until(self, marker: str, sink: Sink) -> Reading[None]:
-        if not (yield from self.flow(marker, sink)):
+        if not (yield from self.flow(Marks([marker]), sink)):
             raise MalformedError(f"{marker} is missing")
 
     def json(self, sink: Sink = len) -> Reading[Any]:

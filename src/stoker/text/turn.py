@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from stoker.text.events import Event, ReasoningDelta, TextDelta, ToolCallDelta
 from stoker.text.reasoning import Thinking
-from stoker.text.scanner import SPACE, MalformedError, Reading, Scanner
+from stoker.text.scanner import SPACE, MalformedError, Marks, Reading, Scanner
 from stoker.text.stream import Characters, Stops
 from stoker.text.tokenizer import Tokenizer
 
@@ -46,13 +46,14 @@ class TurnReader:
         self._layout, self._min_tokens, self._ids = layout, min_tokens, iter(ids)
         self._characters = Characters(tokenizer, layout.shown, starts_text=layout.starts_text)
         self._stops, self._scanner = Stops(stops), Scanner()
-        self._count, self._first_token, self._cut = 0, -1, False
+        self._count, self._first_token, self._last_token, self._cut = 0, -1, -1, False
         self._events: list[Event] = []
         self._starts: list[int] = []  # of each token, in the scanner's text
         self._unsaid = 0  # where the answer's next delta starts in that text
         self._placed = 0  # the tokens before this one belong to a delta already, or to none
         self._call: tuple[int, str, str] | None = None  # its index, id and name
         self._begun_calls = 0
+        self._opened_at = 0  # the tokens before the reasoning at hand
         self._reading = self._read()
 
     @property
@@ -63,6 +64,7 @@ class TurnReader:
     def push(self, token: int) -> list[Event]:
         self._count += 1
         self._first_token = token if self._count == 1 else self._first_token
+        self._last_token = token
         self._starts.append(len(self._scanner.text))
         return self._feed(self._characters.push(token))
 
@@ -80,45 +82,99 @@ class TurnReader:
         return events
 
     def _read(self) -> Reading[None]:
-        scanner, tools = self._scanner, self._layout.tools
-        if self._layout.thinking:
-            yield from self._read_reasoning(self._layout.thinking)
-        if tools is None:
-            yield from scanner.flow("", self._answer)
-            return
-        dialect, start = tools.dialect, scanner.position
-        found = yield from scanner.take_after_space(dialect.opener)
-        if dialect.bare and not found and (yield from scanner.take_after_space("{")):
-            scanner.position, found = start, True
-        if not found and (dialect.bare or self._layout.calls_first):
-            yield from scanner.flow("", self._answer)
-            return
-        while found or (yield from scanner.flow(dialect.opener, self._answer, SPACE)):
-            before = self.whole_calls
-            yield from self._read_call(tools, start if found else None)
-            if self.stopped:
+        scanner, layout, tools = self._scanner, self._layout, self._layout.tools
+        strays: list[str] = []  # markers of reasoning that may yet come, and are no part of the answer
+        if thinking := layout.thinking:
+            unclosed = (yield from self._opens(thinking)) and (yield from self._read_reasoning(thinking))
+            if thinking.markers.recurs and not layout.constrained:
+                strays = [thinking.markers.opener, thinking.markers.closer]
+            elif unclosed:
+                strays = [thinking.markers.closer]
+        start, found = scanner.position, False
+        if tools:
+            found = yield from scanner.take_after_space(tools.dialect.opener)
+            if tools.dialect.bare and not found and (yield from scanner.take_after_space("{")):
+                scanner.position, found = start, True
+            if not found and (tools.dialect.bare or layout.calls_first):
+                tools = None
+        marks = Marks([*strays, *(tools.starts if tools else ())])
+        while not self.stopped:
+            if tools and found:
+                before = self.whole_calls
+                yield from self._read_call(tools, start)
+                start = scanner.position
+                found = (
+                    not self.stopped
+                    and self.whole_calls > before
+                    and (yield from tools.dialect.follows(scanner))
+                )
+            elif not (mark := (yield from scanner.flow(marks, self._answer, SPACE * bool(tools), strays))):
                 return
-            start = scanner.position
-            found = self.whole_calls > before and (yield from dialect.follows(scanner))
+            elif thinking and mark in strays:
+                self._say(self._stops.finish())
+                if mark == thinking.markers.opener:
+                    self._opened_at = bisect.bisect_right(self._starts, scanner.position - len(mark)) - 1
+                    yield from self._read_label(thinking)
+                    yield from self._read_reasoning(thinking)
+                elif self.whole_calls:
+                    yield from scanner.skip()
+            elif tools:
+                begun = scanner.position - len(mark)
+                start, found = len(scanner.text[:begun].rstrip(SPACE)), True
+                scanner.position = scanner.position if mark == tools.dialect.opener else begun
 
-    def _read_reasoning(self, thinking: Thinking) -> Reading[None]:
-        scanner, markers = self._scanner, thinking.markers
-        if thinking.state != "open":
-            if self._layout.constrained and self._first_token != thinking.opening_token:
-                return
-            if not (yield from scanner.take_after_space(markers.opener)):
-                return
-            yield from scanner.take(markers.label)
+    def _opens(self, thinking: Thinking) -> Reading[bool]:
+        if thinking.state == "open":
+            return True
+        if self._layout.constrained and self._first_token != thinking.opening_token:
+            return False
+        if opened := (yield from self._scanner.take_after_space(thinking.markers.opener)):
+            yield from self._read_label(thinking)
+        return opened
+
+    def _read_label(self, thinking: Thinking) -> Reading[None]:
+        if thinking.markers.label:
+            while (yield from self._scanner.take(thinking.markers.opener)):
+                pass
+            yield from self._scanner.take_after_space(thinking.markers.label)
+
+    def _read_reasoning(self, thinking: Thinking) -> Reading[bool]:
+        """Says whether a call ended it, in place of its marker."""
+        scanner, layout, closer = self._scanner, self._layout, thinking.markers.closer
+        tools, first = layout.tools, self._opened_at
+        starts = [] if not tools else [tools.dialect.opener] if layout.constrained else [*tools.early_starts]
+        marks, called = Marks([closer, *starts]), False
         yield from scanner.skip("\n")
-        yield from scanner.flow(markers.closer, lambda text: self._events.append(ReasoningDelta(text)), "\n")
-        self.reasoning_tokens = self._count
-        if self._layout.skips_gap:
+        opened = scanner.position
+        while (mark := (yield from scanner.flow(marks, self._reason, "\n"))) in starts and tools:
+            begun = scanner.position - len(mark)
+            if layout.constrained:
+                called = self._last_token == tools.reasoning_ender
+            elif not (called := tools.dialect.ends_reasoning or not (yield from self._is_draft(closer))):
+                marks = Marks([closer])
+            if called:
+                scanner.position = begun
+                break
+            scanner.position = begun + len(mark)
+            self._reason(scanner.text[max(len(scanner.text[:begun].rstrip("\n")), opened) : scanner.position])
+        last = bisect.bisect_left(self._starts, scanner.position) if mark else self._count
+        self.reasoning_tokens += last - first
+        if layout.skips_gap:
             yield from scanner.skip("\n")
+        return called
 
-    def _read_call(self, tools: "Tools", start: int | None) -> Reading[None]:
+    def _is_draft(self, closer: str) -> Reading[bool]:
+        """Reads ahead. A call in the reasoning is meant if the model ends its turn without an answer."""
+        if (yield from self._scanner.flow(Marks([closer]), len)):
+            yield from self._scanner.skip()
+        return bool((yield from self._scanner.peek())) or self._cut
+
+    def _reason(self, text: str) -> None:
+        self._events.append(ReasoningDelta(text))
+
+    def _read_call(self, tools: "Tools", start: int) -> Reading[None]:
+        """`start` is before its opener, and the white space that was kept from the answer."""
         scanner, dialect = self._scanner, tools.dialect
-        if start is None:  # back over the opener, and the white space that was kept from the answer
-            start = len(scanner.text[: scanner.position - len(dialect.opener)].rstrip(SPACE))
         self._say(self._stops.finish())
         if self.stopped:
             return
@@ -131,8 +187,10 @@ class TurnReader:
                 return
             if not self._cut and (self._call or not dialect.bare):  # a bare one may be an answer in JSON
                 self.faults.append(str(error))
-            self._answer(scanner.text[start:body], start)
             scanner.position = body
+            if dialect.head:  # it is text now, and must not begin a call again
+                yield from scanner.take_after_space(dialect.head)
+            self._answer(scanner.text[start : scanner.position], start)
             return
         self.write("}")
         self.whole_calls += 1

@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from stoker.text.scanner import Reading, Scanner
@@ -24,6 +25,9 @@ class Dialect(ABC):
     markers: tuple[str, ...]  # all that may be tokens
     separator = "\n"  # between two calls
     bare = False  # whether a call is the whole turn, and needs no opener
+    head = ""  # follows the opener, and tells a call from a mention of the opener
+    gap = ""  # between the two
+    ends_reasoning = False  # whether a call does. Otherwise, one in the reasoning may be a mere draft
 
     @abstractmethod
     def suits(self, template: str) -> bool: ...
@@ -36,9 +40,9 @@ class Dialect(ABC):
     def rule(self, name: str, rules: "Rules") -> str:
         """Lark for the valid calls of the tool whose schema is `rules.root`, from after the opener."""
 
-    def loose_rule(self, name: str, rules: "Rules") -> str:
-        """The same for a tool that may get any arguments, as `rules.root` says."""
-        return self.rule(name, rules)
+    def openerless(self, names: Iterable[str]) -> dict[str, str]:
+        """How calls begin where a model leaves out the opener, each with how it should have begun."""
+        return {}
 
     def group(self, call: str) -> str:
         """Lark for all that follows one opener, given the rule of one call."""

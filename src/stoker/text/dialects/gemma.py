@@ -9,6 +9,7 @@ from stoker.text.grammar.keywords import Schema
 from stoker.text.grammar.lark import quoted
 from stoker.text.grammar.rules import Rules
 from stoker.text.grammar.schema import MAX_DEPTH
+from stoker.text.grammar.unordered import in_any_order, unlisted
 from stoker.text.scanner import SPACE, MalformedError, Reading, Scanner, parse_json
 
 _QUOTE = '<|"|>'
@@ -21,12 +22,13 @@ class Gemma(Dialect):
     opener = "<|tool_call>"
     markers = (opener, _CLOSER, _QUOTE, "<|tool_response>", "<tool_response|>")
     separator = ""
+    head = "call:"
 
     def suits(self, template: str) -> bool:
         return self.opener in template and _QUOTE in template
 
     def read(self, scanner: Scanner, call: Call) -> Reading[None]:
-        yield from scanner.expect("call:")
+        yield from scanner.expect(self.head)
         call.begin((yield from scanner.word("{<\n")).strip())
         yield from scanner.expect("{")
         yield from _read_items(scanner, call, "{}", 0)
@@ -115,9 +117,10 @@ def _options(schema: Schema, rules: Rules) -> Iterator[str]:
 def _items(schema: Schema, rules: Rules) -> str:
     rules.refuse(schema, ["prefixItems"])
     least, most = schema.get("minItems", 0), schema.get("maxItems")
-    if most == 0 or schema.get("items") is False:
+    each = True if "prefixItems" in schema else schema.get("items", True)
+    if most == 0 or each is False:
         return ""
-    item = _value(schema.get("items", True), rules)
+    item = _value(each, rules)
     more = f'("," {item}){{{max(least - 1, 0)},{"" if most is None else most - 1}}}' if most != 1 else ""
     return f"({item} {more}){'' if least else '?'}"
 
@@ -126,8 +129,15 @@ def _members(schema: Schema, rules: Rules) -> str:
     members = rules.members(schema)
     others = schema.get("additionalProperties", "properties" not in schema)
     if not members and others is not False and not schema.get("properties"):
-        pair = rules.rule(f"/{_BARE_KEY}:/ {_value(others, rules)}")
+        name = rules.terminal(f"{quoted(_QUOTE)} ({rules.text({}, _QUOTE)}) {quoted(_QUOTE + ':')}")
+        pair = rules.rule(f"(/{_BARE_KEY}:/ | {name}) {_value(others, rules)}")
         return f'({pair} ("," {pair})*)?'
+    if rules.lenient:
+        pairs = [(f"{_key(key, rules)} {_value(each, rules)}", required) for key, each, required in members]
+        spelt = [f"{key}:" for key in (*schema.get("properties", ()), *schema.get("required", ()))]
+        if pair := unlisted(rules, schema, f"/{_BARE_KEY}:/", spelt):
+            pair += f" {_value(schema.get('additionalProperties', True), rules)}"
+        return in_any_order(rules, pairs, pair, '","')
     first = later = ""  # the members from one on: where none came before, and where one did
     for key, each, required in sorted(members, key=lambda member: member[0].lower(), reverse=True):
         pair = f"{_key(key, rules)} {_value(each, rules)}"

@@ -3,6 +3,7 @@
 from stoker.text.dialects.base import Call, Dialect, as_json
 from stoker.text.grammar.lark import quoted
 from stoker.text.grammar.rules import Rules
+from stoker.text.grammar.unordered import json_value
 from stoker.text.scanner import MalformedError, Reading, Scanner, parse_json
 
 
@@ -10,6 +11,7 @@ class Hermes(Dialect):
     name = "Hermes"
     opener = "<tool_call>"
     markers = (opener, "</tool_call>", "<tool_response>", "</tool_response>")
+    head, gap = '{"name"', "\n"
 
     def suits(self, template: str) -> bool:
         return self.opener in template and '"arguments"' in template.replace("\\", "")
@@ -19,8 +21,14 @@ class Hermes(Dialect):
         yield from scanner.close("</tool_call>")
 
     def rule(self, name: str, rules: Rules) -> str:
-        head, tail = f'\n{{"name": {as_json(name)}, "arguments": ', "}\n</tool_call>"
-        return f"{quoted(head)} {rules.json(rules.root)} {quoted(tail)}"
+        call = f'{json_head(name, "arguments")} {json_value(rules.root, rules)} "}}"'
+        return rf'"\n"? {call} "\n"? "</tool_call>"'
+
+
+def json_head(name: str, key: str) -> str:
+    """Lark for a call in JSON, up to its arguments."""
+    parts = ('{"name":', f"{as_json(name)},", f'"{key}":')
+    return " ".join(f'{quoted(part)} " "?' for part in parts)
 
 
 def read_json_call(scanner: Scanner, call: Call, *, needs_arguments: bool) -> Reading[None]:

@@ -1,9 +1,11 @@
 """Llama 3.1 to 3.3: the whole turn is {"name": "add", "parameters": {"a": 1}}, perhaps after a tag."""
 
+from collections.abc import Iterable
+
 from stoker.text.dialects.base import Call, Dialect, as_json
-from stoker.text.dialects.hermes import read_json_call
-from stoker.text.grammar.lark import quoted
+from stoker.text.dialects.hermes import json_head, read_json_call
 from stoker.text.grammar.rules import Rules
+from stoker.text.grammar.unordered import json_value
 from stoker.text.scanner import Reading, Scanner
 
 
@@ -20,5 +22,13 @@ class Llama(Dialect):
         yield from read_json_call(scanner, call, needs_arguments=True)
 
     def rule(self, name: str, rules: Rules) -> str:
-        head = f'{{"name": {as_json(name)}, "parameters": '
-        return f'{quoted(head)} {rules.json(rules.root)} "}}"'
+        return f'{json_head(name, "parameters")} {json_value(rules.root, rules)} "}}"'
+
+    def openerless(self, names: Iterable[str]) -> dict[str, str]:
+        """Without their white space. Up to the second key, the turn may still be an answer in JSON."""
+        return {
+            f'{{{kind}"name":{name},"{key}"': f'{self.opener}{{"name":{name},"parameters"'
+            for name in map(as_json, names)
+            for kind in ("", '"type":"function",')
+            for key in ("parameters", "arguments")
+        }

@@ -3,10 +3,11 @@
 import hashlib
 from typing import Any
 
-from stoker.text.dialects.base import Call, Dialect, as_json
-from stoker.text.dialects.hermes import read_json_call
+from stoker.text.dialects.base import Call, Dialect
+from stoker.text.dialects.hermes import json_head, read_json_call
 from stoker.text.grammar.lark import quoted
 from stoker.text.grammar.rules import Rules
+from stoker.text.grammar.unordered import json_value
 from stoker.text.scanner import MalformedError, Reading, Scanner
 
 _ID = "/[a-zA-Z0-9]{9}/"
@@ -34,7 +35,7 @@ class Mistral(Dialect):
         yield from scanner.json(call.write)
 
     def rule(self, name: str, rules: Rules) -> str:
-        return f'{quoted(name)} ("[CALL_ID]" {_ID})? "[ARGS]" {rules.json(rules.root)}'
+        return f'{quoted(name)} ("[CALL_ID]" {_ID})? "[ARGS]" {json_value(rules.root, rules)}'
 
     def fitted(self, message: dict[str, Any]) -> dict[str, Any]:
         """The templates take only ids of nine letters and digits."""
@@ -64,11 +65,11 @@ class MistralList(Mistral):
         return (yield from scanner.take(","))
 
     def rule(self, name: str, rules: Rules) -> str:
-        head, key = quoted(f'{{"name": {as_json(name)}, "arguments": '), quoted(', "id": "')
-        return rf'{head} {rules.json(rules.root)} ({key} {_ID} "\"")? "}}"'
+        head, key = json_head(name, "arguments"), '"," " "? "\\"id\\":" " "? "\\""'
+        return rf'{head} {json_value(rules.root, rules)} ({key} {_ID} "\"")? "}}"'
 
     def group(self, call: str) -> str:
-        return f'" "? "[" {call} (", " {call})* "]"'
+        return f'" "? "[" {call} ("," " "? {call})* "]"'
 
 
 def _short(id: object) -> str:

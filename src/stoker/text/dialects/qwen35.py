@@ -3,7 +3,7 @@
 A value stands on lines of its own, without quotes, so only the tool's schema tells "1" from 1.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ from stoker.text.grammar.lark import quoted
 from stoker.text.grammar.patterns import ANY
 from stoker.text.grammar.rules import Rules, type_of, types_of
 from stoker.text.grammar.schema import MAX_DEPTH, resolve
+from stoker.text.grammar.unordered import in_any_order, json_value, unlisted
 from stoker.text.scanner import SPACE, MalformedError, Reading, Scanner, parse_json
 
 _END = "</parameter>"
@@ -33,12 +34,14 @@ class Qwen35(Dialect):
     name = "Qwen3.5"
     opener = Hermes.opener
     markers = Hermes.markers
+    head, gap = "<function=", "\n"
+    ends_reasoning = True
 
     def suits(self, template: str) -> bool:
         return all(sign in template for sign in (self.opener, "<function=", "<parameter="))
 
     def read(self, scanner: Scanner, call: Call) -> Reading[None]:
-        yield from scanner.expect("<function=")
+        yield from scanner.expect(self.head)
         schema = call.begin((yield from _name(scanner)))
         call.write("{")
         separator = ""
@@ -50,24 +53,35 @@ class Qwen35(Dialect):
         yield from scanner.expect("</function>")
         yield from scanner.close("</tool_call>")
 
+    def openerless(self, names: Iterable[str]) -> dict[str, str]:
+        """With a tool's whole name, for code has the likes of <functional>."""
+        return {f"{self.head}{name}>": f"{self.opener}\n{self.head}{name}>" for name in names}
+
     def rule(self, name: str, rules: Rules) -> str:
         objects = list(rules.branches(rules.root))
         if len(objects) != 1 or "const" in objects[0]:
             raise rules.refusal("'anyOf', 'oneOf', 'enum' or 'const' around all parameters")
-        parts = [quoted(f"\n<function={name}>\n")]
-        for key, schema, required in rules.members(objects[0]):
+        (root,), members = objects, []
+        for key, schema, required in rules.members(root):
             if ">" in key or "\n" in key:
                 raise rules.refusal(f"the name {key!r:.40}")
             if not (values := " | ".join(_values(schema, rules))):
                 raise rules.refusal(f"any value of {key!r:.40}")
-            head = quoted(f"<parameter={key}>\n")
-            parts.append(f"({head} ({values})){'' if required else '?'}")
-        return " ".join([*parts, quoted("</function>\n</tool_call>")])
-
-    def loose_rule(self, name: str, rules: Rules) -> str:
+            members.append((f"{quoted(_tag(key))} ({values})", required))
+        if rules.lenient:
+            tags = list(map(_tag, [*root.get("properties", ()), *root.get("required", ())]))
+            if others := unlisted(rules, root, r"/<parameter=[^>\n]+>\n/", tags):
+                each = root.get("additionalProperties", True)
+                others += f" ({' | '.join(_values(each, rules))})"
+            body = in_any_order(rules, members, others, "")
+        else:
+            body = " ".join(f"({member}){'' if required else '?'}" for member, required in members)
         head, tail = quoted(f"\n<function={name}>\n"), quoted("</function>\n</tool_call>")
-        value = rules.terminal(f"({rules.text({}, _END)}) {quoted(_TAIL)}")
-        return rf'{head} ("<parameter=" /[^>\n]+>\n/ {value})* {tail}'
+        return f"{head} {body} {tail}"
+
+
+def _tag(key: str) -> str:
+    return f"<parameter={key}>\n"
 
 
 def _name(scanner: Scanner) -> Reading[str]:
@@ -128,15 +142,18 @@ def _typed(text: str, types: set[str]) -> str:
 
 def _values(schema: Schema | bool, rules: Rules) -> Iterator[str]:
     types = types_of(schema, rules.root)
+    if schema in (True, {}, {"type": "string"}):  # any text will do, also without the line end before its tag
+        yield rules.terminal(f"({rules.text({}, _END)}) {quoted(_TAIL[1:])}")
+        return
     if isinstance(schema, dict) and types <= {"number", "array", "object"}:
-        yield f"{rules.json(schema)} {quoted(_TAIL)}"
+        yield f"{json_value(schema, rules)} {quoted(_TAIL)}"
         return
     unlike = "".join(rf" & ~/[ \t\r\n]*{look}/" for kind, look in _LOOKS.items() if kind in types)
     for branch in rules.branches(schema):
         if branch.get("type") == "string":
             yield rules.terminal(f"({rules.text(branch, _END)}{unlike}) {quoted(_TAIL)}")
         elif branch.get("type") in ("number", "integer", "array", "object"):
-            yield f"{rules.json(branch)} {quoted(_TAIL)}"
+            yield f"{json_value(branch, rules)} {quoted(_TAIL)}"
         else:
             for value in _VALUES.get(branch.get("type", ""), [branch.get("const")]):
                 spellings = [value] if isinstance(value, str) else [as_json(value), str(value)]

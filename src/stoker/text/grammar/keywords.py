@@ -39,7 +39,7 @@ ENFORCED: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("allOf", "anyOf", "oneOf"), (list,)),
 }
 _NEEDS_CODE = re.compile(r"[\x00-\x07\x0b\x0e-\x1f\x7f]")  # JSON has only \u escapes for these
-_WIDTHS = {"int32": 2**31, "int64": _EXACT}
+_WIDTHS = {"int32": 2**31, "int64": 2**63}
 
 
 class KeywordError(Exception):
@@ -88,9 +88,12 @@ def _modernize(node: Schema) -> None:
 
 def _check_sizes(node: Schema) -> None:
     for key, sign in (("minimum", -1), ("exclusiveMinimum", -1), ("maximum", 1), ("exclusiveMaximum", 1)):
-        if node.get(key, 0) * sign >= _EXACT:  # the bounds of 64-bit integers are common
-            node[key] = sign * (_EXACT - 1)
-    for key in ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum", "multipleOf", "const", "enum"):
+        if (size := node.get(key, 0) * sign) >= _EXACT:  # the bounds of 64-bit integers are common
+            digits = str(int(min(size, 2**63)) - 1)  # three digits and zeros are exact as a double
+            node[key] = sign * max(int(digits[:3].ljust(len(digits), "0")), _EXACT - 1)
+        else:
+            _check_value(key, node.get(key))
+    for key in ("multipleOf", "const", "enum"):
         _check_value(key, node.get(key))
     step = Decimal(str(node.get("multipleOf", 1))).normalize()
     if not 0 < step.scaleb(max(-int(step.as_tuple().exponent), 0)) <= MAX_MULTIPLE:

@@ -14,9 +14,13 @@ from stoker.text.tokenizer import check_text
 
 MAX_RULES = 2000
 _JSON_STYLE = {
-    "whitespace_pattern": r"\x20|\n[\x20\t]{0,40}",  # once between two parts, so that it cannot be endless
-    "json_allowed_escapes": 'nrbtf\\"',  # with \u, an unlisted key could spell a listed one
+    # One line. llguidance can only allow an indent at every joint, where a model may spend its whole reply.
+    "whitespace_flexible": False,
+    "item_separator": r",\x20?",
+    "key_separator": r":\x20?",
 }
+_ESCAPES = {"json_allow_general_unicode_escapes": True}
+_FEWER_ESCAPES = {"json_allowed_escapes": 'nrbtf\\"'}  # with \u, an unlisted key could spell a listed one
 _LARK_PART = re.compile(r'%json\s*|"(?:\\.|[^"\\])*"|(?:#|//).*|/(?:\\.|[^/\\])+/')
 
 
@@ -26,7 +30,22 @@ def quoted(text: str) -> str:
 
 def json_rule(schema: Schema, *, spaced: bool = True) -> str:
     style = _JSON_STYLE if spaced else {"whitespace_flexible": False}
+    style = style | (_FEWER_ESCAPES if _has_unlisted_keys(schema) else _ESCAPES)
     return f"%json {json.dumps(schema | {'x-guidance': style}, ensure_ascii=False)}"
+
+
+def _has_unlisted_keys(node: object) -> bool:
+    """Whether an object in a schema names some keys, and allows others."""
+    if not isinstance(node, dict):
+        return isinstance(node, list) and any(map(_has_unlisted_keys, node))
+    names_keys = not node.keys().isdisjoint(("properties", "patternProperties", "required"))
+    if names_keys and node.get("additionalProperties") is not False:
+        return True
+    below = (
+        list(each.values()) if key == "properties" and isinstance(each, dict) else each
+        for key, each in node.items()
+    )
+    return any(map(_has_unlisted_keys, below))
 
 
 def from_schema(schema: object) -> str:

@@ -1,5 +1,8 @@
 """Which tokens a grammar allows next."""
 
+import bisect
+import copy
+import itertools
 import re
 from collections.abc import Collection
 from functools import cached_property
@@ -50,6 +53,22 @@ class Pieces:
     def after_line_end(self) -> list[int]:
         return [token for token, piece in enumerate(self.bytes) if piece.startswith(b"\n")]
 
+    @cached_property
+    def of_byte(self) -> dict[int, int]:
+        plain = ((token, piece) for token, piece in enumerate(self.bytes) if token not in self.controls)
+        return {piece[0]: token for token, piece in plain if len(piece) == 1 and piece != _SPECIAL}
+
+    @cached_property
+    def _in_order(self) -> list[int]:
+        return sorted(set(range(len(self.bytes))) - self.controls, key=self.bytes.__getitem__)
+
+    def longer_than(self, start: bytes) -> list[int]:
+        """The tokens of text that begin with these bytes, and go on."""
+        order = self._in_order
+        places = range(bisect.bisect_right(order, start, key=self.bytes.__getitem__), len(order))
+        tokens = map(order.__getitem__, places)
+        return list(itertools.takewhile(lambda token: self.bytes[token].startswith(start), tokens))
+
     def overrunning(self, written: bytes, marker: bytes, harmless: bytes) -> list[int]:
         """The tokens that would complete a marker whose start is written, and add more than `harmless`."""
         key = (written, marker, harmless)
@@ -66,6 +85,7 @@ class Matcher:
 
     def __init__(self, pieces: Pieces, lark: str, what: str, shown: Collection[int]) -> None:
         self._size, self._what, self._ends = len(pieces.bytes), what, pieces.ends
+        self._pieces = pieces
         self._never = [*pieces.unusable, *pieces.markers.difference(shown)]
         self._matcher = llguidance.LLMatcher(pieces.backend, _packed(lark), log_level=0, limits=_LIMITS)
         if self._matcher.is_error():
@@ -85,6 +105,23 @@ class Matcher:
             self._mask[self._ends] = self._matcher.is_accepting()
             self._check()
         return self._mask
+
+    @property
+    def complete(self) -> bool:
+        return self._matcher.is_accepting()
+
+    def after(self, text: bytes) -> "Matcher | None":
+        """A copy that has read the text, if the grammar allows it."""
+        tokens = [self._pieces.of_byte.get(byte, -1) for byte in text]
+        if -1 in tokens or self._matcher.validate_tokens(tokens) < len(tokens):
+            return None
+        twin = copy.copy(self)
+        twin._matcher, twin._mask = self._matcher.deep_copy(), None
+        twin._matcher.consume_tokens(tokens)
+        return twin
+
+    def passes(self, token: int) -> bool:
+        return False
 
     def accept(self, token: int) -> None:
         self._mask, self._failure = None, "could not be followed further"

@@ -1,5 +1,6 @@
 """Builds a grammar for a tool's arguments in a syntax that is not JSON."""
 
+import json
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -26,10 +27,11 @@ def types_of(schema: object, root: object) -> set[str]:
         found = set(TYPES) if node is not False else set()
         if not isinstance(node, dict) or depth > MAX_DEPTH or next(visits, None) is None:
             return found
+        nullable = {"null"} if node.get("nullable") is True else set()
         for key, value in node.items():
             values = value if isinstance(value, list) and key != "const" else [value]
             if key == "type":
-                found &= {str(name).lower().replace("integer", "number") for name in values}
+                found &= {str(name).lower().replace("integer", "number") for name in values} | nullable
             elif key in ("enum", "const"):
                 found &= set(map(type_of, values))
             elif key == "$ref":
@@ -48,8 +50,9 @@ class Rules:
         self.lines: list[str] = []
         self.begin({}, "")
 
-    def begin(self, root: Schema, what: str) -> None:
-        self.root, self._what = root, what
+    def begin(self, root: Schema, what: str, *, lenient: bool = False) -> None:
+        """`lenient` passes over keywords that the syntax cannot enforce, and frees the order of members."""
+        self.root, self._what, self.lenient = root, what, lenient
         self.named: dict[str, str] = {}  # rules that refer to themselves, by their schema
 
     def reserve(self, prefix: str = "r") -> str:
@@ -67,12 +70,13 @@ class Rules:
         return self.define(self.reserve("T"), body)
 
     def json(self, schema: Schema, *, spaced: bool = True) -> str:
-        definitions = {"$defs": self.root["$defs"]} if spaced and "$defs" in self.root else {}
+        refers = "$defs" in self.root and '"$ref"' in json.dumps(schema)
+        definitions = {"$defs": self.root["$defs"]} if refers else {}
         return self.rule(json_rule(schema | definitions, spaced=spaced))
 
     def refuse(self, schema: Schema, keywords: Collection[str]) -> None:
         for keyword in keywords:
-            if keyword in schema:
+            if keyword in schema and not self.lenient:
                 raise self.refusal(f"{keyword!r} here")
 
     def refusal(self, what: str) -> InputError:

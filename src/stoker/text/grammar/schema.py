@@ -12,10 +12,15 @@ from stoker.text.grammar.patterns import FORMATS, whole_match
 MAX_SIZE = 1 << 20  # characters of a schema, an expression or a grammar
 MAX_DEPTH = 40
 MAX_ALL_PROPERTIES = 5000
+_TYPES = {"string", "number", "integer", "boolean", "null", "array", "object"}
+_MAY_ADD_KEYS = ("patternProperties", "then", "else", "dependencies", "dependentSchemas")
 
 
-def enforceable(schema: object, what: str = "The schema") -> Schema:
-    """From a dict, its text, or a Pydantic model. References become entries of one `$defs`."""
+def enforceable(schema: object, what: str = "The schema", *, lenient: bool = False) -> Schema:
+    """From a dict, its text, or a Pydantic model. References become entries of one `$defs`.
+
+    `lenient` leaves out the keywords that it would refuse.
+    """
     if isinstance(schema, type) and hasattr(schema, "model_json_schema"):
         schema = schema.model_json_schema()
     try:
@@ -24,7 +29,7 @@ def enforceable(schema: object, what: str = "The schema") -> Schema:
             raise InputError(f"it is longer than the limit of {MAX_SIZE:,} characters")
         root = json.loads(text, object_pairs_hook=_without_repeats)
         json.dumps(root, allow_nan=False, ensure_ascii=False).encode()
-        rewriter = _Rewriter(root, what)
+        rewriter = _Rewriter(root, what, lenient)
     except (ValueError, TypeError) as error:
         raise InputError(f"{what} cannot be read as JSON: {error}.") from None
     except RecursionError:
@@ -47,8 +52,8 @@ def resolve(root: object, reference: str) -> Any:
 class _Rewriter:
     """`alone` says that no other schema applies to a value, so that its unlisted keys can be left out."""
 
-    def __init__(self, root: object, what: str) -> None:
-        self._root, self._what = root, what
+    def __init__(self, root: object, what: str, lenient: bool) -> None:
+        self._root, self._what, self._lenient = root, what, lenient
         self._names: dict[tuple[str, bool], str] = {}
         self._definitions: Schema = {}
         self._copies = self._properties = 0
@@ -68,6 +73,9 @@ class _Rewriter:
             raise InputError(f"{self._what} should have an object at {path[-100:]}, not {given!r:.40}.")
         if depth > MAX_DEPTH:
             raise InputError(f"{self._what} is nested more than {MAX_DEPTH} deep.")
+        if self._lenient:
+            alone = alone and given.keys().isdisjoint(_MAY_ADD_KEYS)
+            given = self._loosened(given, path)
         try:
             node = checked(given, path == "#")
         except KeywordError as error:
@@ -108,6 +116,33 @@ class _Rewriter:
         ):
             node.setdefault("additionalProperties", False)
         return {key: node[key] for key in ENFORCED if key in node}
+
+    def _loosened(self, given: Schema, path: str) -> Schema:
+        node = dict(given)
+        named = node.pop("type", [])
+        types = [str(name).lower() for name in (named if isinstance(named, list) else [named])]
+        if types and _TYPES.issuperset(types):
+            types += ["null"] * (node.get("nullable") is True and "null" not in types)  # OpenAPI's spelling
+            node["type"] = types if len(types) > 1 else types[0]
+        if "oneOf" in node:
+            node.setdefault("anyOf", node.pop("oneOf"))
+        if node.pop("patternProperties", None):
+            node.pop("additionalProperties", None)
+        if "$ref" in node and resolve(self._root, str(node["$ref"])) is None:
+            del node["$ref"]
+        try:
+            self._pattern(str(node.get("pattern", "")), "pattern", path)
+        except InputError:
+            del node["pattern"]
+        while True:
+            try:
+                if checked(node, path == "#").get("format") not in (None, *FORMATS):
+                    del node["format"]
+                return node
+            except KeywordError as error:
+                if error.args[0] not in node:
+                    return {}
+                del node[error.args[0]]
 
     def _join_patterns(self, node: Schema, path: str) -> None:
         if "pattern" in node:
