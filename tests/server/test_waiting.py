@@ -206,4 +206,5 @@ def test_tokenizing_ends_when_its_client_leaves(generated, monkeypatch, path, fi
         monkeypatch.setattr(merging, "_merge_at_once", counted)
         asyncio.run(app(scope, receive, asyncio.Queue().put))
     assert scope["stoker.call"].status == 499
-    assert 0 < sum(merged) < 10_000
+    assert begins.is_set()
+    assert sum(merged) < 10_000
