@@ -206,12 +206,11 @@ def _receive(
 def _link(place: Path, blob: Path) -> None:
     """As huggingface_hub lays out its cache: with no links, as on Windows, the file itself moves."""
     place.parent.mkdir(parents=True, exist_ok=True)
-    with warnings.catch_warnings(action="ignore"):
-        has_links = are_symlinks_supported(blob.parent)
-    if has_links:
-        place.unlink(missing_ok=True)
-        place.symlink_to(os.path.relpath(blob, place.parent))
-    else:
+    place.unlink(missing_ok=True)
+    with warnings.catch_warnings(action="ignore"), suppress(OSError):
+        if are_symlinks_supported(blob.parent):
+            place.symlink_to(os.path.relpath(blob, place.parent))
+    if not place.exists():  # Wine says that it made a link, and makes none
         blob.replace(place)
 
 
