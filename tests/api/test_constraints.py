@@ -299,6 +299,7 @@ def test_a_mask_that_takes_long_holds_up_no_other_request_and_changes_no_bit(mod
         accept(self, token)
 
     monkeypatch.setattr(matcher.Matcher, "accept", blocking)
+    monkeypatch.setattr(matcher, "_COSTLY_SECONDS", -1)
     with ThreadPoolExecutor(3) as callers:
         try:
             slow, dropped = callers.submit(lambda: ambiguous().logprobs), ambiguous()

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from stoker.errors import InputError
@@ -29,8 +29,8 @@ def quoted(text: str) -> str:
 
 
 def json_rule(schema: Schema, *, spaced: bool = True) -> str:
-    style = _JSON_STYLE if spaced else {"whitespace_flexible": False}
-    style = style | (_FEWER_ESCAPES if _has_unlisted_keys(schema) else _ESCAPES)
+    style: Mapping[str, object] = _JSON_STYLE if spaced else {"whitespace_flexible": False}
+    style = {**style, **(_FEWER_ESCAPES if _has_unlisted_keys(schema) else _ESCAPES)}
     return f"%json {json.dumps(schema | {'x-guidance': style}, ensure_ascii=False)}"
 
 

@@ -4,6 +4,7 @@ import bisect
 import copy
 import itertools
 import re
+import time
 from collections.abc import Collection
 from functools import cached_property
 from types import SimpleNamespace
@@ -20,6 +21,7 @@ Mask = NDArray[np.bool_]
 _SPECIAL = b"\xff"  # llguidance's mark on a token that is not text
 # Tokens like this are judged as one set inside a JSON string. Each further set would slow the start.
 _STRING_PIECE = r'[^"\\\x00-\x1F\x7F]{1,10}'
+_COSTLY_SECONDS = 0.005  # of a mask. Taking a token costs up to a tenth as much
 # Above the defaults: recursive GBNF is parsed a character at a time.
 _LIMITS = llguidance.LLParserLimits(max_items_in_row=20_000, step_max_items=2_000_000, verbose_errors=False)
 
@@ -93,13 +95,15 @@ class Matcher:
         if notes := self._matcher.get_grammar_warnings():  # each says that a part would be passed over
             raise _refusal(what, notes[0])
         self._mask: Mask | None = None
-        self._failure = "cannot be enforced"
+        self._failure, self._costly = "cannot be enforced", False
         if not self.allowed().any():
             raise _refusal(what, "no text can satisfy it")
 
     def allowed(self) -> Mask:
         if self._mask is None:
+            started = time.perf_counter()
             bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+            self._costly = time.perf_counter() - started > _COSTLY_SECONDS
             self._mask = np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
             self._mask[self._never] = False
             self._mask[self._ends] = self._matcher.is_accepting()
@@ -125,7 +129,11 @@ class Matcher:
 
     def accept(self, token: int) -> None:
         self._mask, self._failure = None, "could not be followed further"
-        self._matcher.consume_token(token)
+        if self._costly:  # llguidance lets go of the GIL only if it has several matchers to move
+            idle = llguidance.LLMatcher(self._pieces.backend, _packed('start: ""'), log_level=0)
+            llguidance.LLExecutor(1).consume_token_par([(self._matcher, token), (idle, token)])
+        else:
+            self._matcher.consume_token(token)
         self._check()
 
     def _check(self) -> None:

@@ -9,6 +9,7 @@ from stoker.text.grammar.rules import Rules
 from stoker.text.grammar.schema import resolve
 
 _MOST_TRACKED = 5  # each subset of these members is a rule
+_MANY_RULES = 5000  # from here on, an object gets few: llguidance has room for 65,000 symbols
 _COMMA, _COLON = r"/,\x20?/", r"/:\x20?/"
 _KEY = r'/"[^"\\\x00-\x1f]*"/'
 _OF_OBJECTS = {"type", "properties", "required", "additionalProperties"}
@@ -19,11 +20,12 @@ def in_any_order(rules: Rules, members: Sequence[tuple[str, bool]], others: str,
 
     Among many members, the optional ones may repeat. Many required ones keep their order among themselves.
     """
-    few = len(members) <= _MOST_TRACKED
+    most = _MOST_TRACKED if len(rules.lines) < _MANY_RULES else 1
+    few = len(members) <= most
     tracked = [(rules.rule(lark), required) for lark, required in members if few or required]
     untracked = [lark for lark, required in members if not few and not required] + [others] * bool(others)
     anywhere = rules.rule(" | ".join(untracked)) if untracked else ""
-    if len(tracked) > _MOST_TRACKED:
+    if len(tracked) > most:
         between = f"({comma} {anywhere})*" if anywhere else ""
         ordered = f" {between} {comma} ".join(member for member, _ in tracked)
         return rules.rule(f"{f'({anywhere} {comma})*' if anywhere else ''} {ordered} {between}")
