@@ -1,8 +1,10 @@
 """The `stoker` command: its list of commands, and how it ends."""
 
+import errno
 import gc
 import io
 import os
+import stat
 import sys
 import warnings
 from typing import Annotated
@@ -85,7 +87,9 @@ def main() -> None:
     try:
         commands = typer.main.get_command(app)
         refuse_foreign_flags(commands, arguments)
-        sys.exit(commands.main(arguments, prog_name="stoker", standalone_mode=False))
+        status = commands.main(arguments, prog_name="stoker", standalone_mode=False)
+        sys.stdout.flush()  # at exit, a failure would be a traceback
+        sys.exit(status)
     except typer.TyperException as error:
         note(f"Error: {error.format_message()}\nAdd --help for the options.")
         sys.exit(2)
@@ -96,8 +100,16 @@ def main() -> None:
         note("Error: The system has no memory left. Use a smaller model, a smaller -b or a shorter prompt.")
         sys.exit(1)
     except OSError as error:  # such as a full disk under standard output
-        note(f"Error: {error}")
+        if not _has_lost_its_reader(error):
+            note(f"Error: {error}")
         os._exit(1)  # flushing at exit would fail again
+
+
+def _has_lost_its_reader(error: OSError) -> bool:
+    """As after `| head`. Windows reports that as an invalid argument."""
+    if sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None:
+        return not getattr(error, "winerror", None) and stat.S_ISFIFO(os.fstat(1).st_mode)
+    return error.errno == errno.EPIPE
 
 
 def _prepare_streams() -> None:
