@@ -26,6 +26,12 @@ def step(*command: object) -> None:
         sys.exit("The set-up failed, for the reason above. It needs a network once; run this again to retry.")
 
 
+def link_by_relative_path() -> None:
+    """pip writes the clone's path in UTF-8, but Python 3.11 reads it in Windows' code page, such as GBK."""
+    for link in ENVIRONMENT.rglob("*stoker.pth"):
+        link.write_text(os.path.relpath(ROOT / "src", link.parent))
+
+
 def set_up(extras: str) -> None:
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + os.fsencode(ROOT)).hexdigest()
     stamp = ENVIRONMENT / f"stoker{extras}.installed"
@@ -42,6 +48,7 @@ def set_up(extras: str) -> None:
         sys.exit("This Python has neither pip nor ensurepip. On Debian or Ubuntu: apt install python3-venv")
     options = ["--quiet", "--disable-pip-version-check", "--only-binary", ":all:"]
     step(*pip, "install", *options, "--editable", f"{ROOT}{extras}")
+    link_by_relative_path()
     step(PYTHON, "-m", "compileall", "-q", ROOT / "src")
     stamp.write_text(wanted)
     (ENVIRONMENT / "stoker.installed").write_text(wanted)

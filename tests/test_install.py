@@ -1,6 +1,7 @@
 """Stoker as users get it: outside the checkout, with no development package and no compiler in reach."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -56,3 +57,15 @@ def test_an_installed_copy_converts_and_answers(scripts, tmp_path, source):
     options = ["-m", "HuggingFaceTB/SmolLM2-135M-Instruct", "--temp", 0, "-n", 60]
     assert "scatter" in run(stoker, "run", *options, "Why is the sky blue?", **alone)
     assert run(stoker, "selftest", **alone).startswith("PASS")
+
+
+def test_a_clone_in_a_chinese_folder_is_found_under_any_locale(tmp_path):
+    clone = tmp_path / "我的 克隆"
+    (clone / "src" / "stoker").mkdir(parents=True)
+    start = runpy.run_path(shutil.copy(ROOT / "start.py", clone))
+    run(sys.executable, "-m", "venv", "--without-pip", clone / ".venv")
+    packages = next((clone / ".venv").rglob("site-packages"))
+    (packages / "_editable_impl_stoker.pth").write_text(str(clone / "src"), "utf-8")
+    start["link_by_relative_path"]()
+    not_utf_8 = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0", "PYTHONPATH": ""}
+    run(start["PYTHON"], "-c", "import stoker", env=not_utf_8, cwd=tmp_path)
