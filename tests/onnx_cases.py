@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+pytest.importorskip("onnxruntime", reason="onnxruntime has no wheels for this Python")
 
 GOLDEN = Path(__file__).parent / "golden" / "onnx"
 EXPECTED = {key: value.tolist() for key, value in np.load(GOLDEN / "expected.npz").items()}

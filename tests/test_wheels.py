@@ -20,10 +20,10 @@ SYSTEMS = [
 ]
 
 
-def complaint(system, python):
+def complaint(system, python, *options):
     """uv reads each dependency's markers for that system; pip would read them for this one."""
     command = [sys.executable, "-m", "uv", "pip", "compile", "--quiet", "--only-binary", ":all:", PROJECT]
-    command += ["--python-platform", system, "--python-version", python]
+    command += ["--python-platform", system, "--python-version", python, *options]
     environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600)
     return f"Python {python}: {done.stderr}" if done.returncode else ""
@@ -33,3 +33,7 @@ def complaint(system, python):
 def test_every_dependency_has_wheels(system):
     with ThreadPoolExecutor(len(PYTHONS)) as pool:
         assert not "".join(pool.map(complaint, [system] * len(PYTHONS), PYTHONS))
+
+
+def test_the_tests_install_on_the_newest_python():
+    assert not complaint(SYSTEMS[0], PYTHONS[-1], "--extra", "dev", "--extra", "grpc")

@@ -7,6 +7,7 @@ import pytest
 from processes import python, stoker
 
 LIGHT = {"stoker", "platformdirs", "typer", "annotated_doc", "colorama", "shellingham"}
+LIGHT.add("_missing_stdlib_info")  # part of Python 3.15, though not in its list of modules
 START = """
     import runpy, sys
     {before}

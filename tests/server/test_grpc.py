@@ -12,13 +12,13 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-import tritonclient.grpc as triton
 from embedding_cases import DOCUMENTS, LONG_TEXTS, QUERY, TEXTS, recorded, words
 from onnx_cases import EXPECTED as VECTORS
 from onnx_cases import GOLDEN
 from processes import python
 from prometheus_client.parser import text_string_to_metric_families as parse
 from servers import serving
+from tritonclient import grpc as triton
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
