@@ -118,7 +118,8 @@ def test_a_model_with_no_template_continues_the_text_and_says_so(generated):
     ],
 )
 def test_a_mistake_gets_one_line(generated, arguments, stdin, named):
-    result = stoker("run", "-m", generated, *arguments, stdin=stdin)
+    model = [] if "-m" in arguments else ["-m", generated]
+    result = stoker("run", *model, *arguments, stdin=stdin)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
     assert named in result.stderr
 

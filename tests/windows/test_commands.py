@@ -43,6 +43,16 @@ def test_a_reader_that_leaves_early_causes_no_error(model):
         assert process.stderr.read() == b""
 
 
+def test_a_pipe_that_stays_silent_is_not_waited_for(model):
+    command = [*STOKER, "run", "-m", model, "问候", *SAYS_HELLO]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, **pipes) as process:
+        assert process.wait(240) == 0
+        assert b"Nothing came" in process.stderr.read()
+    for piped in (b"", b"Hello"):
+        assert "Nothing came" not in stoker(*command[len(STOKER) :], stdin=piped).stderr
+
+
 def test_a_prompt_is_never_expanded(model, here):
     for name in ("whyX", "2x3"):
         (here / name).touch()

@@ -2,12 +2,14 @@
 
 import _winapi
 import os
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from document_cases import pdf, typeset
 from processes import stoker
+from rewriting import rewrite
 from servers import serving
 from windows.commands import SAYS_HELLO, json_lines, output, result
 
@@ -46,6 +48,18 @@ def test_a_chat_that_cannot_be_saved_leaves_the_earlier_one(model):
     assert "会话.stoker" in done.stderr
     assert ".partial" not in done.stderr
     assert sorted(os.listdir()) == ["会话.stoker", "笔记[1]"]  # noqa: PTH208
+
+
+def test_a_served_model_and_its_weight_cache_can_be_replaced(model):
+    shutil.copy(model, "用.gguf")
+    run = ("run", "-m", "用.gguf", "问候", "-n", 4, "--temp", 0, "--logprobs", 1)
+    with serving("-m", "用.gguf", "--weight-cache") as server:
+        body = {"prompt": "a", "max_tokens": 4, "temperature": 0, "logprobs": 1}
+        before = server.http.post("/v1/completions", json=body).json()["choices"]
+        rewrite(model, "新.gguf", metadata={"general.name": "New"})
+        output("quantize", "新.gguf", "用.gguf", "Q8_0", "--force")
+        assert result(*run, "--weight-cache")["logprobs"] == result(*run)["logprobs"]
+        assert server.http.post("/v1/completions", json=body).json()["choices"] == before
 
 
 def test_a_document_that_cannot_be_read_for_now_stays_in_the_library():

@@ -7,6 +7,7 @@ import re
 import select
 import stat
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -127,21 +128,48 @@ def stdin_is_piped() -> bool:
 
 
 def stdin_holds_text() -> bool:
-    """Whether any has come already. It neither waits nor reads, so on Windows it cannot tell."""
-    if sys.platform != "win32" and stdin_is_piped():
-        import fcntl
-        import termios
-
+    """Whether any has come already. It neither waits nor reads."""
+    if stdin_is_piped():
         with suppress(OSError, ValueError):
-            return any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
+            return _holds_bytes()
     return False
+
+
+if sys.platform == "win32":
+    import _winapi
+    import msvcrt
+
+    def _holds_bytes() -> bool:
+        """Raises OSError for a pipe that is closed."""
+        if stat.S_ISREG((status := os.fstat(sys.stdin.fileno())).st_mode):
+            return status.st_size > 0
+        return bool(_winapi.PeekNamedPipe(msvcrt.get_osfhandle(sys.stdin.fileno()))[0])
+
+    def _becomes_readable() -> bool:
+        deadline = time.monotonic() + _PIPE_SECONDS
+        with suppress(OSError):
+            while stat.S_ISFIFO(os.fstat(sys.stdin.fileno()).st_mode) and not _holds_bytes():
+                if time.monotonic() > deadline:
+                    return False
+                time.sleep(0.01)
+        return True
+
+else:
+    import fcntl
+    import termios
+
+    def _holds_bytes() -> bool:
+        return any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
+
+    def _becomes_readable() -> bool:
+        return bool(select.select([sys.stdin], [], [], _PIPE_SECONDS)[0])
 
 
 def stdin_has_input() -> bool:
     """A program that starts Stoker may leave it an open pipe and never write: do not wait forever."""
     if not stdin_is_piped():
         return False
-    if sys.platform == "win32" or select.select([sys.stdin], [], [], _PIPE_SECONDS)[0]:
+    if _becomes_readable():
         return True
     note(f"Nothing came on standard input in {_PIPE_SECONDS} s, so it is left out. To wait for it, add -f -.")
     return False

@@ -254,7 +254,7 @@ class Database:
         if unlocked or self.is_read_only:
             address += "?mode=ro&immutable=1" if unlocked else "?mode=ro"
         connection = sqlite3.connect(
-            address, seconds, isolation_level=None, check_same_thread=False, uri=True
+            address, timeout=seconds, isolation_level=None, check_same_thread=False, uri=True
         )
         try:
             connection.execute("PRAGMA synchronous = NORMAL")  # with a log, safe from a kill and never torn
