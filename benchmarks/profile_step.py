@@ -14,7 +14,6 @@ from collections import Counter
 from measuring import row, spread
 
 import stoker
-from stoker.api.limits import multiply_add_rate, read_bandwidth
 from stoker.engine.engine import Advance
 from stoker.jit.pool import Plan
 
@@ -28,7 +27,7 @@ def timed(plan, threads):
 def profile(model, tokens, depth, rounds):
     """Replays a step's plan: once whole, and once for each kernel with only that kernel's calls."""
     engine, decoder = model._engine, model._engine.decoder
-    phases, count = decoder._graph.phases, min(tokens, decoder.batch)
+    phases, count = decoder.graph.phases, min(tokens, decoder.batch)
     ids = [token * 7919 % decoder.vocabulary for token in range(depth + count)]
     names = {call.name for phase in phases for call in phase}
     plans = {
@@ -46,9 +45,9 @@ def profile(model, tokens, depth, rounds):
                 )
             matmuls = sum(seconds[name][-1] for name in names if name.endswith("matmul"))
             if count == 1:
-                shares.append(decoder.step_bytes / matmuls / read_bandwidth(decoder.target, model.threads))
+                shares.append(decoder.step_bytes / matmuls / decoder.device.read_bandwidth())
             else:
-                limit = multiply_add_rate(decoder.target, model.threads)
+                limit = decoder.device.multiply_add_rate()
                 shares.append(decoder.prompt_products * count / matmuls / limit)
     medians = Counter({name: statistics.median(samples) for name, samples in seconds.items()})
     parts = ", ".join(f"{name} {spent / medians.total():.1%}" for name, spent in medians.most_common(5))
@@ -57,7 +56,7 @@ def profile(model, tokens, depth, rounds):
 
 def python_share(model):
     """The time between the native calls of one stream's steps, with the default sampling."""
-    plan, spans = model._engine.decoder._plan, []
+    plan, spans = model._engine.decoder.graph.plan, []
     run = plan.run
 
     def watched(*arguments, **named):

@@ -12,12 +12,12 @@ from onnx_cases import EXPECTED, GOLDEN
 
 import stoker
 from stoker.api.feeding import Cancelled, cancelled_by
+from stoker.devices.cpu.encoder_graph import CpuEncoderGraph
 from stoker.models.encoder import Encoder
-from stoker.models.encoder_graph import EncoderGraph
 from stoker.models.onnx.session import Session
 from stoker.models.pooled import PooledDecoder
 
-HOLDERS = (Encoder, EncoderGraph, PooledDecoder, Session)
+HOLDERS = (Encoder, CpuEncoderGraph, PooledDecoder, Session)
 
 
 def holders():

@@ -9,10 +9,12 @@ from families import tiny
 
 import stoker
 from stoker.convert.source import resolve
+from stoker.devices.cpu.device import Cpu
 from stoker.errors import InputError, ModelFileError
 from stoker.files.gguf import open_gguf
 from stoker.jit.targets import available_targets
 from stoker.models.encoder import load_encoder
+from stoker.models.families import describe_encoder
 from stoker.models.sequences import Item
 from stoker.text.pairs import Framer
 from stoker.text.tokenizer import Tokenizer
@@ -22,7 +24,8 @@ TOLERANCE = 2e-5  # the results have a deviation of about 1
 
 
 def loaded(path, target=TARGETS[0], threads=2):
-    return load_encoder(open_gguf(path), target, threads)
+    file = open_gguf(path)
+    return load_encoder(file, describe_encoder(file), Cpu(target, threads))
 
 
 def expected(name, pooling="mean"):

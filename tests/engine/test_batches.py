@@ -19,7 +19,7 @@ def pages_in_use(engine):
 def spoil_spare_pages(engine):
     for pool in engine.pools.values():
         for page in pool.spare:
-            page[:] = 0xFF  # NaN as any float
+            page.write(lambda content: content.fill(0xFF))  # NaN as any float
 
 
 @settings(max_examples=15)
@@ -53,7 +53,7 @@ def test_a_stream_holds_no_more_than_its_model_states(engine):
     with engine.stream() as stream:
         for _ in range(70):
             engine.step([Advance(stream, [5] * 7, 0)])
-            held = sum(page.memory.nbytes for page in stream.pages())
+            held = sum(stream.sizes().values())
             assert held <= engine.decoder.spec.state_bytes(stream.length, 7)
         assert held > 0.8 * engine.decoder.spec.state_bytes(stream.length, 7)
 

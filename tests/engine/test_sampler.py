@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stoker.devices.cpu.device import Cpu
 from stoker.engine.sampler import Sampler, highest, log_probabilities
 from stoker.engine.sampling import Sampling
-from stoker.jit.targets import available_targets
 
-TARGET = available_targets()[0]
+CPU = Cpu.chosen(1)
 PLAIN = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0}
 
 
@@ -23,14 +23,14 @@ def distribution(sampler, logits):
 
 @pytest.mark.parametrize("case", range(len(cases.SAMPLER_SETTINGS)))
 def test_the_distribution_is_that_of_transformers(case):
-    sampler = Sampler(TARGET, Sampling(**cases.SAMPLER_SETTINGS[case]), cases.SAMPLER_HISTORY, seed=0)
+    sampler = Sampler(CPU, Sampling(**cases.SAMPLER_SETTINGS[case]), cases.SAMPLER_HISTORY, seed=0)
     expected = np.load(cases.GOLDEN / "sampler.npy")[case]
     np.testing.assert_allclose(distribution(sampler, cases.SAMPLER_LOGITS), expected, rtol=1e-5)
 
 
 def test_presence_and_frequency_count_the_reply_and_not_the_prompt():
     settings = Sampling(**PLAIN, presence_penalty=0.5, frequency_penalty=0.25, logit_bias={3: 2, 4: -np.inf})
-    sampler = Sampler(TARGET, settings, [0, 0, 0], seed=0)
+    sampler = Sampler(CPU, settings, [0, 0, 0], seed=0)
     for token in (1, 2, 2, 2):
         sampler.accept(token)
     expected = np.exp([0, -0.75, -1.25, 2, -np.inf])
@@ -39,7 +39,7 @@ def test_presence_and_frequency_count_the_reply_and_not_the_prompt():
 
 @pytest.mark.parametrize(("window", "expected"), [(0, [2, 2, 2]), (2, [2, 1, 1]), (-1, [1, 1, 1])])
 def test_the_repetition_window(window, expected):
-    sampler = Sampler(TARGET, Sampling(**PLAIN, repetition_penalty=2, repetition_window=window), [0, 1, 2], 0)
+    sampler = Sampler(CPU, Sampling(**PLAIN, repetition_penalty=2, repetition_window=window), [0, 1, 2], 0)
     weights = np.exp([*expected, 2])
     np.testing.assert_allclose(distribution(sampler, np.full(4, 2, "f4")), weights / weights.sum(), rtol=1e-6)
 
@@ -50,7 +50,7 @@ def test_draws_follow_the_probabilities(varied):
     for number in range(2000):
         prompt = [0] * (number if varied == "position" else 1)
         seed, choice = number * (varied == "seed"), number * (varied == "choice")
-        draws[Sampler(TARGET, Sampling(**PLAIN), prompt, seed, choice).sample(np.log(probabilities))] += 1
+        draws[Sampler(CPU, Sampling(**PLAIN), prompt, seed, choice).sample(np.log(probabilities))] += 1
     expected = probabilities * 2000
     chi_squared = sum((draws[token] - count) ** 2 / count for token, count in enumerate(expected))
     assert chi_squared < 16.3  # three degrees of freedom, p = 0.001
@@ -74,7 +74,7 @@ def test_the_kernel_draws_what_numpy_draws(seed, size, chosen):
     rng = np.random.default_rng(seed)
     logits = (rng.standard_normal(size) * 2).round(seed % 3).astype("f4")  # with ties
     banned = set(np.argsort(-logits)[: min(seed % 4, size - 1)].tolist())
-    sampler = Sampler(TARGET, Sampling(**chosen), [0], seed)
+    sampler = Sampler(CPU, Sampling(**chosen), [0], seed)
     for _ in range(5):
         token = sampler.sample_quickly(logits, banned)
         assert token == sampler.sample(logits, banned)
@@ -86,24 +86,24 @@ def test_the_kernel_draws_what_numpy_draws(seed, size, chosen):
 def test_the_kernel_draws_nothing_from_logits_that_are_not_finite(place, value):
     logits = np.zeros(70, "f4")
     logits[place] = value
-    assert Sampler(TARGET, Sampling(), [0], 0).sample_quickly(logits, {place}) is None
+    assert Sampler(CPU, Sampling(), [0], 0).sample_quickly(logits, {place}) is None
 
 
 def test_ties_go_to_the_lower_id():
     logits = np.float32([1, 3, 2, 3, 2, 2])
     assert highest(logits, 3).tolist() == [1, 3, 2]
-    assert Sampler(TARGET, Sampling(temperature=0), [0], 0).sample(logits) == 1
+    assert Sampler(CPU, Sampling(temperature=0), [0], 0).sample(logits) == 1
 
 
 @pytest.mark.parametrize("extreme", [{"temperature": 1e-300}, {"top_p": 0}, {"min_p": 1}, {"top_k": 1}])
 def test_extreme_settings_leave_the_best_token(extreme):
-    sampler = Sampler(TARGET, Sampling(**PLAIN | extreme), [0], 0)
+    sampler = Sampler(CPU, Sampling(**PLAIN | extreme), [0], 0)
     assert sampler.sample(cases.SAMPLER_LOGITS) == cases.SAMPLER_LOGITS.argmax()
 
 
 def test_log_probabilities():
     expected = cases.log_softmax(cases.SAMPLER_LOGITS)
-    report = log_probabilities(TARGET, cases.SAMPLER_LOGITS, 7, 3)
+    report = log_probabilities(CPU, cases.SAMPLER_LOGITS, 7, 3)
     assert report.logprob == pytest.approx(expected[7], abs=1e-6)
     assert report.top == tuple(
         (i, pytest.approx(expected[i], abs=1e-6)) for i in np.argsort(-expected, kind="stable")[:3]

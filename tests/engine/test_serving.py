@@ -35,7 +35,7 @@ def decoders(generated_family):
 def alone(engine, request):
     """With no scheduler, no cache and no drafts."""
     sampler, tokens, choices = (
-        Sampler(engine.decoder.target, request.sampling, request.prompt, request.seed),
+        Sampler(engine.decoder.device, request.sampling, request.prompt, request.seed),
         [],
         [],
     )
@@ -48,7 +48,7 @@ def alone(engine, request):
             if token in request.end_tokens:
                 return [*choices, "stop"]
             sampler.accept(token)
-            choices.append((token, log_probabilities(engine.decoder.target, rows[0], token, 2)))
+            choices.append((token, log_probabilities(engine.decoder.device, rows[0], token, 2)))
             tokens.append(token)
             unseen = [token]
     return [*choices, "length"]
@@ -114,7 +114,7 @@ def test_each_request_has_the_bits_of_running_alone_and_no_page_leaks(decoders, 
             assert sum(pool.in_use * pool.page_bytes for pool in engine.pools.values()) <= budget
             for pool in engine.pools.values():
                 for page in pool.spare:
-                    page[:] = 0xFF
+                    page.write(lambda content: content.fill(0xFF))
     for generation, right in zip(generations, expected, strict=True):
         news = [item for item in heard(generation) if item != "cancelled"]
         assert news == (right[: len(news)] if generation.cancelled else right)

@@ -7,7 +7,7 @@ from families import tiny
 
 import stoker
 from stoker.engine.engine import Advance, Engine
-from stoker.jit.pool import Braked
+from stoker.models.device import Braked
 
 pytestmark = pytest.mark.parametrize("name", ["llama-longrope", "phi3", "phi4-mini"])
 GREEDY = {"temperature": 0, "logprobs": 1}

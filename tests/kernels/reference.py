@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.kernels.activations import FLOATS, PAIR_SUM, SMALLEST_PEAK, Encoding
-from stoker.kernels.delta_net import DeltaHeads
 from stoker.kernels.encoder_rows import SHORTEST
-from stoker.kernels.kv import Heads
-from stoker.kernels.rope import Pairs
+from stoker.models.rope import Pairs
+from stoker.models.state import DeltaHeads, Heads
 
 Floats = NDArray[np.floating]
 
@@ -90,8 +89,8 @@ def cached(heads: Heads, rows: Floats) -> Floats:
     exact = rows.astype(np.float32).reshape(len(rows), heads.kv, heads.size)
     if heads.kv_type == "F16":
         return exact.astype(np.float16).astype(np.float64)
-    padded = np.pad(exact, [(0, 0), (0, 0), (0, heads.tile.padded_size - heads.size)])
-    blocks = padded.reshape(-1, heads.tile.block)
+    padded = np.pad(exact, [(0, 0), (0, 0), (0, heads.padded_size - heads.size)])
+    blocks = padded.reshape(-1, heads.block)
     peak = np.abs(blocks).max(-1, keepdims=True)
     values: Floats = np.rint(blocks * (127 / peak)).astype(np.float64) * (peak / 127).astype(np.float16)
     return values.reshape(padded.shape)[..., : heads.size]

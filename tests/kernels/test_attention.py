@@ -13,9 +13,10 @@ from stoker.jit.targets import available_targets
 from stoker.kernels.attention import attention
 from stoker.kernels.buffers import Rows
 from stoker.kernels.heads import Projected, prepare_heads
-from stoker.kernels.kv import Heads, PageTable, Spans
-from stoker.kernels.rope import Pairs, rotations
-from stoker.kernels.tiles import PAGE_TOKENS
+from stoker.kernels.kv import PageTable, Spans
+from stoker.kernels.rope import rotations
+from stoker.models.rope import Pairs
+from stoker.models.state import PAGE_TOKENS, Heads
 
 TARGETS = available_targets()
 

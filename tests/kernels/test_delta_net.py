@@ -9,9 +9,11 @@ from kernels import reference
 from stoker.jit.kernel import Extent
 from stoker.jit.pool import Plan
 from stoker.jit.targets import available_targets
-from stoker.kernels.buffers import Rows, padded_vector
-from stoker.kernels.delta_net import DeltaHeads, convolve, recur
+from stoker.kernels.buffers import Rows
+from stoker.kernels.delta_net import convolve, recur
 from stoker.kernels.kv import PageTable, Runs
+from stoker.models.padding import padded_vector
+from stoker.models.state import DeltaHeads
 
 SHAPES = [DeltaHeads(2, 128, 4, 128, 4), DeltaHeads(1, 6, 3, 10, 2), DeltaHeads(3, 16, 3, 7, 5)]
 

@@ -16,10 +16,11 @@ from stoker.jit.targets import available_targets
 from stoker.jit.targets.base import Target
 from stoker.kernels import dense, encoder_rows
 from stoker.kernels.bidirectional import Spans, _attend, attend
-from stoker.kernels.buffers import Rows, padded_vector
+from stoker.kernels.buffers import Rows
 from stoker.kernels.formats import FORMATS
 from stoker.kernels.functions import exact_gelu
 from stoker.kernels.panels import Matrix, panel_shape, repack
+from stoker.models.padding import padded_vector
 
 TARGETS = available_targets()
 

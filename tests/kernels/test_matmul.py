@@ -19,11 +19,12 @@ from stoker.jit.targets import available_targets
 from stoker.jit.targets.base import Target
 from stoker.jit.types import U32
 from stoker.kernels.activations import FLOATS
-from stoker.kernels.buffers import Encoded, Rows, padded_vector
+from stoker.kernels.buffers import Encoded, Rows
 from stoker.kernels.formats import FORMATS, WIDENED
 from stoker.kernels.matmul import _matmul, matmul
 from stoker.kernels.panels import Matrix, _look_up, _repack, look_up, panel_shape, repack
 from stoker.kernels.rowwise import encode
+from stoker.models.padding import padded_vector
 
 TARGETS = available_targets()
 every_format = pytest.mark.parametrize("name", FORMATS)

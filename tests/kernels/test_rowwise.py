@@ -8,8 +8,9 @@ from stoker.jit.kernel import Extent
 from stoker.jit.targets import available_targets
 from stoker.kernels import functions, residual, rowwise
 from stoker.kernels.activations import FLOATS, INT8_BY_32, INT8_BY_256
-from stoker.kernels.buffers import Encoded, Rows, padded_vector
+from stoker.kernels.buffers import Encoded, Rows
 from stoker.kernels.softmax import exponentials
+from stoker.models.padding import padded_vector
 
 TARGETS = available_targets()
 shapes = given(st.integers(1, 5), st.integers(1, 300), st.integers(0, 999))

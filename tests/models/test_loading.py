@@ -9,7 +9,7 @@ from processes import python
 from rewriting import rewrite
 
 import stoker
-from stoker.models import arena
+from stoker.devices.cpu import arena
 
 TOKENS = list(range(40))
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -7,6 +7,7 @@ from rewriting import rewrite
 import stoker
 from stoker.convert.calibration import Calibration, measure, passages
 from stoker.convert.pieces import Pieces
+from stoker.devices.cpu.device import Cpu
 from stoker.files.gguf import open_gguf
 from stoker.files.reader import TensorReader
 from stoker.jit.targets import available_targets, choose_target
@@ -16,7 +17,7 @@ from stoker.progress import silent
 
 def tallies(path, texts):
     file = open_gguf(path)
-    return measure(file, describe(file), texts, Pieces(TensorReader(), choose_target(), 2), silent)
+    return measure(file, describe(file), texts, Pieces(TensorReader(), Cpu.chosen(2)), silent)
 
 
 def rms_norm(rows, weights):

@@ -18,6 +18,7 @@ import numpy as np
 from stoker.jit import compiler, kernel, memory, pool, rehearsal, targets
 from stoker.kernels.drawing import Drawer
 from stoker.kernels.kv import PageTable
+from stoker.models import device
 
 START, SIZE = 0x2000_0000_0000, 2 << 30
 CODE_BYTES = 1 << 20  # room for one kernel
@@ -156,8 +157,9 @@ def emulate(machine, cpu, folder):
     kernel.np = pool.np = Altered(np, array=shared, empty=lambda *form: shared(np.empty(*form), form[1]))
     kernel._Entry, kernel.Call.run_here, pool.Plan.run = function_at, mirrored_run_here, mirrored_run
     kernel._word = lambda given: mirrors.address(given) if isinstance(given, np.ndarray) else word(given)
-    pool.ctypes = Altered(ctypes, CFUNCTYPE=prototype, PYFUNCTYPE=prototype, c_int64=cell)
-    pool._address_of, pool._NEVER_PULLED = emulator.functions.__getitem__, pool.Brake()
+    pool.ctypes = Altered(ctypes, CFUNCTYPE=prototype, PYFUNCTYPE=prototype)
+    device.ctypes = Altered(ctypes, c_int64=cell)
+    pool._address_of, pool._NEVER_PULLED = emulator.functions.__getitem__, device.Brake()
     # These give kernels an address inside an array.
     table, draw = PageTable.__init__, Drawer.draw
     Drawer.draw = lambda self, scores, *more: draw(self, shared(scores, np.float32), *more)

@@ -9,6 +9,7 @@ from kernels.test_matmul import loaded, looked_up, multiply
 
 import stoker
 from stoker.convert.synthetic import GENERATED_FAMILIES, random_bytes, random_matrix
+from stoker.devices.cpu.device import Cpu
 from stoker.files.gguf import open_gguf
 from stoker.jit.kernel import Extent, Kernel
 from stoker.jit.pool import Plan
@@ -21,10 +22,11 @@ from stoker.kernels.drawing import Drawer
 from stoker.kernels.formats import FORMATS
 from stoker.kernels.quantizing.encoder import Encoder
 from stoker.kernels.quantizing.layouts import SCHEMES
-from stoker.kernels.tiles import TILES
 from stoker.library.scanning import dot_products
 from stoker.models.encoder import load_encoder
+from stoker.models.families import describe_encoder
 from stoker.models.sequences import Item
+from stoker.models.state import KV_TYPES
 
 THREADS = 3
 TOKENS = 11  # whole tiles of every target, and some left over
@@ -111,14 +113,15 @@ def arithmetic(target):
 def steps(target, models):
     """A few tokens through each of the selftest's models."""
     found = {}
-    for family, kv_type in zip(GENERATED_FAMILIES, itertools.cycle(TILES)):
+    for family, kv_type in zip(GENERATED_FAMILIES, itertools.cycle(KV_TYPES)):
         model = stoker.load(
             models / f"{family}.gguf", THREADS, kv_type=kv_type, target=target.name, progress=False
         )
         reply = model.generate([5, 90, 33, 201, 7], 3, min_tokens=3, seed=1, logprobs=0)
         found[family] = [[choice.token, choice.logprob] for choice in reply.logprobs]
     for name in ("embedder", "reranker"):
-        encoder = load_encoder(open_gguf(models / f"{name}.gguf"), target, THREADS)
+        file = open_gguf(models / f"{name}.gguf")
+        encoder = load_encoder(file, describe_encoder(file), Cpu(target, THREADS))
         found[name] = digest(encoder.run([Item([3], [0]), Item([9, 250, 17], [0, 1, 1])]))
     return found
 

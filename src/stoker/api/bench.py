@@ -4,11 +4,9 @@ import random
 import statistics
 from dataclasses import dataclass
 
-from stoker.api.limits import multiply_add_rate, read_bandwidth
 from stoker.api.model import Model
 from stoker.engine.checks import whole_number
 from stoker.errors import ContextError
-from stoker.models.decoder import Decoder
 
 
 @dataclass(frozen=True)
@@ -67,11 +65,5 @@ def measure(
 
 
 def limits(model: Model) -> dict[str, Limit]:
-    """Multiply-adds for a prompt and bytes for generation, of the weights alone. None for an ONNX model."""
-    decoder = model._engine.decoder
-    if not isinstance(decoder, Decoder):
-        return {}
-    return {
-        "prompt": Limit(multiply_add_rate(decoder.target, model.threads), decoder.prompt_products),
-        "generation": Limit(read_bandwidth(decoder.target, model.threads), decoder.step_bytes),
-    }
+    """Multiply-adds for a prompt and bytes for generation, of the weights alone. Empty if unknown."""
+    return {name: Limit(*limit) for name, limit in model._engine.decoder.limits().items()}

@@ -12,8 +12,8 @@ from stoker.convert.recipes import FLOAT_TYPES, TYPES, tensor_types
 from stoker.engine.checks import whole_number
 from stoker.files.gguf import GGUFFile
 from stoker.files.tensors import TensorInfo
-from stoker.kernels.formats import FORMATS
 from stoker.models.families import describe
+from stoker.models.weights import READABLE
 
 USUAL_CONTEXT = 4096
 
@@ -66,6 +66,6 @@ def fitting(file: GGUFFile, memory: int, context: int | None, batch: int | None,
     types = {}
     for name in TYPES:
         kinds = tensor_types(file, name)
-        if all(kinds[linear.tensor].name in FORMATS for linear in spec.linears):
+        if all(kinds[linear.tensor].name in READABLE for linear in spec.linears):
             types[name] = fit({key: replace(info, type=kinds[key]) for key, info in file.tensors.items()})
     return Fitting(file.path, memory, chosen, trained, kv_type, fit(file.tensors), types)

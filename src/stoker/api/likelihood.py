@@ -31,7 +31,7 @@ def prompt_logprobs(
                 following = ids[start + 1 : start + 1 + size]
                 (rows,) = engine.step([Advance(stream, ids[start : start + len(following)], len(following))])
                 for row, token in zip(engine.finite(rows), following, strict=True):
-                    found.append(log_probabilities(engine.decoder.target, row, token, alternatives))
+                    found.append(log_probabilities(engine.decoder.device, row, token, alternatives))
     finally:
         _turn.release()
     return found

@@ -14,19 +14,18 @@ from stoker.api.model import Model
 from stoker.api.onnx import is_onnx, open_engine, refuse_settings
 from stoker.api.qwen3 import as_published
 from stoker.convert.source import DEFAULT_MODEL, resolve
+from stoker.devices.cpu.device import Cpu
 from stoker.engine.checks import thread_count, whole_number
 from stoker.engine.commons import count_weights
 from stoker.engine.engine import Engine, state_held
 from stoker.errors import InputError, StokerWarning
 from stoker.files.gguf import GGUFFile, open_gguf
-from stoker.jit.targets import choose_target
-from stoker.kernels.tiles import TILES
 from stoker.models.decoder import Decoder, DecoderSpec
 from stoker.models.families import describe
 from stoker.models.keys import Keys
 from stoker.models.scaling import longest_short
 from stoker.models.sequences import purpose_of
-from stoker.models.weights import loading_weights
+from stoker.models.state import KV_TYPES
 from stoker.progress import Progress, reporting
 
 MAX_BATCH = 8192
@@ -61,7 +60,8 @@ def load(
     `draft` is a small model with the same tokens, whose guesses make replies come sooner.
     `optimization` and `provider` are ONNX Runtime's, for an ONNX model.
     """
-    threads, kv_type, chosen = thread_count(threads), known_kv_type(kv_type), choose_target(target)
+    threads, kv_type = thread_count(threads), known_kv_type(kv_type)
+    device = Cpu.chosen(threads, target)
     context = None if context is None else whole_number("context", context, 1)
     batch = None if batch is None else whole_number("batch", batch, 1, MAX_BATCH)
     budget = sys.maxsize if kv_memory is None else whole_number("kv_memory", kv_memory, 1, sys.maxsize)
@@ -87,10 +87,10 @@ def load(
             left = state_budget(file.path.name, needs, mapped=mapped)
             budget = _share_of(left, needs, draft) if kv_memory is None else budget
             weight_bytes = needs.buffers + needs.tokenizer + (0 if mapped else needs.weights)
-            with loading_weights(
-                file, parts, chosen, threads, mmap=mmap, mlock=mlock, cache=weight_cache, progress=report
+            with device.loading(
+                file, parts, mmap=mmap, mlock=mlock, cache=weight_cache, progress=report
             ) as weights:
-                decoder = partial(Decoder, weights=weights, target=chosen, threads=threads, batch=batch)
+                decoder = partial(Decoder, weights=weights, device=device, batch=batch)
                 engine = (
                     LongRopeEngine(decoder(spec), decoder(short_spec), short, context, budget)
                     if short_spec
@@ -147,6 +147,6 @@ def _warn_unless_it_generates(file: GGUFFile) -> None:
 
 
 def known_kv_type(name: object) -> str:
-    if not isinstance(name, str) or name.upper() not in TILES:
-        raise InputError(f"kv_type must be {' or '.join(TILES)}, not {name!r}.")
+    if not isinstance(name, str) or name.upper() not in KV_TYPES:
+        raise InputError(f"kv_type must be {' or '.join(KV_TYPES)}, not {name!r}.")
     return name.upper()

@@ -15,10 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.engine.engine import Advance, Engine
-from stoker.engine.states import Bytes
 from stoker.engine.stream import Stream
-from stoker.jit.pool import Brake
 from stoker.models.decoder import Decoder
+from stoker.models.device import Brake, Bytes
 
 
 class Factors(IntEnum):

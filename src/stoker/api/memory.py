@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from stoker.api.sizes import megabytes, parse_size
+from stoker.devices.cpu.arena import Arena
 from stoker.engine.commons import weights_held
 from stoker.engine.engine import state_held
 from stoker.errors import StokerError, StokerWarning
 from stoker.files.tensors import TensorInfo
 from stoker.jit.capacity import Room, free_memory
-from stoker.models.arena import Arena
 from stoker.models.decoder import DecoderSpec
 from stoker.models.parts import Vector
 

@@ -19,9 +19,9 @@ from stoker.engine.drafting import DraftModel
 from stoker.engine.engine import Engine
 from stoker.engine.runner import Runner
 from stoker.engine.sampling import model_defaults
-from stoker.engine.states import Bytes
 from stoker.errors import InputError, ModelFileError, TemplateError
 from stoker.files.metadata import Metadata
+from stoker.models.device import Bytes
 from stoker.text.turn import Layout
 
 if TYPE_CHECKING:

@@ -13,12 +13,12 @@ from stoker.api.memory import Needs, state_budget
 from stoker.convert.config import Config, section
 from stoker.convert.onnx_files import GENAI_CONFIG, OnnxFiles, find
 from stoker.convert.onnx_files import is_onnx as is_onnx
+from stoker.devices.cpu.device import Cpu
 from stoker.engine.checks import thread_count
 from stoker.engine.engine import Engine
 from stoker.errors import InputError, StokerWarning, UnsupportedError
 from stoker.files.metadata import Metadata
 from stoker.files.settings import read_settings
-from stoker.jit.targets import choose_target
 from stoker.models.onnx.session import Session
 from stoker.models.sequences import KEYS, SequenceModel, purpose_of
 from stoker.progress import Progress, silent
@@ -101,7 +101,7 @@ def open_engine(
     decoder = OnnxDecoder(
         session,
         inputs,
-        choose_target(None),
+        Cpu.chosen(threads),
         trained_context=trained or _USUAL_CONTEXT,
         batch=batch,
         weight_count=files.nbytes() // 4,

@@ -10,18 +10,18 @@ from stoker.api.memory import encoder_bytes, estimate, state_budget
 from stoker.api.onnx import is_onnx, open_onnx, refuse_settings
 from stoker.convert.onnx_files import find
 from stoker.convert.source import resolve
+from stoker.devices.cpu.device import Cpu
 from stoker.engine.checks import thread_count, whole_number
 from stoker.engine.commons import count_weights
 from stoker.engine.last_token import LastTokenModel
 from stoker.errors import InputError, StokerWarning, UnsupportedError
 from stoker.files.gguf import GGUFFile, open_gguf
 from stoker.files.metadata import Metadata
-from stoker.jit.targets import choose_target
 from stoker.models.encoder import load_encoder
-from stoker.models.families import FAMILIES
-from stoker.models.pooled import PooledDecoder, describe_pooled
+from stoker.models.families import FAMILIES, describe_encoder
+from stoker.models.families.pooled import describe_pooled
+from stoker.models.pooled import PooledDecoder
 from stoker.models.sequences import KEYS, Kind, Purpose, SequenceModel, purpose_of
-from stoker.models.weights import loading_weights
 from stoker.progress import Progress, reporting
 from stoker.text.tokenizer import Tokenizer
 
@@ -78,7 +78,7 @@ def _open_gguf(source: str | os.PathLike[str], kind: Kind, threads: int, progres
     if family not in FAMILIES:
         if purpose.kind != "generation":  # an unknown architecture is better refused by its name
             _check_kind(source, purpose, kind)
-        encoder = load_encoder(file, choose_target(None), threads, progress)
+        encoder = load_encoder(file, describe_encoder(file), Cpu.chosen(threads), progress)
         if metadata.flag(f"{KEYS}.assumed", False):
             warnings.warn(
                 f"{source} does not say how to pool, so its token vectors are averaged and not normalised. "
@@ -122,13 +122,13 @@ def _with_published_limit(source: str | os.PathLike[str], metadata: Metadata, pu
 def _load_decoder(
     file: GGUFFile, purpose: Purpose, tokenizer: Tokenizer, threads: int, progress: Progress
 ) -> LastTokenModel:
-    reranks, target = purpose.kind == "rerank", choose_target(None)
+    reranks, device = purpose.kind == "rerank", Cpu.chosen(threads)
     spec = describe_pooled(file, qwen3.answers(tokenizer, file.path.name) if reranks else ())
     batch = spec.decoder.default_batch(file.size)
     needs = estimate(spec.decoder, file.tensors, batch, batch)
     budget = state_budget(file.path.name, replace(needs, state=spec.decoder.state_bytes(1, batch)))
-    with loading_weights(file, spec.parts, target, threads, progress=progress) as weights:
-        decoder = PooledDecoder(spec, weights, target, threads=threads, batch=batch)
+    with device.loading(file, spec.parts, progress=progress) as weights:
+        decoder = PooledDecoder(spec, weights, device, batch=batch)
     count_weights(decoder, needs.total - needs.program)
     return LastTokenModel(decoder, budget, normalise=purpose.normalise and not reranks)
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from stoker.api.turns import Turn
-from stoker.engine.states import Bytes
 from stoker.errors import InputError
+from stoker.models.device import Bytes
 from stoker.storage import atomic_path, expanded, sweep
 
 VERSION = 1

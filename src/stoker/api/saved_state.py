@@ -16,10 +16,8 @@ from stoker.api.model import Model
 from stoker.api.prompts import Prompts
 from stoker.api.saved import IncomingState, OutgoingState
 from stoker.api.turns import Turn
-from stoker.engine.states import Bytes
 from stoker.errors import StokerError, StokerWarning
-from stoker.kernels.checksum import checksum
-from stoker.models.decoder import Decoder
+from stoker.models.device import Bytes
 
 _MOST_TOPPED_UP = 1024  # tokens that a save computes, or as many as the cache already has
 
@@ -30,8 +28,8 @@ class _DamageError(Exception):
 
 def state_to_save(prompts: Prompts, turns: Sequence[Turn]) -> OutgoingState | None:
     model, tokens = prompts.model, _next_start(prompts, turns)
-    if not isinstance(decoder := model._engine.decoder, Decoder):
-        message = "An ONNX model's state cannot be saved, so only the messages are."
+    if not model._engine.saves_state:
+        message = f"A model's state in {model.target} cannot be saved, so only the messages are."
         warnings.warn(message, StokerWarning, stacklevel=2)
         return None
     if not tokens or not model._runner.batcher.cache.limit or prompts.settings.get("cache") is False:
@@ -42,18 +40,18 @@ def state_to_save(prompts: Prompts, turns: Sequence[Turn]) -> OutgoingState | No
         with suppress(StokerError):  # the messages must be saved regardless
             list(model.generate(tokens, 1, temperature=0))
         length, pages = model._dump_state(tokens)
-    return OutgoingState(_label(model, decoder, tokens[:length]), pages) if length else None
+    return OutgoingState(_label(model, tokens[:length]), pages) if length else None
 
 
 def restore_state(prompts: Prompts, turns: Sequence[Turn], state: IncomingState) -> str | None:
     """Gives the state to the model's prefix cache, or says why not."""
     model, length = prompts.model, state.label.get("length")
-    if not isinstance(decoder := model._engine.decoder, Decoder):
-        return "An ONNX model cannot use a saved state"
+    if not model._engine.saves_state:
+        return f"A model in {model.target} cannot use a saved state"
     if type(length) is not int or length < 1 or (extent := state.extent()) is None:
         return "The saved state is damaged or cut short"
     tokens = _next_start(prompts, turns)[:length]
-    ours = _label(model, decoder, tokens)
+    ours = _label(model, tokens)
     for key, origin in (
         ("arithmetic", "by another release of Stoker"),
         ("kv_type", "with another KV type"),
@@ -96,30 +94,17 @@ def _next_start(prompts: Prompts, turns: Sequence[Turn]) -> list[int]:
         return []
 
 
-def _label(model: Model, decoder: Decoder, tokens: Sequence[int]) -> dict[str, Any]:
+def _label(model: Model, tokens: Sequence[int]) -> dict[str, Any]:
     from stoker.api.selftest import EXPECTED_DIGEST
 
-    kv_types = {getattr(spec.heads, "kv_type", "") for spec in decoder.state_layers}
+    metadata = (
+        repr((key, value.tolist() if isinstance(value, np.ndarray) else value))
+        for key, value in sorted(model.metadata.items())
+        if not key.startswith(("tokenizer.", "split."))  # the label has the tokens themselves
+    )
     return {
         "length": len(tokens),
         "tokens": hashlib.sha256(np.array(tokens, "<i4").tobytes()).hexdigest(),
-        "model": _fingerprint(model, decoder),
         "arithmetic": f"{stoker.__version__} {EXPECTED_DIGEST}",
-        "kv_type": " ".join(sorted(kv_types - {""})),
-        "rope": sorted(name for name in decoder.weights.vectors if name.startswith("rope_factors")),
+        **model._engine.state_label("".join(metadata).encode()),
     }
-
-
-def _fingerprint(model: Model, decoder: Decoder) -> str:
-    """Of the metadata and all weights as they were loaded, whatever has become of their file since."""
-    digest = hashlib.sha256()
-    for key, value in sorted(model.metadata.items()):
-        if not key.startswith(("tokenizer.", "split.")):  # a label has the tokens themselves
-            digest.update(repr((key, value.tolist() if isinstance(value, np.ndarray) else value)).encode())
-    weights = decoder.weights
-    for name, vector in sorted(weights.vectors.items()):
-        digest.update(name.encode() + vector.tobytes())
-    matrices = [weights.matrices[linear] for linear in decoder.spec.linears]
-    digest.update(repr([(matrix.format.name, matrix.panels.shape) for matrix in matrices]).encode())
-    digest.update(checksum(decoder.target, decoder.threads, (matrix.panels for matrix in matrices)))
-    return digest.hexdigest()

@@ -12,12 +12,14 @@ from stoker.api.loading import load
 from stoker.api.model import Model
 from stoker.convert.synthetic import GENERATED_FAMILIES, random_bytes, write_model
 from stoker.convert.synthetic_encoder import write_encoder
+from stoker.devices.cpu.device import Cpu
 from stoker.files.gguf import open_gguf
 from stoker.jit.targets import available_targets, choose_target
 from stoker.jit.targets.base import Target
-from stoker.kernels.tiles import TILES
 from stoker.models.encoder import load_encoder
+from stoker.models.families import describe_encoder
 from stoker.models.sequences import Item, SequenceModel
+from stoker.models.state import KV_TYPES
 
 # It changes only with the engine's arithmetic, and so only between releases.
 EXPECTED_DIGEST = "e26fc92fc0614c7e"
@@ -60,12 +62,13 @@ def write_models(folder: Path) -> None:
 def digest(folder: Path, target: Target, threads: int, chunk: int) -> str:
     """Of what the models in a folder compute."""
     results = hashlib.sha256()
-    for family, kv_type in zip(GENERATED_FAMILIES, itertools.cycle(TILES)):
+    for family, kv_type in zip(GENERATED_FAMILIES, itertools.cycle(KV_TYPES)):
         path = folder / f"{family}.gguf"
         model = load(path, threads, batch=chunk, kv_type=kv_type, target=target.name, progress=False)
         results.update(_results(model))
     for name in ("embedder", "reranker"):
-        encoder = load_encoder(open_gguf(folder / f"{name}.gguf"), target, threads)
+        file = open_gguf(folder / f"{name}.gguf")
+        encoder = load_encoder(file, describe_encoder(file), Cpu(target, threads))
         results.update(_encoded(encoder, chunk))
     return results.hexdigest()[:16]
 

@@ -1,7 +1,7 @@
 """Running a model on the user's text, to learn which inputs of each matrix are large."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -11,17 +11,13 @@ from numpy.typing import NDArray
 
 from stoker.convert.pieces import Pieces
 from stoker.convert.recipes import tensor_types
+from stoker.devices.cpu.survey import Survey, Tally
 from stoker.engine.engine import Advance, Engine
 from stoker.errors import InputError, ModelFileError, StokerWarning
 from stoker.files.gguf import GGUFFile
-from stoker.jit.pool import Plan
-from stoker.jit.targets.base import LANES
-from stoker.kernels.panels import repack
-from stoker.models.arena import Arena
+from stoker.files.tensors import TensorInfo
 from stoker.models.decoder import Decoder, DecoderSpec
 from stoker.models.parts import Linear, Vector
-from stoker.models.survey import Survey, Tally
-from stoker.models.weights import loading_weights
 from stoker.progress import Progress
 from stoker.text.tokenizer import Tokenizer
 
@@ -70,14 +66,14 @@ def measure(
     file: GGUFFile, spec: DecoderSpec, texts: Sequence[Sequence[int]], pieces: Pieces, progress: Progress
 ) -> dict[str, Tally]:
     """The inputs of each matrix, by its tensor's name."""
-    target, threads, context = pieces.target, pieces.threads, max(map(len, texts))
+    cpu, context = pieces.cpu, max(map(len, texts))
     spec = replace(spec, head=replace(spec.head, rows=1))  # its input matters, and its logits do not
     steps = [texts[first : first + _PASSAGES_A_STEP] for first in range(0, len(texts), _PASSAGES_A_STEP)]
     batch = context * len(steps[0])
     supply = _AsQ8(file, pieces, progress)
-    with loading_weights(file, [p for p in spec.parts if isinstance(p, Vector)], target, threads) as weights:
-        survey = Survey(target, weights, batch, spec, supply)
-    engine = Engine(Decoder(spec, weights, target, threads=threads, batch=batch, graph=survey), context)
+    with cpu.loading(file, [p for p in spec.parts if isinstance(p, Vector)]) as weights:
+        survey = Survey(cpu, weights, batch, spec, supply)
+    engine = Engine(Decoder(spec, weights, cpu, batch=batch, graph=survey), context)
     supply.total = survey.weight_bytes * len(steps)
     for step in steps:
         with ExitStack() as streams:
@@ -97,15 +93,11 @@ class _AsQ8:
         self.total = self._done = 0
         self._stored, self._pieces, self._progress = file.tensors, pieces, progress
 
-    def fill(self, arena: Arena, memory: NDArray[np.uint8]) -> None:
-        target, threads = self._pieces.target, self._pieces.threads
-        for piece in arena.pieces():
-            slot = piece.slot
-            panels = memory[piece.start : piece.stop].reshape(-1, *slot.shape[1:])
-            for rows in self._pieces.of(self._stored[slot.tensor.name], piece.rows, slot.tensor.type):
-                filled, panels = np.split(panels, [-(-len(rows) // LANES)])
-                Plan([[repack(target, slot.format, rows, filled)]]).run(threads)
-        self._done += arena.size
+    def rows(self, tensor: TensorInfo, rows: range) -> Iterator[NDArray[np.uint8]]:
+        return self._pieces.of(self._stored[tensor.name], rows, tensor.type)
+
+    def supplied(self, nbytes: int) -> None:
+        self._done += nbytes
         self._progress("Calibrating", self._done, self.total)
 
     def row(self, table: Linear, index: int) -> NDArray[np.float32]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.convert.pieces import Pieces
+from stoker.devices.cpu.survey import Tally
 from stoker.files.gguf import GGUFFile
 from stoker.models.blocks.attention import Attention
 from stoker.models.blocks.base import Sum
@@ -19,7 +20,6 @@ from stoker.models.blocks.delta_net import DeltaNet
 from stoker.models.blocks.feed_forward import Experts, FeedForward
 from stoker.models.decoder import DecoderSpec
 from stoker.models.parts import Linear, Norm
-from stoker.models.survey import Tally
 
 _SAMPLE_STRETCHES, _STRETCH_ROWS = 4, 32
 _FAINTEST_COLUMN = 0.01  # of the median column's energy

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from stoker.convert.ranges import check_range
 from stoker.convert.recipes import FLOAT_TYPES
+from stoker.devices.cpu.device import Cpu
 from stoker.errors import UnsupportedError
 from stoker.files.reader import TensorReader, widened
 from stoker.files.tensors import TensorInfo, TensorType
-from stoker.jit.targets.base import LANES, Target
+from stoker.jit.targets.base import LANES
 from stoker.kernels.quantizing.blocks import LARGEST_HALF
 from stoker.kernels.quantizing.encoder import Encoder, block_values
 
@@ -23,10 +24,10 @@ _BRAIN_FLOAT_LIMIT = (math.ldexp(255, 120), "The file is likely damaged.")
 class Pieces:
     """Each piece is [row, byte], and lasts until the next is asked for. Rows count through all experts."""
 
-    def __init__(self, reader: TensorReader, target: Target, threads: int) -> None:
-        self.target, self.threads = target, threads
+    def __init__(self, reader: TensorReader, cpu: Cpu) -> None:
+        self.cpu = cpu
         self._reader = reader
-        self._encoder = Encoder(target, threads)
+        self._encoder = Encoder(cpu.target, cpu.threads)
 
     def of(
         self, tensor: TensorInfo, rows: range, kind: TensorType, importance: NDArray[np.float32] | None = None

@@ -9,12 +9,12 @@ from stoker.convert.calibration import Calibration, measure, passages
 from stoker.convert.importance import Importance
 from stoker.convert.pieces import Pieces
 from stoker.convert.recipes import FLOAT_TYPES, RECIPES, tensor_types, wanted_types
+from stoker.devices.cpu.device import Cpu
 from stoker.errors import InputError, StokerWarning
 from stoker.files.gguf import GGUFFile
 from stoker.files.reader import TensorReader
 from stoker.files.rewriting import new_header, padded_bytes
 from stoker.jit.cores import default_threads
-from stoker.jit.targets import choose_target
 from stoker.kernels.quantizing.encoder import is_searched
 from stoker.models.families import describe
 from stoker.progress import Progress, silent
@@ -39,7 +39,7 @@ class Quantizer:
     ) -> None:
         self._file, self._type_name, self._progress = file, type_name, progress
         self._spec = describe(file)
-        self._target, self._threads = choose_target(), threads or default_threads()
+        self._cpu = Cpu.chosen(threads or default_threads())
         self._kinds = tensor_types(file, type_name)
         if not allow_requantize:
             _refuse_quantized(file)
@@ -57,7 +57,7 @@ class Quantizer:
         file, spec, task = self._file, self._spec, f"Quantizing to {self._type_name}"
         self._warn_of_fallbacks()
         with TensorReader() as reader:
-            pieces = Pieces(reader, self._target, self._threads)
+            pieces = Pieces(reader, self._cpu)
             tallies = measure(file, spec, self._passages, pieces, self._progress) if self._passages else {}
             importance = Importance(file, spec, pieces, tallies)
             done = out.write(self._header)

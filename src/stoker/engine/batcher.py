@@ -17,7 +17,7 @@ from stoker.engine.prefixes import PrefixCache
 from stoker.engine.reuse import follow, resume
 from stoker.engine.scheduler import Scheduler
 from stoker.errors import StokerError
-from stoker.jit.pool import Brake, Braked
+from stoker.models.device import Brake, Braked
 
 _MOST_SPECULATING = 2  # with more streams a step is bound by arithmetic, and a guess costs a whole token
 _RETRY_SECONDS = 0.02  # while another model has the memory

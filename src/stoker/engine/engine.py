@@ -18,12 +18,10 @@ from stoker.engine.pages import PagePool
 from stoker.engine.states import new_state
 from stoker.engine.stream import Stream
 from stoker.errors import ContextError, ModelFileError
-from stoker.jit.pool import Brake
-from stoker.jit.targets.base import Target
-from stoker.kernels.buffers import round_up
-from stoker.kernels.tiles import PAGE_TOKENS
 from stoker.models.decoder import Decoder
-from stoker.models.state import Feed, KeysAndValues, StateSpec
+from stoker.models.device import Brake, Device, Feed
+from stoker.models.padding import round_up
+from stoker.models.state import PAGE_TOKENS, KeysAndValues, StateSpec
 
 
 @dataclass(frozen=True)
@@ -47,8 +45,9 @@ class Driven(Protocol):
 
     batch: int
     vocabulary: int
+    device: Device  # which samples, if nothing else
+    runs_on: str
     threads: int
-    target: Target
     weight_count: int
 
     @property
@@ -57,11 +56,16 @@ class Driven(Protocol):
     @property
     def state_layers(self) -> Mapping[StateSpec, int]: ...
 
+    def limits(self) -> dict[str, tuple[float, int]]:
+        """For prompts and for generation, where known: the hardware's measured rate, and a token's cost."""
+
 
 class Engine:
     """Drives a `Decoder`. For another kind of model, a subclass has its own `stream` and `_compute`."""
 
     more_room = "Shorten it, allow more memory, or use the KV type Q8_0."
+    saves_state = True
+    """Whether its streams can be dumped and loaded."""
 
     def __init__(self, decoder: Driven, context: int, budget: int = sys.maxsize) -> None:
         """`budget` is the most bytes of state for all requests together."""
@@ -73,13 +77,16 @@ class Engine:
         """The most tokens of one request."""
         self.forgets = any(not isinstance(s, KeysAndValues) or s.window for s in decoder.state_layers)
         """Whether a stream may be unable to go back."""
-        self.pools = {spec: PagePool(n * spec.heads.layer_bytes) for spec, n in decoder.state_layers.items()}
+        self.pools = {
+            spec: PagePool(decoder.device, n * spec.heads.layer_bytes)
+            for spec, n in decoder.state_layers.items()
+        }
         self._turn = threading.Lock()
         _engines.add(self)
 
     @property
     def target_name(self) -> str:
-        return self.decoder.target.name
+        return self.decoder.runs_on
 
     @property
     def capacity_name(self) -> str:
@@ -89,6 +96,10 @@ class Engine:
 
     def state_bytes(self, length: int) -> int:
         return self._state_bytes(round_up(length, PAGE_TOKENS))
+
+    def state_label(self, metadata: bytes) -> dict[str, object]:
+        """What must be the same where a dumped stream is loaded: "model", "kv_type" and "rope"."""
+        return cast(Decoder, self.decoder).state_label(metadata)
 
     def stream(self) -> Stream:
         return Stream({spec: new_state(spec, pool) for spec, pool in self.pools.items()})

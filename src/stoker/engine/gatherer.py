@@ -17,7 +17,7 @@ from typing import Any, Generic, TypeVar
 
 from stoker.engine.cancelling import stop_if_cancelled
 from stoker.errors import StokerError
-from stoker.jit.pool import Brake, braked_by
+from stoker.models.device import Brake, braked_by
 
 T = TypeVar("T")
 R = TypeVar("R")

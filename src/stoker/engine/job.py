@@ -27,7 +27,7 @@ class Job:
         self.masker = Masker(request.constraint, generation.wake) if request.constraint else None
         self._engine = engine
         self._sampler = Sampler(
-            engine.decoder.target, request.sampling, request.prompt, request.seed, request.choice
+            engine.decoder.device, request.sampling, request.prompt, request.seed, request.choice
         )
         self._lookup = Lookup(len(request.prompt))
         self._drafts = ModelDrafts(draft, self._sampler) if draft and request.speculate else None
@@ -77,8 +77,8 @@ class Job:
         chosen: list[Choice] = []
         for row, guess in zip(logits, [*drafted, None], strict=True):
             token = self._sample(row)
-            wanted, target = self.request.logprobs, self._engine.decoder.target
-            logprob = None if wanted is None else log_probabilities(target, row, token, wanted)
+            wanted, device = self.request.logprobs, self._engine.decoder.device
+            logprob = None if wanted is None else log_probabilities(device, row, token, wanted)
             if token in self.request.end_tokens:
                 self.outcome, self.generation.ending = "stop", logprob
                 break

@@ -1,11 +1,9 @@
-"""Pages of state: taken from the system as they are used, shared by reference, and reused once free."""
+"""Pages of state: taken from the device as they are used, shared by reference, and reused once free."""
 
 import weakref
+from functools import partial
 
-import numpy as np
-from numpy.typing import NDArray
-
-from stoker.jit.memory import allocate
+from stoker.models.device import Device, Memory
 
 _SPARE_BYTES = 128 << 20  # fresh memory is slow to take, so this much is kept for the next request
 
@@ -13,9 +11,8 @@ _SPARE_BYTES = 128 << 20  # fresh memory is slow to take, so this much is kept f
 class Page:
     """It goes back to its pool with its last holder, so no failure can leak it."""
 
-    def __init__(self, memory: NDArray[np.uint8]) -> None:
+    def __init__(self, memory: Memory) -> None:
         self.memory = memory
-        self.address: int = memory.ctypes.data
 
 
 class PagePool:
@@ -24,10 +21,12 @@ class PagePool:
     It needs no lock, so a sequence can be collected as garbage on any thread, in any step.
     """
 
-    def __init__(self, page_bytes: int) -> None:
+    def __init__(self, device: Device, page_bytes: int) -> None:
+        self._device = device
         self.page_bytes = page_bytes
-        self.spare: list[NDArray[np.uint8]] = []
-        self._lent: dict[weakref.ref[Page], NDArray[np.uint8]] = {}
+        self.table = partial(device.page_table, page_bytes=page_bytes)
+        self.spare: list[Memory] = []
+        self._lent: dict[weakref.ref[Page], Memory] = {}
 
     @property
     def in_use(self) -> int:
@@ -37,7 +36,7 @@ class PagePool:
         try:
             memory = self.spare.pop()
         except IndexError:
-            memory = allocate((self.page_bytes,), np.uint8, huge=True)
+            memory = self._device.allocate(self.page_bytes)
         page, pool = Page(memory), weakref.ref(self)
         self._lent[weakref.ref(page, lambda gone: _give_back(pool(), gone))] = memory
         return page

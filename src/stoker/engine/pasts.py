@@ -1,19 +1,25 @@
-"""The engine for an ONNX graph, whose keys and values are whole arrays in place of pages."""
+"""The engine for a model of another runtime, whose keys and values are whole arrays in place of pages."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.engine.engine import Advance, Engine
-from stoker.engine.pages import Page
+from stoker.engine.engine import Advance, Driven, Engine
 from stoker.engine.stream import Stream
-from stoker.jit.pool import Brake, Braked
-from stoker.models.onnx.decoder import OnnxDecoder
-from stoker.models.onnx.inputs import Pasts
+from stoker.models.device import Brake, Braked
+
+Pasts = dict[str, NDArray[Any]]
+
+
+class PastsDecoder(Driven, Protocol):
+    def advance(
+        self, tokens: Sequence[int], pasts: Pasts, seen: int, outputs: int
+    ) -> tuple[NDArray[np.float32], Pasts]:
+        """The logits of the last `outputs` tokens, and the pasts of all. `pasts` covers the first `seen`."""
 
 
 @dataclass(eq=False)
@@ -23,8 +29,8 @@ class PastsStream(Stream):
     tokens: Sequence[int] = ()
     pasts: Pasts = field(default_factory=dict)
 
-    def pages(self) -> Iterator[Page]:
-        return map(Page, self.pasts.values())
+    def sizes(self) -> dict[int, int]:
+        return {id(past): past.nbytes for past in self.pasts.values()}
 
     def rewind_point(self, length: int) -> int:
         return min(length, self.length)
@@ -43,12 +49,9 @@ class PastsStream(Stream):
 class PastsEngine(Engine):
     """The streams of a step run one after another, with no padding."""
 
-    decoder: OnnxDecoder
+    decoder: PastsDecoder
     more_room = "Shorten it, or allow more memory."
-
-    @property
-    def target_name(self) -> str:
-        return f"ONNX Runtime {self.decoder.provider}"
+    saves_state = False
 
     def stream(self) -> Stream:
         return PastsStream({})

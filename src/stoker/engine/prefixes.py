@@ -78,11 +78,7 @@ class PrefixCache:
         counted: set[int] = set()
         total = 0
         for entry in reversed(entries[-_MOST_ENTRIES:]):
-            own = {
-                page.address: page.memory.nbytes
-                for page in entry.stream.pages()
-                if page.address not in counted
-            }
+            own = {key: size for key, size in entry.stream.sizes().items() if key not in counted}
             if total + sum(own.values()) <= nbytes or len(kept) < at_least:
                 kept.append(entry)
                 counted.update(own)

@@ -14,11 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.engine.sampling import Sampling
-from stoker.jit.targets.base import Target
-from stoker.kernels.drawing import MOST_BANNED, MOST_CANDIDATES, Drawer
-from stoker.kernels.softmax import exponentials
+from stoker.models.device import MOST_BANNED, MOST_CANDIDATES, Device, Floats
 
-Floats = NDArray[np.float32]
 Ids = NDArray[np.intp]
 _DECIMALS = decimal.Context(prec=20, rounding=decimal.ROUND_HALF_EVEN)
 
@@ -35,8 +32,8 @@ class TokenLogprob:
 class Sampler:
     """Chooses the tokens of one reply."""
 
-    def __init__(self, target: Target, settings: Sampling, prompt: Sequence[int], seed: int, choice: int = 0):
-        self._target, self._settings = target, settings
+    def __init__(self, device: Device, settings: Sampling, prompt: Sequence[int], seed: int, choice: int = 0):
+        self._device, self._settings = device, settings
         self._seed, self._choice = seed, choice
         self._history = list(prompt)
         self._counts: Counter[int] = Counter()
@@ -45,18 +42,18 @@ class Sampler:
         penalties = (settings.repetition_penalty - 1, settings.presence_penalty, settings.frequency_penalty)
         self._adjusts = bool(settings.logit_bias) or any(penalties)
         top_k = settings.top_k if settings.temperature else 1
-        self._drawer = None
+        self._draw = None
         if 1 <= top_k <= MOST_CANDIDATES and np.isfinite(self._biases).all():
-            self._drawer = Drawer(target, top_k, settings.temperature or 1, settings.top_p, settings.min_p)
+            self._draw = device.drawer(top_k, settings.temperature or 1, settings.top_p, settings.min_p)
 
     def sample_quickly(self, logits: Floats, banned: Collection[int]) -> int | None:
         """What `sample` gives, for the usual settings and finite logits. Otherwise None."""
-        if self._drawer is None or len(banned) > MOST_BANNED:
+        if self._draw is None or len(banned) > MOST_BANNED:
             return None
         if self._adjusts:
             with np.errstate(over="ignore", invalid="ignore"):
                 logits = self._adjusted(logits, ())
-        return self._drawer.draw(logits, banned, uniform(self._seed, self._choice, len(self._history)))
+        return self._draw(logits, banned, uniform(self._seed, self._choice, len(self._history)))
 
     def sample(self, logits: Floats, banned: Collection[int] = (), ahead: int = 0) -> int:
         """The token at the next position, or a guess at one further `ahead`. `accept` remembers it."""
@@ -82,7 +79,7 @@ class Sampler:
                 return np.array([scores.argmax()]), np.ones(1, np.float32)
             ids = highest(scores, settings.top_k) if settings.top_k else np.arange(len(scores))
             gaps = (scores[ids].astype(np.float64) - scores.max()) / settings.temperature
-            weights = exponentials(self._target, gaps.astype(np.float32))
+            weights = self._device.exponentials(gaps.astype(np.float32))
         # The best token's weight is 1, so min-p is a bound on weights. Top-p counts those below it too.
         total = np.cumsum(weights, dtype=np.float64)[-1]
         # Tokens this light add up to less than top-p leaves out, so they need no sorting.
@@ -131,9 +128,9 @@ def highest(scores: Floats, count: int) -> Ids:
     return ids[np.argsort(-scores[ids], kind="stable")[:count]]
 
 
-def log_probabilities(target: Target, logits: Floats, token: int, alternatives: int) -> TokenLogprob:
+def log_probabilities(device: Device, logits: Floats, token: int, alternatives: int) -> TokenLogprob:
     peak = logits.max()
-    total = np.cumsum(exponentials(target, logits - peak), dtype=np.float64)[-1]
+    total = np.cumsum(device.exponentials(logits - peak), dtype=np.float64)[-1]
     log_total = float(_DECIMALS.ln(_DECIMALS.create_decimal_from_float(total)))
 
     def logprob(of: int) -> float:

@@ -5,15 +5,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Protocol, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
 from stoker.engine.pages import Page, PagePool
-from stoker.kernels.kv import PageTable, first_page_seen
-from stoker.kernels.tiles import PAGE_TOKENS
-from stoker.models.state import KeysAndValues, Recurrence, StateSpec
-
-Bytes = NDArray[np.uint8]
+from stoker.models.device import Bytes, PageTable
+from stoker.models.state import PAGE_TOKENS, KeysAndValues, Recurrence, StateSpec, first_page_seen
 
 
 class LayerState(Protocol):
@@ -46,7 +40,7 @@ class PagedState:
         self._spec, self._pool = spec, pool
         self._shared = 0  # a fork may read the slots before this one
         self.held: dict[int, Page] = {}  # by their number in the sequence
-        self.pages = PageTable(np.zeros(0, np.int64), pool.page_bytes)
+        self.pages, self._numbers = pool.table(()), range(0)
 
     def reserve(self, start: int, stop: int) -> None:
         if start < self._shared:
@@ -54,16 +48,16 @@ class PagedState:
             own = {n: page for n, page in self.held.items() if n < number}
             if start % PAGE_TOKENS:
                 own[number] = self._pool.take()
-                own[number].memory[:] = self.held[number].memory
-            self._hold(own, range(self.pages.first, -(-start // PAGE_TOKENS)))
+                own[number].memory.copy_from(self.held[number].memory)
+            self._hold(own, range(self._numbers.start, -(-start // PAGE_TOKENS)))
             self._shared = number * PAGE_TOKENS
         self._keep(first_page_seen(start, self._spec.window), stop)
 
     def rewind_point(self, length: int) -> int:
-        return length if self.pages.first <= first_page_seen(length, self._spec.window) else 0
+        return length if self._numbers.start <= first_page_seen(length, self._spec.window) else 0
 
     def rewind(self, length: int) -> None:
-        self._keep(self.pages.first if length else 0, length)
+        self._keep(self._numbers.start if length else 0, length)
 
     def fork(self, length: int) -> Self:
         twin = copy.copy(self)  # `held` and `pages` are replaced, never changed
@@ -72,27 +66,26 @@ class PagedState:
 
     def dump(self, length: int) -> Iterator[Bytes]:
         for number in self._needed(length):
-            page, filled = self.held[number].memory, length - number * PAGE_TOKENS
-            yield page if filled >= PAGE_TOKENS else self._spec.heads.tile.cleared_from(page, filled)
+            page, filled = self.held[number].memory.read(), length - number * PAGE_TOKENS
+            yield page if filled >= PAGE_TOKENS else self._spec.heads.cleared_from(page, filled)
 
     def load(self, length: int, fill: Callable[[Bytes], None]) -> None:
         self._hold({}, self._needed(length))
         for page in self.held.values():
-            fill(page.memory)
+            page.memory.write(fill)
 
     def _needed(self, length: int) -> range:
         return range(first_page_seen(length, self._spec.window), -(-length // PAGE_TOKENS))
 
     def _keep(self, first: int, length: int) -> None:
         numbers = range(first, -(-length // PAGE_TOKENS))
-        if (numbers.start, numbers.stop) != (self.pages.first, len(self.pages.addresses)):
+        if (numbers.start, numbers.stop) != (self._numbers.start, self._numbers.stop):
             self._hold(self.held, numbers)
 
     def _hold(self, pages: dict[int, Page], numbers: range) -> None:
         held = {number: pages.get(number) or self._pool.take() for number in numbers}
-        addresses = np.zeros(numbers.stop, np.int64)
-        addresses[numbers.start :] = [page.address for page in held.values()]
-        self.pages, self.held = PageTable(addresses, self._pool.page_bytes, numbers.start), held
+        table = self._pool.table([page.memory for page in held.values()], first=numbers.start)
+        self.pages, self.held, self._numbers = table, held, numbers
 
 
 class RecurrentState:
@@ -101,13 +94,13 @@ class RecurrentState:
     def __init__(self, pool: PagePool) -> None:
         self._pool = pool
         self.held: dict[int, Page] = {}  # by the tokens that it has seen
-        self.pages = self._no_step = PageTable(np.zeros(0, np.int64), pool.page_bytes)
+        self.pages = self._no_step = pool.table(())
 
     def reserve(self, start: int, stop: int) -> None:
         self.rewind(start)
         self.held = self.held | {stop: self._pool.take()}
         before, after = self.held[start or stop], self.held[stop]  # a first step reads nothing
-        self.pages = PageTable(np.array([before.address, after.address]), self._pool.page_bytes)
+        self.pages = self._pool.table((before.memory, after.memory))
 
     def rewind_point(self, length: int) -> int:
         return max((seen for seen in self.held if seen <= length), default=0)
@@ -119,11 +112,11 @@ class RecurrentState:
         return copy.copy(self)
 
     def dump(self, length: int) -> Iterator[Bytes]:
-        yield self.held[length].memory
+        yield self.held[length].memory.read()
 
     def load(self, length: int, fill: Callable[[Bytes], None]) -> None:
         self.held = {length: self._pool.take()}
-        fill(self.held[length].memory)
+        self.held[length].memory.write(fill)
 
 
 def new_state(spec: StateSpec, pool: PagePool) -> LayerState:

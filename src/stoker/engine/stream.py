@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from stoker.engine.pages import Page
-from stoker.engine.states import Bytes, LayerState
+from stoker.engine.states import LayerState
+from stoker.models.device import Bytes
 from stoker.models.state import StateSpec
 
 
@@ -22,9 +22,11 @@ class Stream:
     def __exit__(self, *exception: object) -> None:
         self.rewind(0)
 
-    def pages(self) -> Iterator[Page]:
-        for state in self.states.values():
-            yield from state.held.values()
+    def sizes(self) -> dict[int, int]:
+        """The bytes of each piece of memory that it holds, by an identity that its forks share."""
+        return {
+            id(page): page.memory.nbytes for state in self.states.values() for page in state.held.values()
+        }
 
     def rewind_point(self, length: int) -> int:
         """The most tokens, up to `length`, that all its layers can go back to."""

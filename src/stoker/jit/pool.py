@@ -4,9 +4,7 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,37 +17,11 @@ from stoker.jit.kernel import Call
 from stoker.jit.machine import host
 from stoker.jit.memory import allocate
 from stoker.jit.targets.base import Target
+from stoker.models.device import Brake, Braked, ambient_brake
 
 _WORD = {name: offset // 8 for name, offset in worker.BOARD.offsets.items()}
 _PAGE = 4096
 _SIGNAL_MICROSECONDS = 20_000
-
-
-class Braked(Exception):
-    """A plan was ended early, and its outputs are undefined."""
-
-
-class Brake:
-    """Lets any thread end a run, after the shares in progress."""
-
-    def __init__(self) -> None:
-        self.cell = ctypes.c_int64()
-
-    def pull(self) -> None:
-        self.cell.value = 1
-
-
-_ambient_brake: ContextVar[Brake | None] = ContextVar("brake", default=None)
-
-
-@contextmanager
-def braked_by(brake: Brake) -> Iterator[None]:
-    """For the plans that this thread runs in the block, unless they are given a brake of their own."""
-    token = _ambient_brake.set(brake)
-    try:
-        yield
-    finally:
-        _ambient_brake.reset(token)
 
 
 class Plan:
@@ -75,7 +47,7 @@ class Plan:
 
     def run(self, threads: int, *, long: bool = False, brake: Brake | None = None) -> None:
         """One native call. With `long`, Ctrl-C ends it early and leaves its outputs undefined."""
-        brake = brake or _ambient_brake.get()
+        brake = brake or ambient_brake.get()
         with _turn:
             _shared_pool().run(self, threads, long, brake or _NEVER_PULLED)
         if brake and brake.cell.value:

@@ -1,9 +1,12 @@
 """The types of the vector language: numbers, vectors of them, and records in memory."""
 
+import math
 import struct
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Literal
+from typing import Literal, Self
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ BOOL = Type("unsigned", 1)
 I8, I16, I32, I64 = (Type("signed", bits) for bits in (8, 16, 32, 64))
 U8, U16, U32 = (Type("unsigned", bits) for bits in (8, 16, 32))
 F16, F32, F64 = (Type("float", bits) for bits in (16, 32, 64))
+_BY_CODE = {"i1": I8, "u2": U16, "f4": F32}
 
 
 class Layout:
@@ -71,6 +75,12 @@ class Layout:
         for name, field in fields.items():
             self.offsets[name] = self.size
             self.size += field.size
+
+    @classmethod
+    def of(cls, record: np.dtype[np.void]) -> Self:
+        """With each of its arrays flat."""
+        fields = {name: record[name] for name in record.names or ()}
+        return cls(**{name: _BY_CODE[x.base.str[1:]][math.prod(x.shape)] for name, x in fields.items()})
 
     def interleaved(self, count: int) -> "Layout":
         """`count` records as one, in which each element of a field becomes `count` neighbours."""

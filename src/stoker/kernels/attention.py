@@ -18,8 +18,8 @@ from stoker.jit.values import Pointer, Record, Value, fma, maximum, minimum, whe
 from stoker.kernels.attention_tile import MOST_ROWS, Tile, row_state
 from stoker.kernels.buffers import Rows, require
 from stoker.kernels.functions import exp, sigmoid
-from stoker.kernels.kv import SPAN_TOKENS, STRETCH_PAGES, Heads, Span, Spans
-from stoker.kernels.tiles import PAGE_TOKENS
+from stoker.kernels.kv import SPAN_TOKENS, STRETCH_PAGES, Span, Spans, mix_of
+from stoker.models.state import PAGE_TOKENS, Heads
 
 
 def attention(
@@ -41,13 +41,14 @@ def attention(
         **spans.arguments(heads.layer_bytes, layer),
     }
     scratch = (
-        SPAN_TOKENS * heads.group * (row_state(heads).size + 2 * heads.mix.size) + MOST_ROWS * heads.mix.size
+        SPAN_TOKENS * heads.group * (row_state(heads).size + 2 * mix_of(heads).size)
+        + MOST_ROWS * mix_of(heads).size
     )
     tiles = _attention(target, heads, gated, windowed).bind(
         spans.shares, times=heads.kv, scratch=scratch, scale=float(scale), **arguments
     )
     folds = _fold_stretches(target, heads, gated, windowed).bind(
-        spans.split_rows, times=heads.kv, scratch=heads.mix.size, **arguments
+        spans.split_rows, times=heads.kv, scratch=mix_of(heads).size, **arguments
     )
     return tiles, folds
 
@@ -61,7 +62,7 @@ class _Stage:
         self._out, self._stride, self._window = k.array("out", F32), k.integer("stride"), k.integer("window")
         split = k.array("split", U8).record(Spans.SPLIT)
         self.pieces, self.most_rows = split["pieces"][0], split["rows"][0]
-        self._mixes = k.array("mixes", U8).record(heads.mix)
+        self._mixes = k.array("mixes", U8).record(mix_of(heads))
         self.lanes = math.gcd(heads.size, 4 * LANES)
 
     @property
@@ -84,14 +85,14 @@ class _Stage:
         return query, self._out + (token * self._stride + head * size)
 
     def clear(self, running: Record) -> None:
-        running["values"][0] = self._k.constant(F32[self._heads.tile.padded_size], 0)
+        running["values"][0] = self._k.constant(F32[self._heads.padded_size], 0)
         running["peak"][0], running["total"][0] = -math.inf, 0
 
     def fold(self, running: Record, tile: Record) -> None:
         peak = maximum(running["peak"][0], tile["peak"][0])
         factors = exp(running["peak"][0].splat(1).joined(tile["peak"][0].splat(1)) - peak)
         running["total"][0] = fma(tile["total"][0], factors[1], running["total"][0] * factors[0])
-        running["peak"][0], size = peak, self._heads.tile.padded_size
+        running["peak"][0], size = peak, self._heads.padded_size
         lanes = math.gcd(size, 4 * LANES)
         with self._k.loop(0, size, lanes) as dimension:
             earlier = running["values"].load(dimension, lanes) * factors[0]
@@ -108,7 +109,7 @@ class _Stage:
 @kernel
 def _attention(k: Builder, heads: Heads, gated: bool, windowed: bool) -> None:
     stage, scale = _Stage(k, heads, gated, windowed), k.number("scale")
-    passing = k.scratch.record(heads.mix)
+    passing = k.scratch.record(mix_of(heads))
     running = passing + MOST_ROWS
     gathered = running + SPAN_TOKENS * heads.group
     states = (gathered + SPAN_TOKENS * heads.group).start.record(row_state(heads))
@@ -141,7 +142,7 @@ def _attention(k: Builder, heads: Heads, gated: bool, windowed: bool) -> None:
         with k.loop(start, end) as stretch:
             stored = stage.stored(unit, stretch - earliest)
             place = where(whole, gathered.start.address(), stored.start.address())
-            results = place.pointer_to(U8).record(heads.mix)
+            results = place.pointer_to(U8).record(mix_of(heads))
             with k.loop(0, rows) as row:
                 stage.clear(results + row)
             pages = stretch * STRETCH_PAGES
@@ -156,7 +157,7 @@ def _attention(k: Builder, heads: Heads, gated: bool, windowed: bool) -> None:
 
 @kernel
 def _fold_stretches(k: Builder, heads: Heads, gated: bool, windowed: bool) -> None:
-    stage, running = _Stage(k, heads, gated, windowed), k.scratch.record(heads.mix)
+    stage, running = _Stage(k, heads, gated, windowed), k.scratch.record(mix_of(heads))
     with k.loop(k.begin, k.end) as index:
         unit, row = index // stage.most_rows, index % stage.most_rows
         span = Span(k, unit)

@@ -9,9 +9,10 @@ from stoker.jit.targets.base import LANES
 from stoker.jit.types import F32, I32, U8, Layout
 from stoker.jit.values import Pointer, Record, Value, fma, fold_lanes, maximum, minimum, where
 from stoker.kernels.functions import exp
-from stoker.kernels.kv import Heads, Span
+from stoker.kernels.kv import Span
 from stoker.kernels.prefetching import Ahead
-from stoker.kernels.tiles import PAGE_TOKENS
+from stoker.kernels.tiles import tile_of
+from stoker.models.state import PAGE_TOKENS, Heads
 
 MOST_ROWS = 6
 _REGISTERS = 8  # logical vectors: AVX2's sixteen
@@ -20,7 +21,7 @@ _LOWEST = -3e38
 
 def row_state(heads: Heads) -> Layout:
     """`weights` are the current tile's: first its scores, then their exponentials."""
-    return Layout(weights=F32[PAGE_TOKENS], query=F32[heads.tile.padded_size])
+    return Layout(weights=F32[PAGE_TOKENS], query=F32[heads.padded_size])
 
 
 class Tile:
@@ -45,7 +46,7 @@ class Tile:
         self._mix(first, width, results)
 
     def _score(self, first: Value, width: int) -> None:
-        k, states, tiles = self._k, [self._states + first + row for row in range(width)], self._heads.tile
+        k, states, tiles = self._k, [self._states + first + row for row in range(width)], tile_of(self._heads)
         lanes, unroll = self._widest(PAGE_TOKENS, width), math.gcd(tiles.size, 4)
         with k.loop(0, PAGE_TOKENS, lanes) as slot:
             scores = [k.variable(F32[lanes]) for _ in states]
@@ -83,7 +84,7 @@ class Tile:
         result["total"][0] = fold_lanes(reduce(Value.__add__, weights), Value.__add__)
 
     def _mix(self, first: Value, width: int, results: Record) -> None:
-        k, tiles, size = self._k, self._heads.tile, self._heads.tile.padded_size
+        k, tiles, size = self._k, tile_of(self._heads), self._heads.padded_size
         states = [self._states + first + row for row in range(width)]
         sights = [self._sight(first + row) for row in range(width)]
         earliest, latest = sights[0], sights[-1]
@@ -119,7 +120,7 @@ class Tile:
         """The most lanes that divide `length`, and whose sums for all rows fit the registers."""
         vectors = (_REGISTERS - 1) // (rows + 1) if rows > 1 else _REGISTERS - 2
         choices = range(LANES, vectors * LANES + 1, LANES)
-        return max(lanes for lanes in choices if length % lanes == 0 and self._heads.tile.can_load(lanes))
+        return max(lanes for lanes in choices if length % lanes == 0 and tile_of(self._heads).can_load(lanes))
 
 
 def _fetch(ahead: Pointer, count: int) -> None:

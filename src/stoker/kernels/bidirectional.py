@@ -15,9 +15,10 @@ from stoker.jit.memory import allocate
 from stoker.jit.targets.base import LANES, Target
 from stoker.jit.types import F32, I64, U8, Layout
 from stoker.jit.values import Pointer, Value, maximum, minimum
-from stoker.kernels.buffers import Rows, require, round_up
+from stoker.kernels.buffers import Rows, require
 from stoker.kernels.dense import TILE, tile_sums
 from stoker.kernels.functions import exp
+from stoker.models.padding import round_up
 
 _SPAN = Layout(first_query=I64, queries=I64, first_key=I64, keys=I64)
 _SPAN_QUERIES = 128  # with one head, a unit of work

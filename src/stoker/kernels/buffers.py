@@ -9,12 +9,7 @@ from numpy.typing import NDArray
 from stoker.jit.kernel import Extent
 from stoker.jit.memory import allocate
 from stoker.kernels.activations import Encoding
-
-ROW_MULTIPLE = 32
-
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
+from stoker.models.padding import ROW_MULTIPLE, round_up
 
 
 def require(condition: bool, what: str) -> None:
@@ -26,12 +21,6 @@ def require(condition: bool, what: str) -> None:
 def write_integers(array: NDArray[np.int64], numbers: Sequence[int]) -> None:
     """To its start. A step has emptied the CPU's caches, and this runs far less code than NumPy would."""
     struct.pack_into(f"{len(numbers)}q", array.data, 0, *numbers)
-
-
-def padded_vector(values: NDArray[np.float32]) -> NDArray[np.float32]:
-    padded = np.zeros(round_up(len(values), ROW_MULTIPLE), np.float32)
-    padded[: len(values)] = values
-    return padded
 
 
 class Rows:

@@ -6,8 +6,6 @@ page and writes it to another: the first stays as it was, for a step that fails 
 
 import math
 import operator
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,47 +15,14 @@ from stoker.jit.kernel import Call, kernel
 from stoker.jit.targets.base import LANES, Target
 from stoker.jit.types import F32, Layout
 from stoker.jit.values import Pointer, Value, fma, fold_lanes, minimum, where
-from stoker.kernels.buffers import ROW_MULTIPLE, Rows, require, round_up
+from stoker.kernels.buffers import Rows, require
 from stoker.kernels.functions import exp, sigmoid, silu, softplus, sqrt
 from stoker.kernels.kv import Runs, Span
+from stoker.models.padding import ROW_MULTIPLE, round_up
+from stoker.models.state import DeltaHeads
 
 _CHANNELS_A_UNIT = 512
 _LENGTH_EPSILON = 1e-6  # under the root that normalizes queries and keys
-
-
-@dataclass(frozen=True)
-class DeltaHeads:
-    """Value head h takes the query and key of head h % keys."""
-
-    keys: int
-    key_size: int
-    values: int
-    value_size: int
-    taps: int
-
-    @property
-    def value_width(self) -> int:
-        return self.values * self.value_size
-
-    @property
-    def channels(self) -> int:
-        """The queries, the keys and the values, in that order."""
-        return 2 * self.keys * self.key_size + self.value_width
-
-    @property
-    def strip(self) -> int:
-        """A matrix's columns do not meet, so it is worked in strips that stay in the L1 cache."""
-        return math.gcd(self.value_size, 2 * LANES)
-
-    @cached_property
-    def layout(self) -> Layout:
-        """`matrices` is [strip, key dimension, column]; `history` is the last inputs, oldest first."""
-        history = (self.taps - 1) * round_up(self.channels, ROW_MULTIPLE)
-        return Layout(history=F32[history], matrices=F32[round_up(self.value_width * self.key_size, LANES)])
-
-    @property
-    def layer_bytes(self) -> int:
-        return self.layout.size
 
 
 def convolve(
@@ -123,7 +88,7 @@ def _convolve(k: Builder, heads: DeltaHeads) -> None:
     stride = round_up(heads.channels, ROW_MULTIPLE)
     with k.loop(k.begin, k.end) as unit:
         run = Span(k, unit)
-        before, after = (run.layer(page, heads.layout)["history"] for page in (0, 1))
+        before, after = (run.layer(page, Layout.of(heads.layer))["history"] for page in (0, 1))
         first = run.part * _CHANNELS_A_UNIT
         with k.loop(first, minimum(first + _CHANNELS_A_UNIT, stride), LANES) as channel:
             history = [k.variable(F32[LANES]) for _ in range(heads.taps - 1)]
@@ -164,7 +129,9 @@ def _recur(k: Builder, heads: DeltaHeads) -> None:
         run = Span(k, unit)
         column = run.part * strip
         head = column // heads.value_size
-        before, matrix = (run.layer(page, heads.layout)["matrices"] + column * size for page in (0, 1))
+        before, matrix = (
+            run.layer(page, Layout.of(heads.layer))["matrices"] + column * size for page in (0, 1)
+        )
         with k.loop(0, size * strip, strip) as index:
             matrix[index] = where(run.position > 0, before.load(index, strip), 0)
         with k.loop(run.token, run.token + run.count) as token:

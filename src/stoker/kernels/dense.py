@@ -15,13 +15,14 @@ from stoker.jit.memory import allocate
 from stoker.jit.targets.base import LANES, Target
 from stoker.jit.types import F32, I16, I32, U8
 from stoker.jit.values import Pointer, Record, Value, fma, fold_lanes, minimum, where
-from stoker.kernels.buffers import ROW_MULTIPLE, Rows, require
+from stoker.kernels.buffers import Rows, require
 from stoker.kernels.formats.base import Format, lanes_of
 from stoker.kernels.formats.floats import Float32
 from stoker.kernels.formats.small_blocks import Q8
 from stoker.kernels.functions import nearest_integer, sqrt
 from stoker.kernels.panels import Matrix
 from stoker.kernels.prefetching import following
+from stoker.models.padding import ROW_MULTIPLE
 
 TILE = 6  # tokens: with two registers of weights and two to work in, their sums fill AVX2's sixteen
 INPUT_LENGTH = 32000.0

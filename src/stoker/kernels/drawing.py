@@ -15,9 +15,8 @@ from stoker.jit.types import F32, F64, I32, I64
 from stoker.jit.values import Pointer, Value, fold_lanes, maximum, minimum
 from stoker.kernels.buffers import require
 from stoker.kernels.functions import exp
+from stoker.models.device import MOST_BANNED, MOST_CANDIDATES
 
-MOST_CANDIDATES = 256
-MOST_BANNED = 64
 _CHUNK = 4 * LANES
 
 

@@ -8,8 +8,9 @@ from stoker.jit.kernel import Call, kernel
 from stoker.jit.targets.base import LANES, Target
 from stoker.jit.types import F32, I64
 from stoker.jit.values import Pointer, Value, fma, fold_lanes, maximum, where
-from stoker.kernels.buffers import ROW_MULTIPLE, Rows, require
+from stoker.kernels.buffers import Rows, require
 from stoker.kernels.rowwise import Activation, inverse_rms
+from stoker.models.padding import ROW_MULTIPLE
 
 SHORTEST = 1e-12  # a shorter vector is divided by this, as in torch
 

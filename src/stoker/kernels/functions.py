@@ -4,6 +4,7 @@ import math
 
 from stoker.jit.types import F32, I32
 from stoker.jit.values import Value, fma, intrinsic, maximum, minimum, where
+from stoker.models import parts
 
 _ROUNDER = 1.5 * (1 << 23)  # beside it, a float's last place is worth 1
 _ROUNDER_BITS = 0x4B400000
@@ -59,6 +60,9 @@ def exact_gelu(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     """Within 2e-7, which near zero is not a relative bound."""
     return 1 - 2 / (1 + exp(x * 2))
+
+
+ACTIVATIONS = {parts.silu: silu, parts.gelu: gelu, parts.exact_gelu: exact_gelu, parts.tanh: tanh}
 
 
 def log(x: Value) -> Value:

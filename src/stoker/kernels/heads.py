@@ -12,10 +12,12 @@ from stoker.jit.targets.base import LANES, Target
 from stoker.jit.types import F32
 from stoker.jit.values import Pointer, Value
 from stoker.kernels.buffers import Rows, require
-from stoker.kernels.kv import Heads, Span, Spans
-from stoker.kernels.rope import Pairs
+from stoker.kernels.kv import Span, Spans
+from stoker.kernels.rope import rotate
 from stoker.kernels.rowwise import inverse_rms
-from stoker.kernels.tiles import PAGE_TOKENS
+from stoker.kernels.tiles import tile_of
+from stoker.models.rope import Pairs
+from stoker.models.state import PAGE_TOKENS, Heads
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def prepare_heads(
     return _prepare_heads(target, heads, pairs, normed).bind(
         spans.count,
         times=heads.kv,
-        scratch=4 * heads.tile.padded_size,
+        scratch=4 * heads.padded_size,
         pitch=pitch,
         epsilon=float(epsilon),
         angles=angles.memory,
@@ -67,7 +69,7 @@ def prepare_heads(
 
 @kernel
 def _prepare_heads(k: Builder, heads: Heads, pairs: Pairs, normed: tuple[tuple[str, bool], ...]) -> None:
-    size, lanes, tiles = heads.size, math.gcd(heads.size, LANES), heads.tile
+    size, lanes, tiles = heads.size, math.gcd(heads.size, LANES), tile_of(heads)
     rows = {name: (k.array(name, F32), k.integer(f"{name}_stride")) for name, _ in normed}
     weights = {name: k.array(f"{name}_weights", F32) for name, has_norm in normed if has_norm}
     pitch, epsilon = k.integer("pitch"), k.number("epsilon")
@@ -86,7 +88,7 @@ def _prepare_heads(k: Builder, heads: Heads, pairs: Pairs, normed: tuple[tuple[s
             out[dimension] = x * weights[name].load(dimension, lanes) if name in weights else x
 
     def fetch(name: str, token: Value, span: Span) -> None:
-        work[tiles.padded_size - LANES] = k.constant(F32[LANES], 0)
+        work[heads.padded_size - LANES] = k.constant(F32[LANES], 0)
         copy_normed(name, head(name, token, span.part * size), work, 1)
 
     with k.loop(k.begin, k.end) as unit:
@@ -98,10 +100,10 @@ def _prepare_heads(k: Builder, heads: Heads, pairs: Pairs, normed: tuple[tuple[s
             with k.loop(0, heads.group) as member:
                 query = head("queries", token, (span.part * heads.group + member) * pitch)
                 copy_normed("queries", query, query, turn[2 * pairs.count])
-                pairs.rotate(k, query, turn)
+                rotate(k, pairs, query, turn)
             if "keys" in rows:
                 fetch("values", token, span)
                 tiles.store_value(k, tile, slot, work)
                 fetch("keys", token, span)
-                pairs.rotate(k, work, turn)
+                rotate(k, pairs, work, turn)
                 tiles.store_key(k, tile, slot, work)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,8 @@ from stoker.jit.targets.base import LANES
 from stoker.jit.types import F32, I64, U8, Layout
 from stoker.jit.values import Record, Value
 from stoker.kernels.buffers import require, write_integers
-from stoker.kernels.tiles import PAGE_TOKENS, TILES, HalfTile
+from stoker.kernels.tiles import tile_of
+from stoker.models.state import PAGE_TOKENS, Heads, first_page_seen
 
 SPAN_TOKENS = 16
 STRETCH_PAGES = 4  # attention folds these first, so changing it changes the bits
@@ -22,36 +23,10 @@ _SPLIT_BYTES = 16 << 20  # taken only as it is used
 _SPAN = Layout(token=I64, count=I64, position=I64, pages=I64)
 
 
-@dataclass(frozen=True)
-class Heads:
-    """Each of `kv` key-value heads serves `group` query heads."""
-
-    kv: int
-    group: int
-    size: int
-    kv_type: str = "F16"
-
-    @property
-    def query_width(self) -> int:
-        return self.kv * self.group * self.size
-
-    @property
-    def kv_width(self) -> int:
-        return self.kv * self.size
-
-    @property
-    def layer_bytes(self) -> int:
-        """What one layer takes of a page: a tile for each key-value head."""
-        return self.kv * self.tile.layout.size
-
-    @cached_property
-    def tile(self) -> HalfTile:
-        return TILES[self.kv_type](self.size)
-
-    @cached_property
-    def mix(self) -> Layout:
-        """Attention to some keys: their values weighed, the highest score, and the sum of the weights."""
-        return Layout(values=F32[self.tile.padded_size], peak=F32, total=F32[LANES - 1])
+@cache
+def mix_of(heads: Heads) -> Layout:
+    """Attention to some keys: their values weighed, the highest score, and the sum of the weights."""
+    return Layout(values=F32[heads.padded_size], peak=F32, total=F32[LANES - 1])
 
 
 @dataclass(frozen=True)
@@ -69,11 +44,6 @@ class PageTable:
 
 Place = tuple[int, int, PageTable]
 """A sequence in a step: its first position, its token count and its pages."""
-
-
-def first_page_seen(position: int, window: int | None) -> int:
-    """A window counts the token itself."""
-    return 0 if window is None else max(position + 1 - window, 0) // PAGE_TOKENS
 
 
 class Runs:
@@ -122,7 +92,7 @@ class Spans(Runs):
 
     def __init__(self, tokens: Extent, heads: Heads, layers: int, window: int | None = None) -> None:
         super().__init__(tokens, layers * heads.layer_bytes)
-        self.heads, self.window = heads, window
+        self.heads, self.window, self._mix_bytes = heads, window, mix_of(heads).size
         self.split = np.ones(len(self.SPLIT.fields), np.int64)
         self.mixes = allocate((_SPLIT_BYTES,), np.uint8)  # [head, span, stretch, row]
         # Attention's units of work for each key-value head, in its two phases.
@@ -135,7 +105,7 @@ class Spans(Runs):
         if 10 * (-units % threads) > units:
             stretches = max(self._stretches(position) for _, _, position, _ in rows)
             widest = max(count for _, count, _, _ in rows) * self.heads.group
-            if stretches > 1 and units * stretches * widest * self.heads.mix.size <= _SPLIT_BYTES:
+            if stretches > 1 and units * stretches * widest * self._mix_bytes <= _SPLIT_BYTES:
                 pieces, most_rows = stretches, widest
         write_integers(self.split, (pieces, most_rows))
         self.shares.set(len(rows) * pieces)
@@ -170,4 +140,4 @@ class Span:
         return (self._pages[page] + self._offset).pointer_to(U8).record(layout)
 
     def tile(self, page: Value, heads: Heads) -> Record:
-        return self.layer(page, heads.tile.layout) + self.part
+        return self.layer(page, tile_of(heads).layout) + self.part

@@ -34,6 +34,10 @@ class Matrix:
         require(self.panels.shape == shape, "whole panels")
 
     @property
+    def nbytes(self) -> int:
+        return self.panels.nbytes
+
+    @property
     def blocks(self) -> int:
         return int(self.panels.shape[1])
 

@@ -8,9 +8,10 @@ from stoker.jit.kernel import Call, kernel
 from stoker.jit.targets.base import LANES, Target
 from stoker.jit.types import F32, I64
 from stoker.jit.values import where
-from stoker.kernels.buffers import ROW_MULTIPLE, Rows, require
+from stoker.kernels.buffers import Rows, require
 from stoker.kernels.functions import tanh
 from stoker.kernels.rowwise import inverse_rms
+from stoker.models.padding import ROW_MULTIPLE
 
 
 def gather(target: Target, rows: Rows, indices: NDArray[np.int64], out: Rows, first: int = 0) -> Call:

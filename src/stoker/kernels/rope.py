@@ -1,7 +1,6 @@
 """Rotary positions: a step's angles, and the turning of one head by them."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,34 +12,23 @@ from stoker.jit.types import F32, F64, I64
 from stoker.jit.values import Pointer, fma
 from stoker.kernels.buffers import Rows, require
 from stoker.kernels.functions import cos_sin, log
+from stoker.models.rope import Pairs
 
 
-@dataclass(frozen=True)
-class Pairs:
-    """A head's first `2 * count` dimensions turn in pairs: neighbours, or else i with i + count."""
-
-    count: int
-    neighbours: bool
-
-    @property
-    def angle_width(self) -> int:
-        """A token's angles: the cosines, the sines, and a factor for its queries."""
-        return 2 * self.count + 1
-
-    def rotate(self, k: Builder, head: Pointer, angles: Pointer) -> None:
-        lanes = math.gcd(self.count, LANES)
-        with k.loop(0, self.count, lanes) as pair:
-            cosine, sine = angles.load(pair, lanes), angles.load(pair + self.count, lanes)
-            if self.neighbours:
-                both = head.load(2 * pair, 2 * lanes)
-                x, y = (both.pick(range(first, 2 * lanes, 2)) for first in (0, 1))
-            else:
-                x, y = head.load(pair, lanes), head.load(pair + self.count, lanes)
-            x, y = fma(x, cosine, y * -sine), fma(y, cosine, x * sine)
-            if self.neighbours:
-                head[2 * pair] = x.pick((lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)), y)
-            else:
-                head[pair], head[pair + self.count] = x, y
+def rotate(k: Builder, pairs: Pairs, head: Pointer, angles: Pointer) -> None:
+    lanes = math.gcd(pairs.count, LANES)
+    with k.loop(0, pairs.count, lanes) as pair:
+        cosine, sine = angles.load(pair, lanes), angles.load(pair + pairs.count, lanes)
+        if pairs.neighbours:
+            both = head.load(2 * pair, 2 * lanes)
+            x, y = (both.pick(range(first, 2 * lanes, 2)) for first in (0, 1))
+        else:
+            x, y = head.load(pair, lanes), head.load(pair + pairs.count, lanes)
+        x, y = fma(x, cosine, y * -sine), fma(y, cosine, x * sine)
+        if pairs.neighbours:
+            head[2 * pair] = x.pick((lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)), y)
+        else:
+            head[pair], head[pair + pairs.count] = x, y
 
 
 def rotations(

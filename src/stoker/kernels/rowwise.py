@@ -12,8 +12,9 @@ from stoker.jit.targets.base import LANES, Target
 from stoker.jit.types import F32, U8
 from stoker.jit.values import Pointer, Value, fma, fold_lanes
 from stoker.kernels.activations import Encoding, encode_block
-from stoker.kernels.buffers import ROW_MULTIPLE, Encoded, Rows, require
+from stoker.kernels.buffers import Encoded, Rows, require
 from stoker.kernels.functions import silu, sqrt
+from stoker.models.padding import ROW_MULTIPLE
 
 Activation = Callable[[Value], Value]
 

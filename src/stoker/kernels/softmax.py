@@ -7,8 +7,8 @@ from stoker.jit.builder import Builder
 from stoker.jit.kernel import kernel
 from stoker.jit.targets.base import LANES, Target
 from stoker.jit.types import F32
-from stoker.kernels.buffers import padded_vector
 from stoker.kernels.functions import exp
+from stoker.models.padding import padded_vector
 
 
 def exponentials(target: Target, values: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -3,51 +3,24 @@
 Keys are [dimension, position] and values [position, dimension], so no sum crosses lanes.
 """
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-
-import numpy as np
-from numpy.typing import NDArray
+from functools import cache
 
 from stoker.jit.builder import Builder
 from stoker.jit.targets.base import LANES
 from stoker.jit.types import F32, I8, I32, U16, Layout
 from stoker.jit.values import Pointer, Record, Value, fold_lanes, maximum, minimum, where
-from stoker.kernels.buffers import round_up
 from stoker.kernels.functions import nearest_integer
+from stoker.models.state import PAGE_TOKENS, Heads
 
-PAGE_TOKENS = 64  # also attention's tile, so changing it changes the bits
 LARGEST_HALF = 65504.0
 Decode = Callable[[Value], Value]
 
 
-@dataclass(frozen=True)
 class HalfTile:
-    size: int
-
-    @property
-    def padded_size(self) -> int:
-        return round_up(self.size, LANES)
-
-    @property
-    def block(self) -> int:
-        """The dimensions that one `key_decoder` serves."""
-        return self.size
-
-    @cached_property
-    def layout(self) -> Layout:
-        return Layout(keys=U16[self.size * PAGE_TOKENS], values=U16[PAGE_TOKENS * self.padded_size])
-
-    def cleared_from(self, tiles: NDArray[np.uint8], slot: int) -> NDArray[np.uint8]:
-        """A copy without the later slots, which hold whatever another sequence left."""
-        cleared = tiles.reshape(-1, self.layout.size).copy()
-        for name, field in self.layout.fields.items():
-            part = cleared[:, self.layout.offsets[name] :][:, : field.size]
-            slot_bytes = field.scalar.size if name.startswith("key") else field.size // PAGE_TOKENS
-            part[:, np.arange(field.size) // slot_bytes % PAGE_TOKENS >= slot] = 0
-        return cleared.reshape(-1)
+    def __init__(self, heads: Heads) -> None:
+        self.size, self.padded_size, self.layout = heads.size, heads.padded_size, Layout.of(heads.tile)
+        self.block = heads.block  # the dimensions that one `key_decoder` serves
 
     def can_load(self, lanes: int) -> bool:
         return True
@@ -74,22 +47,7 @@ class HalfTile:
         return k.target.half_to_float
 
 
-@dataclass(frozen=True)
 class ByteTile(HalfTile):
-    @property
-    def block(self) -> int:
-        return math.gcd(self.padded_size, 32)
-
-    @cached_property
-    def layout(self) -> Layout:
-        scales = U16[self.padded_size // self.block * PAGE_TOKENS]
-        return Layout(
-            keys=I8[self.size * PAGE_TOKENS],
-            key_scales=scales,
-            values=I8[PAGE_TOKENS * self.padded_size],
-            value_scales=scales,
-        )
-
     def can_load(self, lanes: int) -> bool:
         return lanes <= self.block or lanes % self.block == 0
 
@@ -118,7 +76,9 @@ class ByteTile(HalfTile):
         return lambda codes: codes.to(F32) * scales.pick(lane // self.block for lane in range(lanes))
 
 
-TILES = {"F16": HalfTile, "Q8_0": ByteTile}
+@cache
+def tile_of(heads: Heads) -> HalfTile:
+    return {"F16": HalfTile, "Q8_0": ByteTile}[heads.kv_type](heads)
 
 
 def _saturated(floats: Value) -> Value:

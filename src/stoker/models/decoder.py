@@ -1,5 +1,6 @@
-"""A decoder-only model: its description, and the plan that runs one step of it."""
+"""A decoder-only model: its description, and the graph that runs one step of it."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,15 +9,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.jit.pool import Brake
-from stoker.jit.targets.base import Target
-from stoker.kernels import residual
-from stoker.kernels.buffers import Rows, require, write_integers
 from stoker.models.blocks.base import Block
 from stoker.models.blocks.layer_inputs import LayerInputs
-from stoker.models.graph import Graph
+from stoker.models.device import Brake, Device, Feed, Graph, Rows
 from stoker.models.parts import Linear, Norm, Vector, parts_of
-from stoker.models.state import Feed, KeysAndValues, StateSpec
+from stoker.models.state import KeysAndValues, StateSpec
 from stoker.models.weights import Weights
 
 # A step past this many multiplications takes long enough for Ctrl-C to have to end it.
@@ -74,36 +71,27 @@ class Decoder:
     """Holds the buffers of one step, so it runs one step at a time."""
 
     def __init__(
-        self,
-        spec: DecoderSpec,
-        weights: Weights,
-        target: Target,
-        *,
-        threads: int,
-        batch: int,
-        graph: Graph | None = None,
+        self, spec: DecoderSpec, weights: Weights, device: Device, *, batch: int, graph: Graph | None = None
     ):
         """`graph` is an empty one to build on, in place of the usual kind."""
         self.spec = spec
-        self.target = target
-        self.threads = threads
+        self.weights = weights
+        self.device = device
+        self.runs_on, self.threads = device.name, device.threads
         self.batch = batch
         self.vocabulary = spec.embedding.rows
         self.state_layers = spec.state_layers
         self._writing = max((place for place, block in enumerate(spec.blocks, 1) if block.state), default=0)
-        self._graph = graph or Graph(target, weights, batch, self.state_layers)
-        self._logits = self._build_head(self._build_layers())
-        self._plan = self._graph.plan()
+        self.graph = graph or device.graph(weights, batch, self.state_layers)
+        out = self._build_head(self._build_layers())
+        self.graph.finish(out)
+        self.width = out.width
         self.weight_count = sum(linear.rows * linear.columns * self._turns(linear) for linear in spec.linears)
         self._query_width = sum(
             state.heads.query_width * layers
             for state, layers in self.state_layers.items()
             if isinstance(state, KeysAndValues)
         )
-
-    @property
-    def weights(self) -> Weights:
-        return self._graph.weights
 
     @property
     def prompt_products(self) -> int:
@@ -115,8 +103,25 @@ class Decoder:
     def step_bytes(self) -> int:
         """Of the weights that one token multiplies."""
         linears = {part for part in parts_of((self.spec.blocks, self.spec.head)) if isinstance(part, Linear)}
-        matrices = ((self.weights.matrices[linear], self._turns(linear)) for linear in linears)
-        return sum(matrix.panels.nbytes // matrix.stack * turns for matrix, turns in matrices)
+        return sum(self.weights.matrices[x].nbytes // (x.experts or 1) * self._turns(x) for x in linears)
+
+    def limits(self) -> dict[str, tuple[float, int]]:
+        return {
+            "prompt": (self.device.multiply_add_rate(), self.prompt_products),
+            "generation": (self.device.read_bandwidth(), self.step_bytes),
+        }
+
+    def state_label(self, metadata: bytes) -> dict[str, object]:
+        digest = hashlib.sha256(metadata)
+        for name, vector in sorted(self.weights.vectors.items()):
+            digest.update(name.encode() + vector.tobytes())
+        digest.update(self.device.fingerprint([self.weights.matrices[x] for x in self.spec.linears]))
+        kv_types = {state.heads.kv_type for state in self.state_layers if isinstance(state, KeysAndValues)}
+        return {
+            "model": digest.hexdigest(),
+            "kv_type": " ".join(sorted(kv_types)),
+            "rope": sorted(name for name in self.weights.vectors if name.startswith("rope_factors")),
+        }
 
     def step(self, feeds: Sequence[Feed], brake: Brake | None = None) -> NDArray[np.float32]:
         """The logits that the feeds ask for, in their order. The next step overwrites them."""
@@ -124,52 +129,41 @@ class Decoder:
         positions: list[int] = []
         output_rows: list[int] = []
         for feed in feeds:
-            require(0 <= feed.outputs <= len(feed.tokens), "outputs among its tokens")
+            if not 0 <= feed.outputs <= len(feed.tokens):
+                raise ValueError("a feed needs outputs among its tokens")
             ids += feed.tokens
             positions += range(feed.position, feed.position + len(feed.tokens))
             output_rows += range(len(ids) - feed.outputs, len(ids))
-        require(min(ids) >= 0 and max(ids) < self.vocabulary, "tokens of the vocabulary")
-        tokens, outputs = self._graph.tokens, self._graph.outputs
-        tokens.count.set(len(ids))
-        outputs.count.set(len(output_rows))
-        write_integers(self._graph.ids, ids)
-        write_integers(tokens.positions, positions)
-        write_integers(outputs.rows, output_rows)
-        for state, runs in tokens.runs.items():
-            runs.set([(feed.position, len(feed.tokens), feed.pages[state]) for feed in feeds], self.threads)
-        for state, runs in outputs.runs.items():
-            outputs.positions[: len(output_rows)] = tokens.positions[output_rows]
-            places = [(f.position + len(f.tokens) - f.outputs, f.outputs, f.pages[state]) for f in feeds]
-            runs.set(places, self.threads)
+        if min(ids) < 0 or max(ids) >= self.vocabulary:  # a device checks none
+            raise ValueError("a step needs tokens of the vocabulary")
         work = len(ids) * self.weight_count + 2 * sum(positions) * self._query_width
-        self._plan.run(self.threads, long=work > _LONG_STEP, brake=brake)
-        return self._logits.values
+        return self.graph.run(feeds, ids, positions, output_rows, work > _LONG_STEP, brake)
 
     def _turns(self, linear: Linear) -> int:
         return self.spec.experts_used if linear.experts else 1
 
     def _build_layers(self) -> Rows:
         """Gives the rows of the tokens that go on to the head."""
-        spec, graph = self.spec, self._graph
-        rows = Rows(graph.tokens.count, spec.embedding.columns)
+        spec, graph = self.spec, self.graph
+        rows: Rows = graph.rows("residual", graph.tokens, spec.embedding.columns)
         graph.embed(spec.embedding, rows)
         if spec.embedding_scale != 1:
-            graph.then(residual.scale(self.target, rows, spec.embedding_scale))
+            graph.scale(rows, spec.embedding_scale)
         if spec.layer_inputs:
             spec.layer_inputs.build(graph, rows)
         for block in spec.blocks[: self._writing]:
             block.build(graph, rows, rows)
         # From here on nothing is kept for later tokens, so only those that give logits go on.
-        wanted = Rows(graph.outputs.count, rows.width)
-        graph.then(residual.gather(self.target, rows, graph.outputs.rows, wanted))
+        wanted: Rows = graph.rows("residual", graph.outputs, rows.width)
+        graph.gather((rows, wanted))
         for block in spec.blocks[self._writing :]:
             block.build(graph, wanted, wanted)
         return wanted
 
     def _build_head(self, rows: Rows) -> Rows:
-        spec, graph = self.spec, self._graph
-        logits = Rows(rows.count, spec.head.rows)
+        spec, graph = self.spec, self.graph
+        logits: Rows = graph.rows("logits", rows.count, spec.head.rows)
         graph.project(graph.normed(spec.norm, rows), (spec.head, logits))
         if spec.logit_cap:
-            graph.then(residual.soft_cap(self.target, logits, spec.logit_cap))
+            graph.soft_cap(logits, spec.logit_cap)
         return logits

@@ -6,18 +6,15 @@ from collections.abc import Iterable, Sequence
 
 from stoker.errors import ModelFileError
 from stoker.files.gguf import GGUFFile
-from stoker.kernels.functions import silu
-from stoker.kernels.kv import Heads
-from stoker.kernels.rowwise import Activation
 from stoker.models.blocks.attention import Attention
 from stoker.models.blocks.base import Block
 from stoker.models.blocks.feed_forward import Experts, FeedForward
 from stoker.models.decoder import DecoderSpec
 from stoker.models.keys import Keys
-from stoker.models.parts import Linear, Norm, Vector
+from stoker.models.parts import Activation, Linear, Norm, Vector, silu
 from stoker.models.rope import Rope
 from stoker.models.scaling import LONG_FACTORS, SHORT_FACTORS, scaled_rope
-from stoker.models.state import KeysAndValues
+from stoker.models.state import Heads, KeysAndValues
 
 MAX_HEAD_SIZE = 512
 MAX_GROUP = 256

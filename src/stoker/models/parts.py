@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NewType
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,17 @@ class Norm:
     weights: Vector
     epsilon: float
     factor: float = 1.0
+
+
+@dataclass(frozen=True)
+class LayerNorm:
+    weights: Vector
+    bias: Vector
+    epsilon: float
+
+
+Activation = NewType("Activation", str)
+silu, gelu, exact_gelu, tanh = map(Activation, ("silu", "gelu", "exact_gelu", "tanh"))
 
 
 def parts_of(description: object) -> Iterator[Linear | Vector]:

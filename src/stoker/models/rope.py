@@ -8,11 +8,23 @@ from decimal import Decimal
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.kernels.rope import Pairs
 from stoker.models.parts import Vector
 
 _TAU = Decimal("6.283185307179586476925286766559005768")
 _CONTEXT = decimal.Context(prec=34, rounding=decimal.ROUND_HALF_EVEN)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """A head's first `2 * count` dimensions turn in pairs: neighbours, or else i with i + count."""
+
+    count: int
+    neighbours: bool
+
+    @property
+    def angle_width(self) -> int:
+        """A token's angles: the cosines, the sines, and a factor for its queries."""
+        return 2 * self.count + 1
 
 
 @dataclass(frozen=True)

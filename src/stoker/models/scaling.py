@@ -2,10 +2,9 @@
 
 import dataclasses
 
-from stoker.kernels.rope import Pairs
 from stoker.models.keys import Keys
 from stoker.models.parts import Vector
-from stoker.models.rope import Rope, Yarn, yarn_magnitude
+from stoker.models.rope import Pairs, Rope, Yarn, yarn_magnitude
 
 LONG_FACTORS, SHORT_FACTORS = "rope_factors_long.weight", "rope_factors_short.weight"
 _SMALLEST, _LARGEST = 1e-6, 1e30

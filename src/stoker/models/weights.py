@@ -1,83 +1,54 @@
-"""A model's weights in memory, held once."""
+"""A model's weights: its matrices on a device, and its few vectors here."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.errors import ModelFileError, StokerWarning
-from stoker.files.gguf import GGUFFile
+from stoker.errors import ModelFileError
 from stoker.files.reader import TensorReader, widened
 from stoker.files.tensors import TensorInfo
-from stoker.jit.memory import allocate, lock_in_memory, touching_meanwhile
-from stoker.jit.targets.base import Target
-from stoker.kernels.buffers import padded_vector
-from stoker.kernels.panels import Matrix
-from stoker.models.arena import Arena, Repacker
-from stoker.models.parts import Linear, Vector
-from stoker.models.weight_cache import cached_arena
-from stoker.progress import Progress, silent
+from stoker.models.padding import padded_vector
+from stoker.models.parts import Linear, Norm, Vector
+from stoker.models.rope import Rope
 
 VECTOR_TYPES = ("F32", "F16", "BF16")
-_SLACK_BYTES = 16 << 20  # the padding that a small model may have
+READABLE = (
+    *VECTOR_TYPES,
+    *("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K", "Q2_K", "Q3_K"),
+    *("IQ4_NL", "IQ4_XS", "MXFP4"),
+    *("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "TQ1_0", "TQ2_0"),
+)
+"""The types that a matrix may have in a file. Every device runs them all."""
 
 
 @dataclass(frozen=True)
 class Weights:
-    matrices: dict[Linear, Matrix]
+    matrices: dict[Linear, Any]  # the device's own, each with its `nbytes`
     vectors: dict[str, NDArray[np.float32]]  # flat, and padded like rows
 
+    def vector(self, vector: Vector) -> NDArray[np.float32]:
+        return self.vectors[vector.name]
 
-@contextmanager
-def loading_weights(
-    file: GGUFFile,
-    parts: Sequence[Linear | Vector],
-    target: Target,
-    threads: int,
-    *,
-    mmap: bool = True,
-    mlock: bool = False,
-    cache: bool = False,
-    progress: Progress = silent,
-) -> Iterator[Weights]:
-    """Of a file that `describe` has accepted. The matrices have their places, and their content on exit.
+    def norm(self, norm: Norm) -> NDArray[np.float32]:
+        weights = self.vector(norm.weights)
+        return weights if norm.factor == 1 else weights * np.float32(norm.factor)
 
-    Taking fresh memory from the system is the slowest part of a load, so it goes on beside the block.
-    """
-    arena = Arena(file.tensors, (part for part in parts if isinstance(part, Linear)))
-    widening = sum(slot.widening for slot in arena.slots)
-    if arena.size - widening > 2 * file.size + _SLACK_BYTES:
-        raise ModelFileError(
-            f"{file.path.name} has matrices so narrow that they would take {arena.size / 1e6:,.0f} MB."
-        )
-    if widening:
-        types = ", ".join(sorted({slot.format.name for slot in arena.slots if slot.widening}))
-        warnings.warn(
-            f"{file.path.name} has {types} weights, which are widened at load, without loss. Its matrices "
-            f"take {arena.size / 1e6:,.1f} MB of memory, {widening / 1e6:,.1f} MB more than in the file.",
-            StokerWarning,
-            stacklevel=4,  # past `contextlib` and `load`
-        )
-    with TensorReader(mmap) as reader:
-        vectors = {p.name: _vector(reader, file.tensors[p.name]) for p in parts if isinstance(p, Vector)}
-        repacker = Repacker(reader, target, threads, progress)
-        if cache:
-            memory = cached_arena(file, arena, repacker, mmap=mmap)
-            yield Weights(arena.matrices(memory), vectors)
-        else:
-            memory = allocate((arena.size,), np.uint8, huge=True)
-            with touching_meanwhile(memory):
-                yield Weights(arena.matrices(memory), vectors)
-            for piece in arena.pieces():
-                repacker.fill(piece, memory[piece.start : piece.stop], arena.size)
-    if mlock:
-        lock_in_memory(memory)
+    def bias(self, linear: Linear) -> NDArray[np.float32]:
+        assert linear.bias
+        return padded_vector(self.vector(linear.bias)[linear.first :][: linear.rows])
+
+    def turns(self, rope: Rope) -> NDArray[np.float64]:
+        if not rope.slowdowns:
+            return rope.turns(None)
+        slowdowns = self.vector(rope.slowdowns)[: rope.pairs.count]
+        if not (slowdowns > 0).all():
+            raise ModelFileError(f"The tensor {rope.slowdowns.name} must hold positive numbers.")
+        return rope.turns(slowdowns)
 
 
-def _vector(reader: TensorReader, tensor: TensorInfo) -> NDArray[np.float32]:
+def read_vector(reader: TensorReader, tensor: TensorInfo) -> NDArray[np.float32]:
     with reader.bytes(tensor) as data:
         stored = widened(data, tensor.type)
         if not np.isfinite(stored).all():

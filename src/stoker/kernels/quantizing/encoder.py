@@ -9,11 +9,12 @@ from stoker.jit.pool import Plan
 from stoker.jit.targets.base import LANES, Target
 from stoker.jit.types import F32, I32, U8, U16, U32
 from stoker.jit.values import Pointer, Record, Value, fma, fold_lanes, maximum
-from stoker.kernels.buffers import padded_vector, require
+from stoker.kernels.buffers import require
 from stoker.kernels.formats.floats import BrainFloat16, Float16, Float32
 from stoker.kernels.panels import panel_shape, repack
 from stoker.kernels.quantizing.blocks import WORKSPACE, Block
 from stoker.kernels.quantizing.layouts import SCHEMES, Packer
+from stoker.models.padding import padded_vector
 
 _SOURCES = {kind.name: kind() for kind in (Float32, Float16, BrainFloat16)}
 _FLOAT_COLUMNS = 32  # of a block in a panel of floats

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from stoker.kernels import residual
-from stoker.kernels.buffers import Rows
-from stoker.models.graph import Graph
+from stoker.models.device import Graph, Rows
 from stoker.models.parts import Norm, Vector
 from stoker.models.state import StateSpec
 
@@ -34,12 +32,11 @@ class Block:
         if self.post_norm:
             result = graph.rows("result" if out is rows else "part of a result", rows.count, rows.width)
             self.mechanism.build(graph, rows, self.norm, result, False)
-            weights, epsilon = graph.norm_weights(self.post_norm), self.post_norm.epsilon
-            graph.then(residual.post_norm(graph.target, result, weights, epsilon, out, add=add))
+            graph.norm(self.post_norm, result, out, add=add)
         else:
             self.mechanism.build(graph, rows, self.norm, out, add)
         if self.scale:
-            graph.then(residual.scale(graph.target, out, graph.vector(self.scale)[0]))
+            graph.scale(out, self.scale)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,8 @@
 """Gated DeltaNet, the linear attention of Qwen3.5."""
 
 from dataclasses import dataclass
-from functools import partial
 
-import numpy as np
-
-from stoker.kernels.buffers import Rows, padded_vector
-from stoker.kernels.delta_net import convolve, recur
-from stoker.kernels.rowwise import gated_head_norm
-from stoker.models.graph import Graph
+from stoker.models.device import Graph, Rows
 from stoker.models.parts import Linear, Norm, Vector
 from stoker.models.state import Recurrence
 
@@ -27,20 +21,11 @@ class DeltaNet:
     state: Recurrence
 
     def build(self, graph: Graph, rows: Rows, norm: Norm | None, out: Rows, add: bool) -> None:
-        target, heads, count = graph.target, self.state.heads, rows.count
         linears = {"channels": self.channels, "gate": self.gate, "alpha": self.alpha, "beta": self.beta}
-        channels, gate, alpha, beta = made = [graph.rows(role, count, x.rows) for role, x in linears.items()]
-        convolved, mixed = (
-            graph.rows("convolved", count, heads.channels),
-            graph.rows("mixed", count, gate.width),
-        )
-        by_channel = graph.vector(self.taps)[: heads.channels * heads.taps].reshape(self.taps.shape)
-        taps = np.array([padded_vector(tap) for tap in by_channel.T])
-        decay = graph.vector(self.decay_rate), graph.vector(self.decay_bias)
-        runs, layer = graph.runs(self.state, count), graph.place_layer(self.state)
+        made = [graph.rows(role, rows.count, linear.rows) for role, linear in linears.items()]
+        channels, gate, alpha, beta = made
+        mixed = graph.rows("mixed", rows.count, gate.width)
         graph.project(graph.normed(norm, rows), *zip(linears.values(), made, strict=True))
-        graph.then(convolve(target, heads, runs, layer, channels, taps, convolved))
-        graph.then(recur(target, heads, runs, layer, convolved, (alpha, beta), decay, mixed))
-        weights, epsilon = graph.norm_weights(self.head_norm), self.head_norm.epsilon
-        source = partial(gated_head_norm, target, mixed, heads.value_size, weights, epsilon, gate)
+        graph.recur(self.state, channels, self.taps, (alpha, beta), (self.decay_rate, self.decay_bias), mixed)
+        source = graph.gated_heads(self.head_norm, self.state.heads.value_size, mixed, gate)
         graph.project(source, (self.output, out), add=add)

@@ -6,16 +6,16 @@ from collections.abc import Callable, Collection, Sequence
 from stoker.errors import InputError, ModelFileError, UnsupportedError
 from stoker.files.gguf import GGUFFile
 from stoker.files.names import some_of
-from stoker.models.arena import READABLE
 from stoker.models.decoder import DecoderSpec
 from stoker.models.description import Description
-from stoker.models.families.bert import ENCODER, EncoderSpec, bert
+from stoker.models.encoder import EncoderSpec
+from stoker.models.families.bert import ENCODER, bert
 from stoker.models.families.gemma import gemma3, gemma4
 from stoker.models.families.llama import llama, phi3, qwen2, qwen3, smollm3
 from stoker.models.families.qwen35 import qwen35
 from stoker.models.parts import Linear, Vector
 from stoker.models.sequences import purpose_of
-from stoker.models.weights import VECTOR_TYPES
+from stoker.models.weights import READABLE, VECTOR_TYPES
 
 FAMILIES: dict[str, Callable[[Description], DecoderSpec]] = {
     "gemma3": gemma3,

@@ -1,61 +1,15 @@
 """BERT, which in GGUF is also RoBERTa and XLM-RoBERTa: they differ only in their tokens and positions."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 from stoker.errors import ModelFileError
 from stoker.files.gguf import GGUFFile
-from stoker.kernels.functions import exact_gelu, gelu
-from stoker.kernels.rowwise import Activation
+from stoker.models.encoder import EncoderLayer, EncoderSpec
 from stoker.models.keys import Keys
-from stoker.models.parts import Linear, Vector, parts_of
-from stoker.models.sequences import Purpose, purpose_of
+from stoker.models.parts import Activation, LayerNorm, Linear, Vector, exact_gelu, gelu
+from stoker.models.sequences import purpose_of
 
 ENCODER = "bert"
 ACTIVATIONS: dict[str, Activation] = {"gelu": exact_gelu, "gelu_new": gelu, "gelu_pytorch_tanh": gelu}
 _MAX_HEAD_SIZE = 512
-
-
-@dataclass(frozen=True)
-class LayerNorm:
-    weights: Vector
-    bias: Vector
-    epsilon: float
-
-
-@dataclass(frozen=True)
-class EncoderLayer:
-    query: Linear
-    key: Linear
-    value: Linear
-    output: Linear
-    attention_norm: LayerNorm
-    up: Linear
-    down: Linear
-    output_norm: LayerNorm
-
-
-@dataclass(frozen=True)
-class EncoderSpec:
-    purpose: Purpose
-    embedding: Linear
-    types: Vector
-    positions: Vector
-    norm: LayerNorm
-    layers: tuple[EncoderLayer, ...]
-    heads: int
-    activation: Activation
-    classifier: tuple[Linear, ...]
-    """A reranker's pooler, which tanh follows, and its output."""
-
-    @cached_property
-    def parts(self) -> tuple[Linear | Vector, ...]:
-        members = (self.embedding, self.types, self.positions, self.norm, self.layers, self.classifier)
-        return tuple(parts_of(members))
-
-    @property
-    def longest(self) -> int:
-        return self.positions.shape[0]
 
 
 def bert(file: GGUFFile) -> EncoderSpec:

@@ -3,13 +3,12 @@
 import math
 from dataclasses import replace
 
-from stoker.kernels.functions import gelu
 from stoker.models.blocks.attention import Attention
 from stoker.models.blocks.base import Block, Mechanism, Sum
 from stoker.models.blocks.layer_inputs import GatedLayerInput, LayerInputs
 from stoker.models.decoder import DecoderSpec
 from stoker.models.description import Description
-from stoker.models.parts import Linear, Norm, Vector
+from stoker.models.parts import Linear, Norm, Vector, gelu
 from stoker.models.scaling import plain_rope
 from stoker.models.state import KeysAndValues
 

@@ -2,14 +2,13 @@
 
 import dataclasses
 
-from stoker.kernels.delta_net import DeltaHeads
 from stoker.models.blocks.base import Block, Mechanism
 from stoker.models.blocks.delta_net import DeltaNet
 from stoker.models.blocks.feed_forward import SharedExpert
 from stoker.models.decoder import DecoderSpec
 from stoker.models.description import MAX_HEAD_SIZE, Description
 from stoker.models.parts import Vector
-from stoker.models.state import KeysAndValues, Recurrence
+from stoker.models.state import DeltaHeads, KeysAndValues, Recurrence
 
 _MAX_TAPS = 16
 

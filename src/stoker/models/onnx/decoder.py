@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.errors import UnsupportedError
-from stoker.jit.targets.base import Target
+from stoker.models.device import Device
 from stoker.models.onnx.inputs import Pasts, TokenInputs
 from stoker.models.onnx.session import Session
 from stoker.models.state import StateSpec
@@ -27,21 +27,21 @@ class OnnxSpec:
 
 
 class OnnxDecoder:
-    """`target` only samples. `weight_count` only prices a draft model's guesses."""
+    """`device` only samples. `weight_count` only prices a draft model's guesses."""
 
     def __init__(
         self,
         session: Session,
         inputs: TokenInputs,
-        target: Target,
+        device: Device,
         *,
         trained_context: int,
         batch: int | None,
         weight_count: int,
     ) -> None:
         self._session, self._inputs, self._logits = session, inputs, session.output("logits")
-        self.provider, self.threads = session.provider, session.threads
-        self.target, self.weight_count = target, weight_count
+        self.runs_on, self.threads = f"ONNX Runtime {session.provider}", session.threads
+        self.device, self.weight_count = device, weight_count
         self.spec = OnnxSpec(trained_context, sum(past.token_bytes for past in inputs.pasts.values()))
         self.state_layers: Counter[StateSpec] = Counter()  # it keeps nothing in the engine's pages
         if inputs.fixed_length not in (None, 1) or (inputs.fixed_length and not inputs.pasts):
@@ -56,10 +56,12 @@ class OnnxDecoder:
         self._gives_all_rows = len(rows) == len(probe)
         self.batch = batch or (_BATCH if inputs.pasts and not self._singly_after_start else trained_context)
 
+    def limits(self) -> dict[str, tuple[float, int]]:
+        return {}
+
     def advance(
         self, tokens: Sequence[int], pasts: Pasts, seen: int, outputs: int
     ) -> tuple[NDArray[np.float32], Pasts]:
-        """The logits of the last `outputs` tokens, and the pasts of all. `pasts` covers the first `seen`."""
         logits, first = np.empty((outputs, self.vocabulary), np.float32), len(tokens) - outputs
         if self._singly_after_start and len(tokens) - seen > _MOST_SINGLY:
             seen = 0

@@ -1,7 +1,7 @@
 """Running a model to measure the inputs of its matrices, with only the next few of them in memory."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -9,17 +9,20 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.devices.cpu.arena import Arena
+from stoker.devices.cpu.device import Cpu
+from stoker.devices.cpu.graph import CpuGraph, Source
 from stoker.files.tensors import TensorInfo
 from stoker.jit.kernel import Call, Extent
 from stoker.jit.memory import allocate
-from stoker.jit.pool import Brake, Plan
-from stoker.jit.targets.base import Target
+from stoker.jit.pool import Plan
+from stoker.jit.targets.base import LANES
 from stoker.kernels.activations import FLOATS
 from stoker.kernels.buffers import Encoded, Rows
 from stoker.kernels.experts import Routing
-from stoker.models.arena import Arena
+from stoker.kernels.panels import repack
 from stoker.models.decoder import DecoderSpec
-from stoker.models.graph import Graph, Source
+from stoker.models.device import Brake
 from stoker.models.parts import Linear
 from stoker.models.weights import Weights
 
@@ -43,17 +46,21 @@ class Supply(Protocol):
     def tensors(self) -> Mapping[str, TensorInfo]:
         """With the types that they are run in."""
 
-    def fill(self, arena: Arena, memory: NDArray[np.uint8]) -> None: ...
+    def rows(self, tensor: TensorInfo, rows: range) -> Iterator[NDArray[np.uint8]]:
+        """As [row, byte], in pieces of whole panels."""
+
+    def supplied(self, nbytes: int) -> None:
+        """Is told of each product's weights, once they are in place."""
 
     def row(self, table: Linear, index: int) -> NDArray[np.float32]: ...
 
 
-class Survey(Graph):
+class Survey(CpuGraph):
     """A graph whose plan pauses before each product, to tally its input and fetch its matrices."""
 
-    def __init__(self, target: Target, weights: Weights, batch: int, spec: DecoderSpec, supply: Supply):
+    def __init__(self, cpu: Cpu, weights: Weights, batch: int, spec: DecoderSpec, supply: Supply):
         """`weights` needs its vectors alone."""
-        super().__init__(target, weights, batch, spec.state_layers)
+        super().__init__(cpu.target, cpu.threads, weights, batch, spec.state_layers)
         self.tallies: dict[str, Tally] = {}
         self.weight_bytes = 0
         """What one step asks of the supply."""
@@ -63,7 +70,7 @@ class Survey(Graph):
 
     def embed(self, table: Linear, out: Rows) -> None:
         def look_up() -> None:
-            for row, token in zip(out.values, self.ids, strict=False):
+            for row, token in zip(out.values, self._ids, strict=False):
                 row[:] = self._supply.row(table, int(token))
 
         self._pauses.append((len(self.phases), look_up))
@@ -85,12 +92,12 @@ class Survey(Graph):
         self._pause(outputs, inputs, shares)
         super().project_by_experts(source, routing, *outputs, spread=spread)
 
-    def plan(self) -> Plan:
-        return _PausedPlan(self.phases, self._pauses)
+    def finish(self, out: Rows) -> None:
+        self._out, self.plan = out, _PausedPlan(self.phases, self._pauses)
 
     def _floats(self, source: Source, count: Extent, columns: int) -> Encoded:
         inputs = self._encoded_rows(count, columns, FLOATS)
-        self.then(source(inputs))
+        self._then(source(inputs))
         return inputs
 
     def _pause(self, outputs: Sequence[tuple[Linear, Rows]], inputs: Encoded, shares: Shares) -> None:
@@ -99,12 +106,20 @@ class Survey(Graph):
         self.weight_bytes += arena.size
         if arena.size > len(self._memory):
             self._memory = allocate((arena.size,), np.uint8)
-        self.weights.matrices.update(arena.matrices(self._memory))
+        self._weights.matrices.update(arena.matrices(self._memory))
         stack = linears[0].experts or 1
         tally = Tally(np.zeros((stack, inputs.width)), np.zeros(stack, np.int64))
         self.tallies |= {linear.tensor: tally for linear in linears}
         self._pauses.append((len(self.phases), partial(_count, tally, inputs, shares)))
-        self._pauses.append((len(self.phases), partial(self._supply.fill, arena, self._memory)))
+        self._pauses.append((len(self.phases), partial(self._fill, arena, self._memory)))
+
+    def _fill(self, arena: Arena, memory: NDArray[np.uint8]) -> None:
+        for piece in arena.pieces():
+            panels = memory[piece.start : piece.stop].reshape(-1, *piece.slot.shape[1:])
+            for rows in self._supply.rows(piece.slot.tensor, piece.rows):
+                filled, panels = np.split(panels, [-(-len(rows) // LANES)])
+                Plan([[repack(self._target, piece.slot.format, rows, filled)]]).run(self._threads)
+        self._supply.supplied(arena.size)
 
 
 def _count(tally: Tally, inputs: Encoded, shares: Shares) -> None:

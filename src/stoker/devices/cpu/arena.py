@@ -11,15 +11,12 @@ from stoker.files.reader import TensorReader
 from stoker.files.tensors import TensorInfo
 from stoker.jit.pool import Plan
 from stoker.jit.targets.base import LANES, Target
-from stoker.kernels.buffers import round_up
 from stoker.kernels.formats import FORMATS
 from stoker.kernels.formats.base import Format
 from stoker.kernels.panels import Matrix, panel_shape, repack
+from stoker.models.padding import round_up
 from stoker.models.parts import Linear
 from stoker.progress import Progress
-
-READABLE = tuple(FORMATS)
-"""The types that a matrix may have in a file."""
 
 _PIECE_BYTES = 32 << 20  # the most of a model that is in memory twice
 _CACHE_LINE = 64

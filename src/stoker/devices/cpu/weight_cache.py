@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker import storage
+from stoker.devices.cpu.arena import Arena, Repacker
 from stoker.errors import StokerError
 from stoker.files.gguf import GGUFFile
 from stoker.files.seals import Seal
 from stoker.jit.memory import allocate
-from stoker.models.arena import Arena, Repacker
 
 _MAGIC = b"Stoker panels, version 2\n"  # a change to any format's panels is a new version
 _HEADER_BYTES = 4096

@@ -1,0 +1,89 @@
+"""The CPU's side of `Device`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from stoker.devices.cpu import limits
+from stoker.devices.cpu.encoder_graph import CpuEncoderGraph
+from stoker.devices.cpu.graph import CpuGraph
+from stoker.devices.cpu.weights import loading_weights
+from stoker.files.gguf import GGUFFile
+from stoker.jit.memory import allocate
+from stoker.jit.targets import choose_target
+from stoker.jit.targets.base import Target
+from stoker.kernels.checksum import checksum
+from stoker.kernels.drawing import Drawer
+from stoker.kernels.kv import PageTable
+from stoker.kernels.panels import Matrix
+from stoker.kernels.softmax import exponentials
+from stoker.models.device import Bytes, Draw, Floats
+from stoker.models.parts import Linear, Vector
+from stoker.models.state import StateSpec
+from stoker.models.weights import Weights
+
+
+class HostMemory:
+    def __init__(self, nbytes: int) -> None:
+        self._bytes = allocate((nbytes,), np.uint8, huge=True)
+        self.nbytes, self.address = nbytes, self._bytes.ctypes.data
+
+    def copy_from(self, other: Self) -> None:
+        self._bytes[:] = other._bytes
+
+    def read(self) -> Bytes:
+        return self._bytes
+
+    def write(self, fill: Callable[[Bytes], None]) -> None:
+        fill(self._bytes)
+
+
+@dataclass(frozen=True)
+class Cpu:
+    target: Target
+    threads: int
+
+    @classmethod
+    def chosen(cls, threads: int, target: str | None = None) -> Self:
+        return cls(choose_target(target), threads)
+
+    @property
+    def name(self) -> str:
+        return self.target.name
+
+    def loading(
+        self, file: GGUFFile, parts: Sequence[Linear | Vector], **options: Any
+    ) -> AbstractContextManager[Weights]:
+        return loading_weights(file, parts, self.target, self.threads, **options)
+
+    def fingerprint(self, matrices: Sequence[Matrix]) -> bytes:
+        shapes = repr([(matrix.format.name, matrix.panels.shape) for matrix in matrices]).encode()
+        return shapes + checksum(self.target, self.threads, (matrix.panels for matrix in matrices))
+
+    def graph(self, weights: Weights, batch: int, state_layers: Mapping[StateSpec, int]) -> CpuGraph:
+        return CpuGraph(self.target, self.threads, weights, batch, state_layers)
+
+    def encoder_graph(self, weights: Weights, batch: int, longest: int) -> CpuEncoderGraph:
+        return CpuEncoderGraph(self.target, self.threads, weights, batch, longest)
+
+    def allocate(self, nbytes: int) -> HostMemory:
+        return HostMemory(nbytes)
+
+    def page_table(self, pages: Sequence[HostMemory], page_bytes: int, first: int = 0) -> PageTable:
+        addresses = np.array([0] * first + [page.address for page in pages], np.int64)
+        return PageTable(addresses, page_bytes, first)
+
+    def drawer(self, top_k: int, temperature: float, top_p: float, min_p: float) -> Draw:
+        return Drawer(self.target, top_k, temperature, top_p, min_p).draw
+
+    def exponentials(self, values: Floats) -> Floats:
+        return exponentials(self.target, values)
+
+    def read_bandwidth(self) -> float:
+        return limits.read_bandwidth(self.target, self.threads)
+
+    def multiply_add_rate(self) -> float:
+        return limits.multiply_add_rate(self.target, self.threads)

@@ -1,0 +1,108 @@
+"""An encoder's operations as kernel calls, in one plan. `EncoderOperations` says what each computes."""
+
+import numpy as np
+
+from stoker.jit.kernel import Call, Extent
+from stoker.jit.pool import Plan
+from stoker.jit.targets.base import Target
+from stoker.kernels import dense, encoder_rows, residual, rowwise
+from stoker.kernels.activations import Encoding
+from stoker.kernels.bidirectional import Spans, attend
+from stoker.kernels.buffers import Encoded, Rows
+from stoker.kernels.functions import ACTIVATIONS
+from stoker.kernels.matmul import matmul
+from stoker.kernels.panels import look_up
+from stoker.models.device import Floats
+from stoker.models.parts import Activation, LayerNorm, Linear, Vector
+from stoker.models.sequences import Pooling
+from stoker.models.weights import Weights
+
+
+class CpuEncoderGraph:
+    def __init__(self, target: Target, threads: int, weights: Weights, batch: int, longest: int) -> None:
+        self._target, self._threads, self._weights = target, threads, weights
+        self._ids, self._types, self._positions, self._lasts = (np.zeros(batch, np.int64) for _ in range(4))
+        self._bounds = np.zeros(batch + 1, np.int64)  # each item's first row, then the end
+        self._chunks = {chunks.tokens: chunks for chunks in (dense.Chunks(batch), dense.Chunks(batch))}
+        self.tokens, self.items = self._chunks
+        self._spans = {count: Spans(count, self.tokens, longest) for count in self._chunks}
+        self._rows: dict[tuple[str, Extent, int], Rows] = {}
+        self._shorts: dict[Rows, dense.Shorts] = {}
+        self._encoded: dict[tuple[Rows, Encoding], Encoded] = {}
+        self._phases: list[list[Call]] = []
+
+    def rows(self, role: str, count: Extent, width: int) -> Rows:
+        if (role, count, width) not in self._rows:
+            self._rows[role, count, width] = Rows(count, width)
+        return self._rows[role, count, width]
+
+    def embed(self, words: Linear, types: Vector, positions: Vector, out: Rows) -> None:
+        self._then(look_up(self._target, self._weights.matrices[words], self._ids, out))
+        for table, indices in ((types, self._types), (positions, self._positions)):
+            rows = self._weights.vector(table)[: table.shape[0] * out.width].reshape(table.shape)
+            if out.stride > out.width:
+                rows = np.pad(rows, [(0, 0), (0, out.stride - out.width)])
+            self._then(encoder_rows.add_rows(self._target, out, rows, indices))
+
+    def norm(self, norm: LayerNorm, rows: Rows) -> None:
+        weights, bias = map(self._weights.vector, (norm.weights, norm.bias))
+        self._then(encoder_rows.layer_norm(self._target, rows, weights, bias, norm.epsilon))
+
+    def project(self, rows: Rows, *outputs: tuple[Linear, Rows], add: bool = False) -> None:
+        """The rows go to each matrix in the form that its format takes."""
+        target, chunks = self._target, self._chunks[rows.count]
+        encodings: dict[object, Call] = {}
+        products = []
+        for linear, out in outputs:
+            matrix, bias = self._weights.matrices[linear], self._weights.bias(linear)
+            kind, encoding = dense.input_kind(matrix.format), matrix.format.encoding
+            if kind is Rows:
+                products.append(dense.dense(target, matrix, rows, chunks, bias, out, add=add))
+            elif kind is dense.Shorts:
+                shorts = self._shorts[rows] = self._shorts.get(rows) or dense.Shorts(rows)
+                encodings[shorts] = dense.shorten(target, rows, shorts)
+                products.append(dense.dense(target, matrix, shorts, chunks, bias, out, add=add))
+            else:
+                if (rows, encoding) not in self._encoded:
+                    self._encoded[rows, encoding] = Encoded(rows.count, rows.width, encoding)
+                encoded = self._encoded[rows, encoding]
+                encodings[encoded] = rowwise.encode(target, rows, encoded)
+                products.append(matmul(target, matrix, encoded, out, bias=bias, add=add))
+        self._then(*encodings.values())
+        self._then(*products)
+
+    def activate(self, activation: Activation, rows: Rows) -> None:
+        self._then(encoder_rows.activate(self._target, ACTIVATIONS[activation], rows))
+
+    def attend(self, heads: int, queries: Rows, keys: Rows, values: Rows, out: Rows) -> None:
+        self._then(attend(self._target, heads, self._spans[out.count], queries, keys, values, out))
+
+    def pool(self, pooling: Pooling, rows: Rows, out: Rows) -> None:
+        if pooling in ("cls", "last"):
+            self._then(
+                residual.gather(self._target, rows, self._bounds if pooling == "cls" else self._lasts, out)
+            )
+        else:
+            self._then(encoder_rows.pool(self._target, rows, self._bounds, out, largest=pooling == "max"))
+
+    def normalise(self, rows: Rows) -> None:
+        self._then(encoder_rows.normalise(self._target, rows))
+
+    def finish(self, out: Rows) -> None:
+        self._out, self._plan = out, Plan(self._phases)
+
+    def run(self, ids: list[int], types: list[int], lengths: list[int], long: bool) -> Floats:
+        tokens, items = len(ids), len(lengths)
+        self._chunks[self.tokens].set(tokens)
+        self._chunks[self.items].set(items)
+        self._spans[self.tokens].set([(length, length) for length in lengths])
+        self._spans[self.items].set([(1, length) for length in lengths])
+        self._ids[:tokens], self._types[:tokens] = ids, types
+        ends = self._bounds[1 : items + 1] = np.cumsum(lengths)
+        self._positions[:tokens] = np.arange(tokens) - np.repeat(self._bounds[:items], lengths)
+        self._lasts[:items] = ends - 1
+        self._plan.run(self._threads, long=long)
+        return self._out.values
+
+    def _then(self, *calls: Call) -> None:
+        self._phases.append(list(calls))

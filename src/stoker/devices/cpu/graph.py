@@ -1,0 +1,259 @@
+"""A decoder's operations as kernel calls, in one plan. `DecoderOperations` says what each computes."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from stoker.jit.kernel import Call, Extent
+from stoker.jit.pool import Plan
+from stoker.jit.targets.base import Target
+from stoker.kernels import delta_net, experts, residual, rowwise
+from stoker.kernels.activations import Encoding
+from stoker.kernels.attention import attention
+from stoker.kernels.buffers import Encoded, Rows, write_integers
+from stoker.kernels.experts import Routing
+from stoker.kernels.functions import ACTIVATIONS
+from stoker.kernels.heads import Projected, prepare_heads
+from stoker.kernels.kv import Runs, Spans
+from stoker.kernels.matmul import matmul
+from stoker.kernels.panels import look_up
+from stoker.kernels.rope import rotations
+from stoker.models.device import Brake, Feed, Floats
+from stoker.models.padding import padded_vector
+from stoker.models.parts import Activation, Linear, Norm, Vector
+from stoker.models.rope import Rope
+from stoker.models.state import KeysAndValues, Recurrence, StateSpec
+from stoker.models.weights import Weights
+
+Source = Callable[[Encoded], Call]
+"""Makes the call that fills a matmul's input, in whichever encoding its weights take."""
+
+
+class _Selection:
+    """Some of a step's tokens: all of them, or those that give logits. The step fills it."""
+
+    def __init__(self, capacity: int) -> None:
+        self.rows = np.arange(capacity, dtype=np.int64)  # among all tokens
+        self.positions = np.zeros(capacity, np.int64)
+        self.runs: dict[StateSpec, Runs] = {}
+
+
+class CpuGraph:
+    def __init__(
+        self,
+        target: Target,
+        threads: int,
+        weights: Weights,
+        batch: int,
+        state_layers: Mapping[StateSpec, int],
+    ) -> None:
+        self.tokens, self.outputs = Extent(batch), Extent(batch)
+        self.phases: list[list[Call]] = []
+        self._target, self._threads, self._weights = target, threads, weights
+        self._ids = np.zeros(batch, np.int64)
+        self._all, self._wanted = _Selection(batch), _Selection(batch)
+        self._state_layers = state_layers
+        self._rows: dict[tuple[str, Extent, int], Rows] = {}
+        self._encoded: dict[tuple[Extent, int, Encoding], Encoded] = {}
+        self._routings: dict[tuple[Extent, int, int], Routing] = {}
+        self._angles: dict[tuple[Rope, Extent], Rows] = {}
+        self._layers_placed: Counter[StateSpec] = Counter()
+
+    def rows(self, role: str, count: Extent, width: int) -> Rows:
+        if (role, count, width) not in self._rows:
+            self._rows[role, count, width] = Rows(count, width)
+        return self._rows[role, count, width]
+
+    def embed(self, table: Linear, out: Rows) -> None:
+        self._then(look_up(self._target, self._weights.matrices[table], self._ids, out))
+
+    def gather(self, *pairs: tuple[Rows, Rows], first: int = 0) -> None:
+        indices = self._selection(pairs[0][1].count).rows
+        self._then(*(residual.gather(self._target, rows, indices, out, first) for rows, out in pairs))
+
+    def scale(self, rows: Rows, factor: float | Vector) -> None:
+        number = self._weights.vector(factor)[0] if isinstance(factor, Vector) else factor
+        self._then(residual.scale(self._target, rows, number))
+
+    def soft_cap(self, rows: Rows, cap: float) -> None:
+        self._then(residual.soft_cap(self._target, rows, cap))
+
+    def norm(self, norm: Norm, rows: Rows, out: Rows, *, add: bool) -> None:
+        self._then(
+            residual.post_norm(self._target, rows, self._weights.norm(norm), norm.epsilon, out, add=add)
+        )
+
+    def normed(self, norm: Norm | None, rows: Rows) -> Source:
+        if norm is None:
+            return partial(rowwise.encode, self._target, rows)
+        return partial(rowwise.rms_norm, self._target, rows, self._weights.norm(norm), norm.epsilon)
+
+    def gated(self, activation: Activation, gate: Rows, up: Rows) -> Source:
+        return partial(rowwise.glu, self._target, ACTIVATIONS[activation], gate, up)
+
+    def gated_heads(self, norm: Norm, size: int, rows: Rows, gate: Rows) -> Source:
+        weights = self._weights.norm(norm)
+        return partial(rowwise.gated_head_norm, self._target, rows, size, weights, norm.epsilon, gate)
+
+    def project(self, source: Source, *outputs: tuple[Linear, Rows], add: bool = False) -> None:
+        inputs = self._inputs(outputs, outputs[0][1].count)
+        self._then(*map(source, inputs.values()))
+        products = []
+        for linear, out in outputs:
+            matrix = self._weights.matrices[linear]
+            bias = self._weights.bias(linear) if linear.bias else None
+            products.append(
+                matmul(self._target, matrix, inputs[matrix.format.encoding], out, bias=bias, add=add)
+            )
+        self._then(*products)
+
+    def route(
+        self, scores: Rows, used: int, scales: Vector | None, renormalize: bool
+    ) -> tuple[Routing, Extent]:
+        if (shape := (scores.count, scores.width, used)) not in self._routings:
+            self._routings[shape] = Routing(*shape)
+        routing = self._routings[shape]
+        factors = self._weights.vector(scales) if scales else np.ones(scores.width, np.float32)
+        self._then(experts.choose(self._target, scores, factors, routing, renormalize=renormalize))
+        self._then(experts.sort(self._target, routing))
+        return routing, routing.slots
+
+    def project_by_experts(
+        self, source: Source, routing: Routing, *outputs: tuple[Linear, Rows], spread: bool = False
+    ) -> None:
+        target, inputs = self._target, self._inputs(outputs, routing.slots)
+        filled = self._inputs(outputs, routing.tokens) if spread else inputs
+        self._then(*map(source, filled.values()))
+        if spread:
+            self._then(*(experts.spread(target, filled[kind], routing, inputs[kind]) for kind in inputs))
+        pairs = [(self._weights.matrices[linear], out) for linear, out in outputs]
+        self._then(
+            *(experts.expert_matmul(target, m, inputs[m.format.encoding], routing, out) for m, out in pairs)
+        )
+
+    def mix(
+        self, results: Rows, routing: Routing, shared: tuple[Rows, Rows] | None, out: Rows, *, add: bool
+    ) -> None:
+        self._then(experts.mix(self._target, results, routing, shared, out, add=add))
+
+    def attend(
+        self,
+        memory: KeysAndValues,
+        rope: Rope,
+        scale: float,
+        heads: Sequence[tuple[Rows, Norm | None]],
+        out: Rows,
+        *,
+        normed_values: bool,
+    ) -> None:
+        target, (queries, query_norm), writes = self._target, heads[0], len(heads) > 1
+        projected = {
+            role: Projected(rows, self._weights.norm(norm) if norm else None)
+            for role, (rows, norm) in zip(("queries", "keys", "values"), heads, strict=False)
+        }
+        if writes and normed_values:
+            projected["values"] = Projected(heads[2][0], np.ones(memory.heads.size, np.float32))
+        epsilon = query_norm.epsilon if query_norm else 0
+        angles, spans = self._rotations(rope, out.count), self._runs(memory, out.count)
+        assert isinstance(spans, Spans)
+        layer = self._place_layer(memory, new=writes)
+        self._then(prepare_heads(target, memory.heads, spans, layer, projected, rope.pairs, angles, epsilon))
+        for call in attention(target, spans, layer, queries, out, scale):
+            self._then(call)
+
+    def recur(
+        self,
+        state: Recurrence,
+        channels: Rows,
+        taps: Vector,
+        gates: tuple[Rows, Rows],
+        decay: Sequence[Vector],
+        out: Rows,
+    ) -> None:
+        target, heads, convolved = (
+            self._target,
+            state.heads,
+            self.rows("convolved", out.count, channels.width),
+        )
+        by_channel = self._weights.vector(taps)[: heads.channels * heads.taps].reshape(taps.shape)
+        by_tap = np.array([padded_vector(tap) for tap in by_channel.T])
+        rate, bias = map(self._weights.vector, decay)
+        runs, layer = self._runs(state, out.count), self._place_layer(state)
+        self._then(delta_net.convolve(target, heads, runs, layer, channels, by_tap, convolved))
+        self._then(delta_net.recur(target, heads, runs, layer, convolved, gates, (rate, bias), out))
+
+    def finish(self, out: Rows) -> None:
+        self._out, self.plan = out, Plan(self.phases)
+
+    def run(
+        self,
+        feeds: Sequence[Feed],
+        ids: list[int],
+        positions: list[int],
+        outputs: list[int],
+        long: bool,
+        brake: Brake | None,
+    ) -> Floats:
+        every, wanted, threads = self._all, self._wanted, self._threads
+        self.tokens.set(len(ids))
+        self.outputs.set(len(outputs))
+        write_integers(self._ids, ids)
+        write_integers(every.positions, positions)
+        write_integers(wanted.rows, outputs)
+        for state, runs in every.runs.items():
+            runs.set([(feed.position, len(feed.tokens), feed.pages[state]) for feed in feeds], threads)
+        for state, runs in wanted.runs.items():
+            wanted.positions[: len(outputs)] = every.positions[outputs]
+            places = [(f.position + len(f.tokens) - f.outputs, f.outputs, f.pages[state]) for f in feeds]
+            runs.set(places, threads)
+        self.plan.run(threads, long=long, brake=brake)
+        return self._out.values
+
+    def _then(self, *calls: Call) -> None:
+        """Adds calls that may run together, after all earlier ones."""
+        self.phases.append(list(calls))
+
+    def _selection(self, count: Extent) -> _Selection:
+        return self._all if count is self.tokens else self._wanted
+
+    def _rotations(self, rope: Rope, count: Extent) -> Rows:
+        """The step's angles, computed once for all layers that share them."""
+        if (rope, count) not in self._angles:
+            self._angles[rope, count] = out = Rows(count, rope.pairs.angle_width)
+            call = rotations(
+                self._target,
+                self._weights.turns(rope),
+                self._selection(count).positions,
+                out,
+                magnitude=rope.magnitude,
+                sharpening=rope.sharpening,
+                period=rope.period,
+            )
+            self._then(call)
+        return self._angles[rope, count]
+
+    def _runs(self, spec: StateSpec, count: Extent) -> Runs:
+        """The batch as this kind of state sees it."""
+        runs, layers = self._selection(count).runs, self._state_layers[spec]
+        if spec not in runs:
+            if isinstance(spec, Recurrence):
+                runs[spec] = Runs(count, layers * spec.heads.layer_bytes)
+            else:
+                runs[spec] = Spans(count, spec.heads, layers, spec.window)
+        return runs[spec]
+
+    def _place_layer(self, spec: StateSpec, *, new: bool = True) -> int:
+        """The next free layer of this kind of state's pages, or else the last one taken."""
+        self._layers_placed[spec] += new
+        return self._layers_placed[spec] - 1
+
+    def _inputs(self, outputs: tuple[tuple[Linear, Rows], ...], count: Extent) -> dict[Encoding, Encoded]:
+        encodings = [self._weights.matrices[linear].format.encoding for linear, _ in outputs]
+        return {kind: self._encoded_rows(count, outputs[0][0].columns, kind) for kind in encodings}
+
+    def _encoded_rows(self, count: Extent, width: int, encoding: Encoding) -> Encoded:
+        if (count, width, encoding) not in self._encoded:
+            self._encoded[count, width, encoding] = Encoded(count, width, encoding)
+        return self._encoded[count, width, encoding]

@@ -1,0 +1,66 @@
+"""Loading a model's weights into the CPU's memory, where they are held once."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from stoker.devices.cpu.arena import Arena, Repacker
+from stoker.devices.cpu.weight_cache import cached_arena
+from stoker.errors import ModelFileError, StokerWarning
+from stoker.files.gguf import GGUFFile
+from stoker.files.reader import TensorReader
+from stoker.jit.memory import allocate, lock_in_memory, touching_meanwhile
+from stoker.jit.targets.base import Target
+from stoker.models.parts import Linear, Vector
+from stoker.models.weights import Weights, read_vector
+from stoker.progress import Progress, silent
+
+_SLACK_BYTES = 16 << 20  # the padding that a small model may have
+
+
+@contextmanager
+def loading_weights(
+    file: GGUFFile,
+    parts: Sequence[Linear | Vector],
+    target: Target,
+    threads: int,
+    *,
+    mmap: bool = True,
+    mlock: bool = False,
+    cache: bool = False,
+    progress: Progress = silent,
+) -> Iterator[Weights]:
+    """The matrices have their places, and their content on exit.
+
+    Taking fresh memory from the system is the slowest part of a load, so it goes on beside the block.
+    """
+    arena = Arena(file.tensors, (part for part in parts if isinstance(part, Linear)))
+    widening = sum(slot.widening for slot in arena.slots)
+    if arena.size - widening > 2 * file.size + _SLACK_BYTES:
+        raise ModelFileError(
+            f"{file.path.name} has matrices so narrow that they would take {arena.size / 1e6:,.0f} MB."
+        )
+    if widening:
+        types = ", ".join(sorted({slot.format.name for slot in arena.slots if slot.widening}))
+        warnings.warn(
+            f"{file.path.name} has {types} weights, which are widened at load, without loss. Its matrices "
+            f"take {arena.size / 1e6:,.1f} MB of memory, {widening / 1e6:,.1f} MB more than in the file.",
+            StokerWarning,
+            stacklevel=4,  # past `contextlib` and `load`
+        )
+    with TensorReader(mmap) as reader:
+        vectors = {p.name: read_vector(reader, file.tensors[p.name]) for p in parts if isinstance(p, Vector)}
+        repacker = Repacker(reader, target, threads, progress)
+        if cache:
+            memory = cached_arena(file, arena, repacker, mmap=mmap)
+            yield Weights(arena.matrices(memory), vectors)
+        else:
+            memory = allocate((arena.size,), np.uint8, huge=True)
+            with touching_meanwhile(memory):
+                yield Weights(arena.matrices(memory), vectors)
+            for piece in arena.pieces():
+                repacker.fill(piece, memory[piece.start : piece.stop], arena.size)
+    if mlock:
+        lock_in_memory(memory)

@@ -1,0 +1,252 @@
+"""All that models and the engine ask of the hardware. Every device gives the same bits.
+
+A graph's operations are recorded once, in the order in which they are to run. Each step then runs them all.
+"""
+
+import ctypes
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.files.gguf import GGUFFile
+from stoker.models.parts import Activation, LayerNorm, Linear, Norm, Vector
+from stoker.models.rope import Rope
+from stoker.models.sequences import Pooling
+from stoker.models.state import KeysAndValues, Recurrence, StateSpec
+from stoker.models.weights import Weights
+from stoker.progress import Progress
+
+Bytes = NDArray[np.uint8]
+Floats = NDArray[np.float32]
+
+# Handles, which only the device that made them can read.
+Count = Any  # of the rows that a buffer has in this step
+Source = Any  # how a projection's input is computed, so that a device can encode it in the same pass
+Routing = Any  # which experts each token goes to
+PageTable = Any  # where a sequence's pages are
+
+MOST_CANDIDATES, MOST_BANNED = 256, 64  # of a `Draw`
+Draw = Callable[[Floats, Collection[int], float], int | None]
+"""From scores, banned tokens and a point in [0, 1) to the sampler's token. None if a score is not finite."""
+
+
+class Braked(Exception):
+    """A run was ended early, and its outputs are undefined."""
+
+
+class Brake:
+    """Lets any thread end a run. A device looks at the cell between pieces of work."""
+
+    def __init__(self) -> None:
+        self.cell = ctypes.c_int64()
+
+    def pull(self) -> None:
+        self.cell.value = 1
+
+
+ambient_brake: ContextVar[Brake | None] = ContextVar("brake", default=None)
+
+
+@contextmanager
+def braked_by(brake: Brake) -> Iterator[None]:
+    """For what this thread runs in the block, unless that is given a brake of its own."""
+    token = ambient_brake.set(brake)
+    try:
+        yield
+    finally:
+        ambient_brake.reset(token)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One sequence's part of a step: its next tokens, of which the last `outputs` give logits."""
+
+    tokens: Sequence[int]
+    position: int
+    pages: Mapping[StateSpec, PageTable]
+    outputs: int
+
+
+class Rows(Protocol):
+    """A buffer of float32 on a device."""
+
+    count: Count
+    width: int
+
+
+R = TypeVar("R", bound=Rows)
+
+
+class DecoderOperations(Protocol[R]):
+    """With `add`, a result is added to what `out` holds."""
+
+    tokens: Count
+    outputs: Count  # the tokens that give logits
+
+    def rows(self, role: str, count: Count, width: int) -> R:
+        """A buffer, which every layer that asks for the same role shares."""
+
+    def embed(self, table: Linear, out: R) -> None:
+        """Looks up each token's row."""
+
+    def gather(self, *pairs: tuple[R, R], first: int = 0) -> None:
+        """From each buffer of all tokens to its pair: the tokens that this has, from the column `first`."""
+
+    def scale(self, rows: R, factor: float | Vector) -> None: ...
+
+    def soft_cap(self, rows: R, cap: float) -> None:
+        """rows = cap * tanh(rows / cap)"""
+
+    def norm(self, norm: Norm, rows: R, out: R, *, add: bool) -> None: ...
+
+    def normed(self, norm: Norm | None, rows: R) -> Source: ...
+
+    def gated(self, activation: Activation, gate: R, up: R) -> Source:
+        """activation(gate) * up"""
+
+    def gated_heads(self, norm: Norm, size: int, rows: R, gate: R) -> Source:
+        """norm(each head of `size` columns) * silu(gate)"""
+
+    def project(self, source: Source, *outputs: tuple[Linear, R], add: bool = False) -> None:
+        """Multiplies one input by each matrix, and adds its bias."""
+
+    def route(self, scores: R, used: int, scales: Vector | None, renormalize: bool) -> tuple[Routing, Count]:
+        """Chooses each token's experts. The count is of slots: one for each token's turn at an expert."""
+
+    def project_by_experts(
+        self, source: Source, routing: Routing, *outputs: tuple[Linear, R], spread: bool = False
+    ) -> None:
+        """Multiplies each slot's input by its expert's matrices. With `spread`, the source is of tokens."""
+
+    def mix(self, results: R, routing: Routing, shared: tuple[R, R] | None, out: R, *, add: bool) -> None:
+        """The weighed sum of a token's slots, and of a shared expert's result by its gate's sigmoid."""
+
+    def attend(
+        self,
+        memory: KeysAndValues,
+        rope: Rope,
+        scale: float,
+        heads: Sequence[tuple[R, Norm | None]],
+        out: R,
+        *,
+        normed_values: bool,
+    ) -> None:
+        """`heads` are the queries, keys and values. Queries alone read the last layer with this memory."""
+
+    def recur(
+        self,
+        state: Recurrence,
+        channels: R,
+        taps: Vector,
+        gates: tuple[R, R],
+        decay: Sequence[Vector],
+        out: R,
+    ) -> None:
+        """Gated DeltaNet's convolution and recurrence, with gates (alpha, beta) and decay (rate, bias)."""
+
+    def finish(self, out: R) -> None: ...
+
+    def run(
+        self,
+        feeds: Sequence[Feed],
+        ids: list[int],
+        positions: list[int],
+        outputs: list[int],
+        long: bool,
+        brake: Brake | None,
+    ) -> Floats:
+        """What `finish` was given, until the next run. Ctrl-C must be able to end a `long` one."""
+
+
+class EncoderOperations(Protocol[R]):
+    """On whole sequences, of which nothing is kept."""
+
+    tokens: Count
+    items: Count
+
+    def rows(self, role: str, count: Count, width: int) -> R: ...
+
+    def embed(self, words: Linear, types: Vector, positions: Vector, out: R) -> None:
+        """The sum of a token's row of each table."""
+
+    def norm(self, norm: LayerNorm, rows: R) -> None: ...
+
+    def project(self, rows: R, *outputs: tuple[Linear, R], add: bool = False) -> None: ...
+
+    def activate(self, activation: Activation, rows: R) -> None: ...
+
+    def attend(self, heads: int, queries: R, keys: R, values: R, out: R) -> None:
+        """Each query, of a token or of an item, sees all of its own sequence."""
+
+    def pool(self, pooling: Pooling, rows: R, out: R) -> None: ...
+
+    def normalise(self, rows: R) -> None:
+        """Gives each row the length 1."""
+
+    def finish(self, out: R) -> None: ...
+
+    def run(self, ids: list[int], types: list[int], lengths: list[int], long: bool) -> Floats: ...
+
+
+Graph = DecoderOperations[Any]
+EncoderGraph = EncoderOperations[Any]
+
+
+class Memory(Protocol):
+    """A page of state on a device, which is freed with its last reference."""
+
+    nbytes: int
+
+    def copy_from(self, other: Any) -> None: ...
+
+    def read(self) -> Bytes: ...
+
+    def write(self, fill: Callable[[Bytes], None]) -> None: ...
+
+
+class Device(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def threads(self) -> int: ...
+
+    def loading(
+        self,
+        file: GGUFFile,
+        parts: Sequence[Linear | Vector],
+        *,
+        mmap: bool = ...,
+        mlock: bool = ...,
+        cache: bool = ...,
+        progress: Progress = ...,
+    ) -> AbstractContextManager[Weights]:
+        """Of a file that `describe` has accepted. The matrices are filled by the end of the block."""
+
+    def fingerprint(self, matrices: Sequence[Any]) -> bytes:
+        """Of their content as it was loaded, whatever has become of the file since."""
+
+    def graph(self, weights: Weights, batch: int, state_layers: Mapping[StateSpec, int]) -> Graph: ...
+
+    def encoder_graph(self, weights: Weights, batch: int, longest: int) -> EncoderGraph: ...
+
+    def allocate(self, nbytes: int) -> Memory: ...
+
+    def page_table(self, pages: Sequence[Any], page_bytes: int, first: int = 0) -> PageTable:
+        """A sequence's pages from the number `first` on. The caller keeps them alive."""
+
+    def drawer(self, top_k: int, temperature: float, top_p: float, min_p: float) -> Draw: ...
+
+    def exponentials(self, values: Floats) -> Floats:
+        """NumPy's own differ between CPUs."""
+
+    def read_bandwidth(self) -> float:
+        """Measures the bytes that it reads in a second."""
+
+    def multiply_add_rate(self) -> float:
+        """Measures the products of an 8-bit input and a small weight that it adds up in a second."""
