@@ -12,9 +12,9 @@ from pathlib import Path
 
 from measuring import STOKER, alternate, best, row, run, spread
 
+from stoker.families import describe
 from stoker.files.gguf import open_gguf
 from stoker.jit.cores import default_threads
-from stoker.models.families import describe
 
 PROMPT = "The sky is blue because"
 PEER_START_SETTINGS = [[], ["--no-repack"]]

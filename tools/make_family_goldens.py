@@ -152,10 +152,10 @@ def make(name, config, llama_cpp, scratch):
 
 def write_defaults():
     """For each class, the config that transformers makes of one that names nothing else."""
-    from stoker.convert.families import FAMILIES
+    from stoker.families import BY_CLASS
 
     lines = []
-    for name in FAMILIES:
+    for name in (name for name in BY_CLASS if "ForCausalLM" in name or "ForConditional" in name):
         if name.endswith("ForCausalLM"):
             config = getattr(transformers, name).config_class(architectures=[name])
             lines.append(json.dumps(json.loads(config.to_json_string())) + "\n")

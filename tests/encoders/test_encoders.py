@@ -11,10 +11,10 @@ import stoker
 from stoker.convert.source import resolve
 from stoker.devices.cpu.device import Cpu
 from stoker.errors import InputError, ModelFileError
+from stoker.families import describe_encoder
 from stoker.files.gguf import open_gguf
 from stoker.jit.targets import available_targets
 from stoker.models.encoder import load_encoder
-from stoker.models.families import describe_encoder
 from stoker.models.sequences import Item
 from stoker.text.pairs import Framer
 from stoker.text.tokenizer import Tokenizer

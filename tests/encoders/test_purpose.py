@@ -14,9 +14,9 @@ from stoker.convert import checkpoint as conversion
 from stoker.convert.purpose import purpose_metadata
 from stoker.convert.source import read_metadata, resolve
 from stoker.errors import StokerError, UnsupportedError
+from stoker.families import describe
 from stoker.files.gguf import open_gguf
 from stoker.files.metadata import Metadata
-from stoker.models.families import describe
 from stoker.models.sequences import Purpose, purpose_of
 
 

@@ -10,9 +10,9 @@ from families import tiny
 from families.cases import CONFIGS, FULL, SLIDING
 
 from stoker.convert import checkpoint, writer
-from stoker.convert.config import Config
-from stoker.convert.families import family_of
 from stoker.errors import StokerError
+from stoker.families import family_of
+from stoker.families.checkpoints.config import Config
 from stoker.files.gguf import open_gguf
 
 DEFAULTS = [json.loads(line) for line in (tiny.GOLDEN / "defaults.jsonl").read_text().splitlines()]

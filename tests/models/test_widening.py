@@ -13,10 +13,10 @@ from rewriting import rewrite
 import stoker
 from stoker.convert.synthetic import write_model
 from stoker.devices.cpu import arena, weights
+from stoker.families import describe
 from stoker.files.gguf import open_gguf
 from stoker.jit.targets import choose_target
 from stoker.kernels.formats import WIDENED
-from stoker.models.families import describe
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*widened at load")
 

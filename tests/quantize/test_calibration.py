@@ -8,10 +8,10 @@ import stoker
 from stoker.convert.calibration import Calibration, measure, passages
 from stoker.convert.pieces import Pieces
 from stoker.devices.cpu.device import Cpu
+from stoker.families import describe
 from stoker.files.gguf import open_gguf
 from stoker.files.reader import TensorReader
 from stoker.jit.targets import available_targets, choose_target
-from stoker.models.families import describe
 from stoker.progress import silent
 
 

@@ -10,6 +10,7 @@ from kernels.test_matmul import loaded, looked_up, multiply
 import stoker
 from stoker.convert.synthetic import GENERATED_FAMILIES, random_bytes, random_matrix
 from stoker.devices.cpu.device import Cpu
+from stoker.families import describe_encoder
 from stoker.files.gguf import open_gguf
 from stoker.jit.kernel import Extent, Kernel
 from stoker.jit.pool import Plan
@@ -24,7 +25,6 @@ from stoker.kernels.quantizing.encoder import Encoder
 from stoker.kernels.quantizing.layouts import SCHEMES
 from stoker.library.scanning import dot_products
 from stoker.models.encoder import load_encoder
-from stoker.models.families import describe_encoder
 from stoker.models.sequences import Item
 from stoker.models.state import KV_TYPES
 

@@ -10,9 +10,9 @@ from stoker.api.loading import MAX_BATCH, known_kv_type
 from stoker.api.memory import Needs, estimate
 from stoker.convert.recipes import FLOAT_TYPES, TYPES, tensor_types
 from stoker.engine.checks import whole_number
+from stoker.families import describe
 from stoker.files.gguf import GGUFFile
 from stoker.files.tensors import TensorInfo
-from stoker.models.families import describe
 from stoker.models.weights import READABLE
 
 USUAL_CONTEXT = 4096

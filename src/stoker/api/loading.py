@@ -12,16 +12,16 @@ from stoker.api.longrope import LongRopeEngine
 from stoker.api.memory import Needs, estimate, state_budget
 from stoker.api.model import Model
 from stoker.api.onnx import is_onnx, open_engine, refuse_settings
-from stoker.api.qwen3 import as_published
 from stoker.convert.source import DEFAULT_MODEL, resolve
 from stoker.devices.cpu.device import Cpu
 from stoker.engine.checks import thread_count, whole_number
 from stoker.engine.commons import count_weights
 from stoker.engine.engine import Engine, state_held
 from stoker.errors import InputError, StokerWarning
+from stoker.families import describe
+from stoker.families.qwen3_retrieval import as_published
 from stoker.files.gguf import GGUFFile, open_gguf
 from stoker.models.decoder import Decoder, DecoderSpec
-from stoker.models.families import describe
 from stoker.models.keys import Keys
 from stoker.models.scaling import longest_short
 from stoker.models.sequences import purpose_of

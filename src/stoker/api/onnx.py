@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from stoker.api.memory import Needs, state_budget
-from stoker.convert.config import Config, section
 from stoker.convert.onnx_files import GENAI_CONFIG, OnnxFiles, find
 from stoker.convert.onnx_files import is_onnx as is_onnx
 from stoker.devices.cpu.device import Cpu
 from stoker.engine.checks import thread_count
 from stoker.engine.engine import Engine
 from stoker.errors import InputError, StokerWarning, UnsupportedError
+from stoker.families.checkpoints.config import Config, section
 from stoker.files.metadata import Metadata
 from stoker.files.settings import read_settings
 from stoker.models.onnx.session import Session

@@ -5,7 +5,6 @@ import re
 import warnings
 from dataclasses import dataclass, replace
 
-from stoker.api import qwen3
 from stoker.api.memory import encoder_bytes, estimate, state_budget
 from stoker.api.onnx import is_onnx, open_onnx, refuse_settings
 from stoker.convert.onnx_files import find
@@ -15,11 +14,12 @@ from stoker.engine.checks import thread_count, whole_number
 from stoker.engine.commons import count_weights
 from stoker.engine.last_token import LastTokenModel
 from stoker.errors import InputError, StokerWarning, UnsupportedError
+from stoker.families import DECODERS, describe_encoder
+from stoker.families import qwen3_retrieval as qwen3
+from stoker.families.pooled import describe_pooled
 from stoker.files.gguf import GGUFFile, open_gguf
 from stoker.files.metadata import Metadata
 from stoker.models.encoder import load_encoder
-from stoker.models.families import FAMILIES, describe_encoder
-from stoker.models.families.pooled import describe_pooled
 from stoker.models.pooled import PooledDecoder
 from stoker.models.sequences import KEYS, Kind, Purpose, SequenceModel, purpose_of
 from stoker.progress import Progress, reporting
@@ -75,7 +75,7 @@ def _open_gguf(source: str | os.PathLike[str], kind: Kind, threads: int, progres
     file = open_gguf(resolve(source, progress))
     metadata, purpose = qwen3.as_published(file.metadata, purpose_of(file.metadata, file.tensors))
     family = metadata.text("general.architecture")
-    if family not in FAMILIES:
+    if family not in DECODERS:
         if purpose.kind != "generation":  # an unknown architecture is better refused by its name
             _check_kind(source, purpose, kind)
         encoder = load_encoder(file, describe_encoder(file), Cpu.chosen(threads), progress)

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from stoker.api.defaults import DEFAULT_RERANKER
 from stoker.api.feeding import Feeder, TooLong
 from stoker.api.opening import open_model
-from stoker.api.qwen3 import WEB_SEARCH, JudgeFramer
 from stoker.engine.checks import whole_number
 from stoker.engine.last_token import LastTokenModel
 from stoker.errors import InputError, UnsupportedError
+from stoker.families.qwen3_retrieval import WEB_SEARCH, JudgeFramer
 from stoker.progress import Progress
 from stoker.text.pairs import Framed, Framer
 from stoker.text.tokenizer import check_text

@@ -13,11 +13,11 @@ from stoker.api.model import Model
 from stoker.convert.synthetic import GENERATED_FAMILIES, random_bytes, write_model
 from stoker.convert.synthetic_encoder import write_encoder
 from stoker.devices.cpu.device import Cpu
+from stoker.families import describe_encoder
 from stoker.files.gguf import open_gguf
 from stoker.jit.targets import available_targets, choose_target
 from stoker.jit.targets.base import Target
 from stoker.models.encoder import load_encoder
-from stoker.models.families import describe_encoder
 from stoker.models.sequences import Item, SequenceModel
 from stoker.models.state import KV_TYPES
 

@@ -1,6 +1,5 @@
 """A folder that transformers saved, as GGUF metadata and tensors."""
 
-import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from stoker.convert.choice import CONVERSION_TYPES
-from stoker.convert.config import Config
-from stoker.convert.families import family_of
-from stoker.convert.families.base import Family
-from stoker.convert.families.bert import Bert
-from stoker.convert.placement import Placement
 from stoker.convert.purpose import purpose_files, purpose_metadata
 from stoker.convert.sampling import sampling_metadata
 from stoker.convert.vocabulary import VOCABULARY_FILES, vocabulary_metadata
 from stoker.errors import ModelFileError, UnsupportedError
+from stoker.families import family_of
+from stoker.families.base import Family
+from stoker.families.bert import Bert
+from stoker.families.checkpoints.config import Config
+from stoker.families.checkpoints.placement import Placement
+from stoker.families.phi3 import portable_name
 from stoker.files.metadata import Metadata
 from stoker.files.names import some_of
 from stoker.files.safetensors import INDEX, open_safetensors
@@ -30,7 +30,6 @@ from stoker.progress import Progress
 CONFIG = "config.json"
 _GENERATION_CONFIG = "generation_config.json"
 _SETTINGS_FILES = (CONFIG, _GENERATION_CONFIG, INDEX, *VOCABULARY_FILES)
-_PHI3_MARKERS = {"<unk>", "<s>", "</s>", "<|endoftext|>"}
 
 
 @dataclass(frozen=True)
@@ -101,9 +100,7 @@ def _metadata(folder: Path, name: str, config: Config, family: Family | Bert | N
     vocabulary = vocabulary_metadata(
         folder, config.for_vocabulary(family.defaults if family else {}), generation
     )
-    if _PHI3_MARKERS.difference(vocabulary["tokenizer.ggml.tokens"]):
-        # By this name llama.cpp expects Phi-3's vocabulary, and fails to load a file with another.
-        name = re.sub("(?i)(phi)-?3", r"\1 3", name)
+    name = portable_name(name, vocabulary["tokenizer.ggml.tokens"])
     return {
         **(family.metadata if family else {}),
         "general.type": "model",

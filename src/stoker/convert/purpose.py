@@ -6,8 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from stoker.convert.config import section
 from stoker.errors import UnsupportedError
+from stoker.families.checkpoints.config import section
 from stoker.files.metadata import Metadata
 from stoker.files.settings import expected_structure, read_settings, read_text
 from stoker.models.sequences import KEYS, Pooling

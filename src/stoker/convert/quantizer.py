@@ -11,12 +11,12 @@ from stoker.convert.pieces import Pieces
 from stoker.convert.recipes import FLOAT_TYPES, RECIPES, tensor_types, wanted_types
 from stoker.devices.cpu.device import Cpu
 from stoker.errors import InputError, StokerWarning
+from stoker.families import describe
 from stoker.files.gguf import GGUFFile
 from stoker.files.reader import TensorReader
 from stoker.files.rewriting import new_header, padded_bytes
 from stoker.jit.cores import default_threads
 from stoker.kernels.quantizing.encoder import is_searched
-from stoker.models.families import describe
 from stoker.progress import Progress, silent
 from stoker.text.tokenizer import Tokenizer
 

@@ -11,13 +11,13 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.families import DECODERS
 from stoker.files.gguf import GGUFFile
 from stoker.files.metadata import Metadata
 from stoker.files.tensors import TYPES_BY_NAME, TensorInfo
 from stoker.kernels.activations import FLOATS
 from stoker.kernels.formats import FORMATS, WIDENED
 from stoker.models.description import Description
-from stoker.models.families import FAMILIES
 from stoker.models.parts import Linear, Vector
 
 _TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
@@ -150,7 +150,7 @@ def _parts(
     names = [f"{name}.weight" for name in ("token_embd", *optional)]
     tensors = {name: TensorInfo(name, TYPES_BY_NAME["F32"], (vocabulary,), path, 0, 0) for name in names}
     outline = GGUFFile((path,), 3, 32, Metadata(values | {"general.architecture": family}), tensors, 0)
-    return FAMILIES[family](Description(outline, None, "F16")).parts
+    return DECODERS[family].spec(Description(outline, None, "F16")).parts
 
 
 def random_matrix(seed: str, kind: str, rows: int, columns: int) -> NDArray[np.uint8]:

@@ -8,10 +8,10 @@ import gguf
 import numpy as np
 
 from stoker.convert.synthetic import random_matrix
+from stoker.families.bert import Bert
 from stoker.files.gguf import GGUFFile
 from stoker.files.metadata import Metadata
 from stoker.files.tensors import TYPES_BY_NAME, TensorInfo
-from stoker.models.families.bert import ENCODER, bert
 from stoker.models.parts import Vector
 
 _SIZES = {
@@ -27,19 +27,22 @@ _TYPES = ("Q8_0", "F16", "Q8_0", "Q4_K", "Q8_0")  # an encoder has its own matmu
 
 def write_encoder(path: Path, *, reranks: bool) -> None:
     """An embedder that averages its tokens, or a reranker that classifies the first."""
-    writer = gguf.GGUFWriter(path, ENCODER)
-    sizes = {f"{ENCODER}.{key}": size for key, size in _SIZES.items()}
+    writer = gguf.GGUFWriter(path, Bert.architecture)
+    sizes = {f"{Bert.architecture}.{key}": size for key, size in _SIZES.items()}
     for key, size in sizes.items():
         writer.add_uint32(key, size)
     writer.add_layer_norm_eps(_EPSILON)
-    keys = sizes | {"general.architecture": ENCODER, f"{ENCODER}.attention.layer_norm_epsilon": _EPSILON}
+    keys = sizes | {
+        "general.architecture": Bert.architecture,
+        f"{Bert.architecture}.attention.layer_norm_epsilon": _EPSILON,
+    }
     rows = {"token_embd": 256, "token_types": 2} | ({"cls": 256, "cls.output": 1} if reranks else {})
     tensors = [
         TensorInfo(f"{name}.weight", TYPES_BY_NAME["F32"], (rows[name], 1), path, 0, 0) for name in rows
     ]
     outline = GGUFFile((path,), 3, 32, Metadata(keys), {tensor.name: tensor for tensor in tensors}, 0)
     cycle = itertools.cycle(_TYPES)
-    for part in bert(outline).parts:
+    for part in Bert.spec(outline).parts:
         if isinstance(part, Vector):
             values = random_matrix(part.name, "F32", 1, math.prod(part.shape)).view(np.float32)
             writer.add_tensor(part.name, values.reshape(part.shape) + part.name.endswith("norm.weight"))

@@ -13,9 +13,9 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.convert.placement import Placement
 from stoker.convert.ranges import check_range
 from stoker.errors import ModelFileError, StokerWarning
+from stoker.families.checkpoints.placement import Placement
 from stoker.files.reader import TensorReader, widened
 from stoker.files.tensors import TYPES_BY_NAME, TensorInfo, TensorType
 from stoker.progress import Progress

@@ -15,8 +15,8 @@ from stoker.api.evaluation.quiz import Prompt, prompts
 from stoker.api.evaluation.text import Tally, Window, cut
 from stoker.convert.source import resolve
 from stoker.errors import ContextError, InputError, StokerWarning
+from stoker.families import describe
 from stoker.files.gguf import open_gguf
-from stoker.models.families import describe
 from stoker.progress import Progress
 from stoker.text.tokenizer import Tokenizer
 

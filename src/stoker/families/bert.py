@@ -1,4 +1,4 @@
-"""BERT, RoBERTa and XLM-RoBERTa, under llama.cpp's names, with the pooler that it drops."""
+"""BERT, RoBERTa and XLM-RoBERTa. In GGUF they are one, and ours has the pooler that llama.cpp drops."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -7,21 +7,37 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.convert.config import section
-from stoker.convert.families.base import MAX_LAYERS, sizes
-from stoker.convert.placement import Placement, Source, copied
-from stoker.errors import UnsupportedError
+from stoker.errors import ModelFileError, UnsupportedError
+from stoker.families.base import MAX_LAYERS, sizes
+from stoker.families.checkpoints.config import Config, section
+from stoker.families.checkpoints.placement import Placement, Source, copied
+from stoker.files.gguf import GGUFFile
 from stoker.files.metadata import Metadata
+from stoker.models.encoder import EncoderLayer, EncoderSpec
+from stoker.models.keys import Keys
+from stoker.models.parts import Activation, LayerNorm, Linear, Vector, exact_gelu, gelu
+from stoker.models.sequences import purpose_of
 
-_ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh")
+_ACTIVATIONS: dict[str, Activation] = {"gelu": exact_gelu, "gelu_new": gelu, "gelu_pytorch_tanh": gelu}
+_MAX_HEAD_SIZE = 512
+_TASKS = ("ForMaskedLM", "ForSequenceClassification", "Model")
 _NEVER_RUN = re.compile(r"(cls|lm_head)\.|embeddings\.(position|token_type)_ids$")
 _HEADS = ("pooler.", "classifier.")
 
 
 class Bert:
     architecture = "bert"
+    classes: ClassVar[tuple[str, ...]] = ("BertForPreTraining", *(f"Bert{task}" for task in _TASKS))
     defaults: ClassVar[dict[str, Any]] = sizes(30522, 12, 768, 3072, 12, 512) | {"type_vocab_size": 2}
     pooler, classifier = "pooler.dense", "classifier"
+
+    @classmethod
+    def spec(cls, file: GGUFFile) -> EncoderSpec:
+        return _spec(file)
+
+    @classmethod
+    def of(cls, config: Config) -> "Bert":
+        return cls(config.text_model(cls.defaults))
 
     def __init__(self, config: Metadata) -> None:
         self.config = config
@@ -41,7 +57,7 @@ class Bert:
             "attention.head_count": config.integer("num_attention_heads", low=1),
             "attention.layer_norm_epsilon": config.number("layer_norm_eps", 1e-12, low=0, high=1),
             "attention.causal": False,
-            "hidden_activation": self._setting("hidden_act", _ACTIVATIONS),
+            "hidden_activation": self._setting("hidden_act", tuple(_ACTIVATIONS)),
             **({"classifier.output_labels": self.labels} if self.labels else {}),
         }
         self._setting("position_embedding_type", ("absolute",))
@@ -108,6 +124,7 @@ class Bert:
 
 
 class Roberta(Bert):
+    classes = tuple(name + task for name in ("Roberta", "XLMRoberta") for task in _TASKS)
     defaults = Bert.defaults | {"vocab_size": 50265}
     pooler, classifier = "classifier.dense", "classifier.out_proj"
 
@@ -118,3 +135,71 @@ class Roberta(Bert):
 def _with_bias(theirs: str, ours: str, *shape: int, exact: bool = False) -> Iterator[Placement]:
     yield copied(f"{theirs}.weight", f"{ours}.weight", *shape, exact=exact)
     yield copied(f"{theirs}.bias", f"{ours}.bias", shape[0])
+
+
+def _spec(file: GGUFFile) -> EncoderSpec:
+    keys, purpose = Keys(file), purpose_of(file.metadata, file.tensors)
+    width, heads = keys.size("embedding_length"), keys.size("attention.head_count")
+    hidden, epsilon = (
+        keys.size("feed_forward_length"),
+        keys.number("attention.layer_norm_epsilon", None, 0, 1),
+    )
+    if width % heads or width // heads > _MAX_HEAD_SIZE:
+        raise keys.wrong("attention.head_count", f"a divisor of {width}, for heads of up to {_MAX_HEAD_SIZE}")
+    if keys.flag("attention.causal", False) or purpose.kind == "generation":
+        raise keys.unsupported("the causal attention of a BERT that generates")
+    if (activation := keys.text("hidden_activation", "gelu")) not in _ACTIVATIONS:
+        raise keys.unsupported(f"the activation {activation[:40]!r}")
+
+    def rows_of(name: str) -> int:
+        tensor = file.tensors.get(f"{name}.weight")
+        return max(tensor.shape[0], 1) if tensor and len(tensor.shape) > 1 else 1
+
+    def linear(name: str, rows: int = width, columns: int = width) -> Linear:
+        return Linear(name, rows, columns, Vector(f"{name}.bias", (rows,)))
+
+    def norm(name: str) -> LayerNorm:
+        return LayerNorm(Vector(f"{name}.weight", (width,)), Vector(f"{name}.bias", (width,)), epsilon)
+
+    def layer(prefix: str) -> EncoderLayer:
+        fused = linear(f"{prefix}.attn_qkv", 3 * width)
+        query, key, value = (
+            Linear(fused.name, width, width, fused.bias, first=place * width, fused_rows=fused.rows)
+            if fused.tensor in file.tensors
+            else linear(f"{prefix}.attn_{part}")
+            for place, part in enumerate("qkv")
+        )
+        return EncoderLayer(
+            query,
+            key,
+            value,
+            linear(f"{prefix}.attn_output"),
+            norm(f"{prefix}.attn_output_norm"),
+            linear(f"{prefix}.ffn_up", hidden),
+            linear(f"{prefix}.ffn_down", width, hidden),
+            norm(f"{prefix}.layer_output_norm"),
+        )
+
+    reranks = purpose.kind == "rerank"
+    if reranks:
+        _check_pooler(file)
+    return EncoderSpec(
+        purpose,
+        Linear("token_embd", rows_of("token_embd"), width),
+        Vector("token_types.weight", (rows_of("token_types"), width)),
+        Vector("position_embd.weight", (keys.size("context_length"), width)),
+        norm("token_embd_norm"),
+        tuple(layer(f"blk.{number}") for number in keys.layers),
+        heads,
+        _ACTIVATIONS[activation],
+        (linear("cls"), linear("cls.output", rows_of("cls.output"))) if reranks else (),
+    )
+
+
+def _check_pooler(file: GGUFFile) -> None:
+    # llama.cpp's converter writes the classifier under either name.
+    if len({"cls.weight", "cls.output.weight"} & file.tensors.keys()) == 1:
+        raise ModelFileError(
+            f"{file.path.name} is a reranker without its pooler, which llama.cpp's converter drops, so its "
+            "scores would be wrong. Name the original model's folder or hub name instead."
+        )

@@ -1,5 +1,6 @@
 """Qwen3.5, dense or with experts: most layers are gated DeltaNet, and the rest gated attention."""
 
+import dataclasses
 import decimal
 from collections.abc import Collection, Iterator
 from functools import cached_property
@@ -8,20 +9,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.convert.config import whole_numbers
-from stoker.convert.families.base import MAX_HEAD_SIZE, Family, sizes
-from stoker.convert.families.experts import Experts
-from stoker.convert.families.layers import LINEAR, all_but_last, layers_of_type
-from stoker.convert.placement import Placement, Source, copied
-from stoker.convert.rope import Rope, read_rope, rope_settings
+from stoker.families.base import MAX_HEAD_SIZE, Family, sizes
+from stoker.families.checkpoints.config import whole_numbers
+from stoker.families.checkpoints.experts import Experts
+from stoker.families.checkpoints.layers import LINEAR, all_but_last, layers_of_type
+from stoker.families.checkpoints.placement import Placement, Source, copied
+from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
 from stoker.files.metadata import Metadata
+from stoker.models import description
+from stoker.models.blocks.base import Block, Mechanism
+from stoker.models.blocks.delta_net import DeltaNet
+from stoker.models.blocks.feed_forward import SharedExpert
+from stoker.models.decoder import DecoderSpec
+from stoker.models.description import Description
+from stoker.models.parts import Vector
+from stoker.models.state import DeltaHeads, KeysAndValues, Recurrence
 
+_MAX_TAPS = 16
 _MAX_HEADS = 1024
 _MAX_LOG = 88  # of a float32
 
 
 class Qwen35(Family):
     architecture = "qwen35"
+    classes = ("Qwen3_5ForCausalLM", "Qwen3_5ForConditionalGeneration")
     defaults = sizes(248320, 32, 4096, 12288, 16, 32768) | {
         "num_key_value_heads": 4,
         "head_dim": 256,
@@ -30,6 +41,18 @@ class Qwen35(Family):
     norms = Family.norms | {"post_attention_layernorm": "post_attention_norm"}
     norms_less_one = True
     head_norms = True
+
+    @classmethod
+    def spec(cls, model: Description) -> DecoderSpec:
+        blocks, period = [], model.size("full_attention_interval", 4)
+        for layer in model.layers:
+            recurrent = model.in_pattern("attention.recurrent_layers", layer, period)
+            mixer = _delta_net(model, f"blk.{layer}") if recurrent else _attention(model, layer)
+            blocks += [
+                Block(model.norm(f"blk.{layer}.attn_norm"), mixer),
+                Block(model.norm(f"blk.{layer}.post_attention_norm"), _network(model, layer)),
+            ]
+        return model.decoder(blocks)
 
     def read_rope(self) -> Rope:
         return read_rope(rope_settings(self.config), self.head_size, self.scalings, partial=True)
@@ -43,12 +66,12 @@ class Qwen35(Family):
             "rope.dimension_sections": [*map(int, sections), 0, 0, 0, 0][:4],
             "attention.recurrent_layers": self._recurrent,
             "full_attention_interval": [*self._recurrent, False].index(False) + 1,
-            **_DeltaNet(self.config, self.width).keys(),
+            **_StoredDeltaNet(self.config, self.width).keys(),
         }
 
     def attention(self, layer: int) -> Iterator[Placement]:
         if self._recurrent[layer]:
-            return _DeltaNet(self.config, self.width).placements(layer)
+            return _StoredDeltaNet(self.config, self.width).placements(layer)
         return super().attention(layer)
 
     def attention_shapes(self, layer: int) -> dict[str, tuple[int, int]]:
@@ -63,6 +86,7 @@ class Qwen35(Family):
 
 class Qwen35Moe(Qwen35):
     architecture = "qwen35moe"
+    classes = ("Qwen3_5MoeForCausalLM", "Qwen3_5MoeForConditionalGeneration")
     defaults = Qwen35.defaults | {
         "num_hidden_layers": 40,
         "hidden_size": 2048,
@@ -89,7 +113,59 @@ class Qwen35Moe(Qwen35):
         return self.config.integer("shared_expert_intermediate_size", low=1)
 
 
-class _DeltaNet:
+def _attention(model: Description, layer: int) -> Mechanism:
+    # Text has the same position on all axes of its multimodal RoPE, which leaves the plain one.
+    heads = model.heads(layer)
+    return model.attention(layer, KeysAndValues(heads), model.rope(heads), head_norms=True, gated=True)
+
+
+def _network(model: Description, layer: int) -> Mechanism:
+    if not model.has_experts(layer):
+        return model.feed_forward(layer)
+    network = model.network(layer, "_shexp", model.size("expert_shared_feed_forward_length"))
+    gate = model.linear(f"blk.{layer}.ffn_gate_inp_shexp", 1, model.width)
+    return dataclasses.replace(model.experts(layer), shared=SharedExpert(network, gate))
+
+
+def _delta_net(model: Description, prefix: str) -> DeltaNet:
+    heads = _delta_heads(model)
+    rows = {"attn_qkv": heads.channels, "attn_gate": heads.value_width}
+    channels, gate = model.linears(prefix, "attn_qkv_gate", rows)
+    beta, alpha = model.linears(
+        prefix, "ssm_beta_alpha", {"ssm_beta": heads.values, "ssm_alpha": heads.values}
+    )
+    return DeltaNet(
+        channels,
+        gate,
+        alpha,
+        beta,
+        output=model.linear(f"{prefix}.ssm_out", model.width, heads.value_width),
+        taps=Vector(f"{prefix}.ssm_conv1d.weight", (heads.channels, heads.taps)),
+        decay_rate=Vector(f"{prefix}.ssm_a", (heads.values,)),
+        decay_bias=Vector(f"{prefix}.ssm_dt.bias", (heads.values,)),
+        head_norm=model.norm(f"{prefix}.ssm_norm", heads.value_size),
+        state=Recurrence(heads),
+    )
+
+
+def _delta_heads(model: Description) -> DeltaHeads:
+    keys, values, width = (
+        model.size(f"ssm.{key}") for key in ("group_count", "time_step_rank", "inner_size")
+    )
+    size, taps = (
+        model.size("ssm.state_size", high=description.MAX_HEAD_SIZE),
+        model.size("ssm.conv_kernel", high=_MAX_TAPS),
+    )
+    if values % keys or width % values:
+        raise model.wrong("ssm.time_step_rank", f"a multiple of {keys} and a divisor of {width}")
+    if size % 2 or width // values > description.MAX_HEAD_SIZE or taps < 2:
+        raise model.unsupported(
+            f"DeltaNet heads of {size} by {width // values}, with a convolution of {taps}"
+        )
+    return DeltaHeads(keys, size, values, width // values, taps)
+
+
+class _StoredDeltaNet:
     """transformers keeps the value heads of one key head together. GGUF cycles through the key heads."""
 
     def __init__(self, config: Metadata, width: int) -> None:

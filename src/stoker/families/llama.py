@@ -1,20 +1,23 @@
 """Llama, and the families that GGUF stores with its order of rows: Mistral and SmolLM3."""
 
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
-from stoker.convert.config import whole_numbers
-from stoker.convert.families.base import Family, sizes
-from stoker.convert.families.experts import Experts
-from stoker.convert.families.layers import all_but_last
-from stoker.convert.placement import Placement
-from stoker.convert.rope import rope_settings
+from stoker.errors import UnsupportedError
+from stoker.families.base import Family, sizes
+from stoker.families.checkpoints.config import Config, whole_numbers
+from stoker.families.checkpoints.experts import Experts
+from stoker.families.checkpoints.layers import all_but_last
+from stoker.families.checkpoints.placement import Placement
+from stoker.families.checkpoints.rope import rope_settings
+from stoker.models.keys import Keys
 
 _EVERY_SCALING = (*Family.scalings, "llama3", "longrope")
 
 
 class Llama(Family):
     architecture = "llama"
+    classes = ("LlamaForCausalLM", "LlamaModel")
     defaults = sizes(32000, 32, 4096, 11008, 32, 2048)
     scalings = _EVERY_SCALING
     refused = ()
@@ -26,6 +29,7 @@ class Llama(Family):
 
 class Mistral(Family):
     architecture = "llama"
+    classes: ClassVar[tuple[str, ...]] = ("MistralForCausalLM", "MinistralForCausalLM", "MistralModel")
     defaults = sizes(32000, 32, 4096, 14336, 32, 131072) | {"num_key_value_heads": 8, "sliding_window": 4096}
     scalings = _EVERY_SCALING
     rotates_neighbours = True
@@ -38,9 +42,24 @@ class Mistral3(Mistral):
     """The text model of Mistral Small 3.1 and 3.2."""
 
     architecture = "mistral3"
+    classes = ("Mistral3ForConditionalGeneration",)
+    tying_wrapper = "mistral3"
+    llama_cpp_has_yarn_betas = True
+
+    @classmethod
+    def of(cls, config: Config) -> Family:
+        if cls is not Mistral3:
+            return super().of(config)
+        inside = config.text_model({}).text("model_type", "mistral")
+        if inside not in ("mistral", "ministral3"):
+            raise UnsupportedError(
+                f"{config.outer.origin} wraps the text model {inside!r}. Stoker converts mistral, ministral3."
+            )
+        return super().of(config) if inside == "mistral" else Ministral3.of(config)
 
 
 class Ministral3(Mistral3):
+    classes = ("Ministral3ForCausalLM",)
     defaults = sizes(131072, 34, 4096, 14336, 32, 262144) | {
         "num_key_value_heads": 8,
         "head_dim": 128,
@@ -67,6 +86,7 @@ class Ministral3(Mistral3):
 
 
 class Mixtral(Mistral):
+    classes = ("MixtralForCausalLM",)
     defaults = Mistral.defaults | {
         "sliding_window": None,
         "rms_norm_eps": 1e-5,
@@ -94,12 +114,23 @@ class Mixtral(Mistral):
 
 class SmolLM3(Family):
     architecture = "smollm3"
+    classes = ("SmolLM3ForCausalLM",)
     defaults = sizes(128256, 36, 2048, 11008, 16, 32768) | {
         "num_key_value_heads": 4,
         "rope_theta": 2e6,
         "tie_word_embeddings": True,
     }
     rotates_neighbours = True
+    rope_period = 4
+
+    @classmethod
+    def ignored_by_llama_cpp(cls, keys: Keys) -> Iterator[str]:
+        yield from super().ignored_by_llama_cpp(keys)
+        rotating = [
+            keys.in_pattern("attention.rope_pattern", layer, cls.rope_period) for layer in keys.layers
+        ]
+        if rotating != all_but_last(keys.layers, cls.rope_period):
+            yield "attention.rope_pattern"
 
     def keys(self) -> dict[str, Any]:
         return super().keys() | {"attention.rope_pattern": self._rotating()}

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from stoker.convert.families.base import Family, sizes
-from stoker.convert.families.experts import Experts
-from stoker.convert.placement import Placement
+from stoker.families.base import Family, sizes
+from stoker.families.checkpoints.experts import Experts
+from stoker.families.checkpoints.placement import Placement
+from stoker.models.keys import Keys
 
 
 class _Qwen(Family):
@@ -17,6 +18,7 @@ class _Qwen(Family):
 
 class Qwen2(_Qwen):
     architecture = "qwen2"
+    classes = ("Qwen2ForCausalLM", "Qwen2Model")
     defaults = sizes(151936, 32, 4096, 22016, 32, 32768) | {"num_key_value_heads": 32, "sliding_window": 4096}
     refused = ()
     own_head_size = False
@@ -27,12 +29,14 @@ class Qwen2(_Qwen):
 
 class Qwen3(_Qwen):
     architecture = "qwen3"
+    classes = ("Qwen3ForCausalLM", "Qwen3Model")
     defaults = Qwen2.defaults | {"head_dim": 128}
     head_norms = True
 
 
 class Qwen3Moe(Family):
     architecture = "qwen3moe"
+    classes = ("Qwen3MoeForCausalLM",)
     defaults = sizes(151936, 24, 2048, 6144, 32, 32768) | {
         "num_key_value_heads": 4,
         "sliding_window": 4096,
@@ -42,6 +46,12 @@ class Qwen3Moe(Family):
     }
     refused = (*Family.refused, "mlp_only_layers")
     head_norms = True
+
+    @classmethod
+    def ignored_by_llama_cpp(cls, keys: Keys) -> Iterator[str]:
+        yield from super().ignored_by_llama_cpp(keys)
+        if not keys.flag("expert_weights_norm", True):
+            yield "expert_weights_norm (norm_topk_prob)"
 
     def keys(self) -> dict[str, Any]:
         if self.config.integer("decoder_sparse_step", 1) != 1:

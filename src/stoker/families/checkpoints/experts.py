@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from stoker.convert.families.base import Family
-from stoker.convert.placement import Placement, Source, copied
+from stoker.families.base import Family
+from stoker.families.checkpoints.placement import Placement, Source, copied
 
 _MAX_EXPERTS = 1 << 17  # in all layers together
 

@@ -1,4 +1,4 @@
-"""The decoder that every family is a variation of."""
+"""The decoder that every family is a variation of: how its checkpoint converts, and how it runs."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -6,17 +6,25 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
-from stoker.convert.families.layers import SLIDING, layers_of_type
-from stoker.convert.placement import Placement, copied, paired_with_neighbours, plus_one
-from stoker.convert.rope import Rope, read_rope, rope_settings
 from stoker.errors import UnsupportedError
+from stoker.families.checkpoints.config import Config
+from stoker.families.checkpoints.layers import SLIDING, layers_of_type
+from stoker.families.checkpoints.placement import Placement, copied, paired_with_neighbours, plus_one
+from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
 from stoker.files.metadata import Metadata
+from stoker.models.blocks.base import Block
+from stoker.models.decoder import DecoderSpec
+from stoker.models.description import Description
+from stoker.models.keys import Keys
+from stoker.models.rope import NO_ROPE
+from stoker.models.state import KeysAndValues
 
 MAX_HEAD_SIZE = 4096
 MAX_LAYERS = 4096
 _NOT_FOR_TEXT = re.compile(
     r"(model\.)?(vision_(tower|embedder)|visual|multi_modal_projector|embed_vision|audio_tower|embed_audio|mtp)\."
 )
+_YARN_BETAS = {"rope.scaling.yarn_beta_fast": 32, "rope.scaling.yarn_beta_slow": 1}
 _WITHOUT_HEAD = re.compile(r"^(?=(embed_tokens|layers|norm)\.)")
 
 
@@ -32,9 +40,15 @@ def sizes(vocabulary: int, layers: int, width: int, hidden: int, heads: int, con
 
 
 class Family:
-    """A subclass sets the attributes in which it differs, and overrides the parts that it has of its own."""
+    """A subclass sets the attributes in which it differs, and overrides the parts that it has of its own.
+
+    The class describes GGUF files. An instance converts one checkpoint.
+    """
 
     architecture: ClassVar[str]
+    """GGUF's name for it."""
+    classes: ClassVar[tuple[str, ...]]
+    """What config.json calls it under "architectures"."""
     defaults: ClassVar[dict[str, Any]]
     """Those of transformers' class for the configuration."""
     scalings: ClassVar[tuple[str, ...]] = ("default", "linear", "yarn")
@@ -47,6 +61,44 @@ class Family:
     head_norms = False
     own_head_size = True
     rotates_neighbours = False
+    rope_period = 0  # the last layer of each has no rotary positions
+    fused_network = "ffn_gate_up"  # the tensor that holds both, in a file that fuses them
+    tying_wrapper = ""  # the model_type of a wrapper that ties the embeddings unless it says otherwise
+    llama_cpp_has_windows = False
+    llama_cpp_has_yarn_betas = False
+
+    @classmethod
+    def spec(cls, model: Description) -> DecoderSpec:
+        """The blocks that a GGUF file of this architecture is run as."""
+        blocks = []
+        for layer in model.layers:
+            memory = KeysAndValues(model.heads(layer), model.window(layer))
+            rotates = model.in_pattern("attention.rope_pattern", layer, cls.rope_period)
+            rope = model.rope(memory.heads, neighbours=cls.rotates_neighbours) if rotates else NO_ROPE
+            attention = model.attention(layer, memory, rope, head_norms=cls.head_norms)
+            dense = not model.has_experts(layer)
+            network = model.feed_forward(layer, fused=cls.fused_network) if dense else model.experts(layer)
+            blocks += [
+                Block(model.norm(f"blk.{layer}.attn_norm"), attention),
+                Block(model.norm(f"blk.{layer}.ffn_norm"), network),
+            ]
+        return model.decoder(blocks)
+
+    @classmethod
+    def ignored_by_llama_cpp(cls, keys: Keys) -> Iterator[str]:
+        """The settings of a file that llama.cpp (commit f5e6915) does not read, where it assumes others."""
+        window = keys.count("attention.sliding_window")
+        if not cls.llama_cpp_has_windows and 0 < window < keys.size("context_length"):
+            yield f"attention.sliding_window (past {window:,} tokens)"
+        if keys.text("rope.scaling.type", "linear") == "yarn":
+            if not keys.flag("rope.scaling.yarn_truncate", True):
+                yield "rope.scaling.yarn_truncate"
+            if not cls.llama_cpp_has_yarn_betas:
+                yield from (key for key, usual in _YARN_BETAS.items() if keys.number(key, usual) != usual)
+
+    @classmethod
+    def of(cls, config: Config) -> "Family":
+        return cls(config.text_model(cls.defaults, cls.tying_wrapper))
 
     def __init__(self, config: Metadata) -> None:
         self.config = config

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.convert.config import section
 from stoker.errors import UnsupportedError
+from stoker.families.checkpoints.config import section
 from stoker.files.metadata import Metadata
 from stoker.models.rope import yarn_magnitude
 from stoker.models.scaling import LONG_FACTORS, SHORT_FACTORS

@@ -1,67 +1,35 @@
-"""The text models of Gemma 3 and Gemma 4."""
+"""Gemma 4, for text: layers may share keys and values, have experts, and take an embedding of their own."""
 
 import math
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from stoker.convert.config import section
-from stoker.convert.families.base import Family, sizes
-from stoker.convert.families.experts import Experts
-from stoker.convert.families.layers import FULL, SLIDING, all_but_last
-from stoker.convert.placement import Placement, Source, copied
-from stoker.convert.rope import Rope, read_rope, rope_base, rope_settings
+from stoker.families.base import sizes
+from stoker.families.checkpoints.config import section
+from stoker.families.checkpoints.experts import Experts
+from stoker.families.checkpoints.layers import FULL, all_but_last
+from stoker.families.checkpoints.placement import Placement, Source, copied
+from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
+from stoker.families.gemma3 import DEFAULTS, Gemma, attending, feeding_forward, gemma_attention
 from stoker.files.metadata import Metadata
+from stoker.models.blocks.base import Block
+from stoker.models.blocks.layer_inputs import GatedLayerInput, LayerInputs
+from stoker.models.decoder import DecoderSpec
+from stoker.models.description import Description
+from stoker.models.parts import Linear, Norm, Vector
 
-_DEFAULTS = {"num_key_value_heads": 4, "head_dim": 256, "rope_theta": 1e6, "tie_word_embeddings": True}
 _KEYS_OR_VALUES = re.compile(r"model\.layers\.(\d{1,4})\.self_attn\.[kv]_(proj|norm)\.weight")
 
 
-class _Gemma(Family):
-    activation = ("hidden_activation", "gelu_pytorch_tanh", "gelu_new", "gelu_fast")
-    refused = ("attention_bias", "attn_logit_softcapping")
-    norms = Family.norms | {
-        "post_attention_layernorm": "post_attention_norm",
-        "pre_feedforward_layernorm": "ffn_norm",
-        "post_feedforward_layernorm": "post_ffw_norm",
-    }
-    head_norms = True
-
-    def keys(self) -> dict[str, Any]:
-        older = {"rope_theta": self.config.get("rope_local_base_freq", 10000)}
-        newer = section(section(self.config, "rope_parameters"), SLIDING)
-        windowed = rope_settings(Metadata(older | {"rope_parameters": newer}, self.config.origin))
-        if windowed["rope_type"] != "default" or windowed.get("partial_rotary_factor", 1) != 1:
-            raise self.unsupported("scaled or partial RoPE in layers with a window")
-        keys = super().keys() | {"rope.freq_base_swa": rope_base(windowed)}
-        if cap := self.config.number("final_logit_softcapping", 0, low=0, high=1e30):
-            keys["final_logit_softcapping"] = cap
-        return keys
-
-
-class Gemma3(_Gemma):
-    architecture = "gemma3"
-    defaults = sizes(262208, 26, 2304, 9216, 8, 131072) | _DEFAULTS | {"sliding_window": 4096}
-    norms_less_one = True
-
-    def read_rope(self) -> Rope:
-        return read_rope(rope_settings(self.config, FULL), self.head_size, self.scalings)
-
-    def windowed(self) -> list[bool]:
-        period = self.config.integer("sliding_window_pattern", 6, low=1)
-        return self.windowed_by_type(all_but_last(self.layers, period))
-
-    def keys(self) -> dict[str, Any]:
-        scale = 1 / math.sqrt(self.config.number("query_pre_attn_scalar", 256, low=1e-6, high=1e30))
-        return super().keys() | {"attention.scale": scale}
-
-
-class Gemma4(_Gemma):
+class Gemma4(Gemma):
     architecture = "gemma4"
+    classes = ("Gemma4ForCausalLM", "Gemma4ForConditionalGeneration")
     defaults = (
         sizes(262144, 30, 2304, 9216, 8, 131072)
-        | _DEFAULTS
+        | DEFAULTS
         | {
             "sliding_window": 512,
             "hidden_size_per_layer_input": 256,
@@ -69,6 +37,37 @@ class Gemma4(_Gemma):
         }
     )
     scalings = ("proportional",)
+    tying_wrapper = "gemma4"
+
+    @classmethod
+    def spec(cls, model: Description) -> DecoderSpec:
+        sharing = len(model.layers) - model.count("attention.shared_kv_layers", len(model.layers) - 1)
+        inputs, blocks, spare, written = _layer_inputs(model), [], [], set()
+        for layer in model.layers:
+            prefix = f"blk.{layer}"
+            attention = replace(gemma_attention(model, layer), scale=1.0, normed_values=True)
+            if layer >= sharing:
+                if attention.memory not in written:
+                    raise model.wrong(
+                        "attention.shared_kv_layers", "few enough to leave layers to share with"
+                    )
+                attention = replace(attention, key=None, value=None, key_norm=None)
+                spare += [f"{prefix}.{name}.weight" for name in ("attn_k", "attn_v", "attn_k_norm")]
+            elif model.holds(f"{prefix}.attn_k") and not model.holds(f"{prefix}.attn_v"):
+                attention = replace(attention, value=None)
+            written.add(attention.memory)
+            blocks += [attending(model, layer, attention), feeding_forward(model, layer)]
+            if inputs:
+                size = inputs.norm.weights.shape[0]
+                gate = model.linear(f"{prefix}.inp_gate", size, model.width)
+                gated = GatedLayerInput(
+                    inputs, layer, gate, model.linear(f"{prefix}.proj", model.width, size)
+                )
+                blocks.append(Block(None, gated, model.norm(f"{prefix}.post_norm")))
+            blocks[-1] = replace(blocks[-1], scale=model.optional(f"{prefix}.layer_output_scale.weight", 1))
+        return replace(
+            model.decoder(blocks, spare), embedding_scale=math.sqrt(model.width), layer_inputs=inputs
+        )
 
     def read_rope(self) -> Rope:
         return read_rope(rope_settings(self.config, FULL), self._full_heads[1], self.scalings, partial=True)
@@ -186,6 +185,7 @@ class Gemma4(_Gemma):
 
 
 class Gemma4Unified(Gemma4):
+    classes = ("Gemma4UnifiedForCausalLM", "Gemma4UnifiedForConditionalGeneration")
     defaults = Gemma4.defaults | {
         "max_position_embeddings": 262144,
         "sliding_window": 1024,
@@ -195,3 +195,18 @@ class Gemma4Unified(Gemma4):
 
 def _one_or_each(values: list[int]) -> int | list[int]:
     return values if len(set(values)) > 1 else values[0]
+
+
+def _layer_inputs(model: Description) -> LayerInputs | None:
+    size = model.count("embedding_length_per_layer_input")
+    if not size:
+        return None
+    columns, vocabulary = size * len(model.layers), model.embedding().rows
+    # The sum is divided by the root of 2, and the projection by that of the width, which only epsilon feels.
+    weights = Vector("per_layer_proj_norm.weight", (size,))
+    return LayerInputs(
+        Linear("per_layer_token_embd", vocabulary, columns),
+        scale=math.sqrt(size / 2),
+        projection=model.linear("per_layer_model_proj", columns, model.width),
+        norm=Norm(weights, model.epsilon * model.width, factor=math.sqrt(0.5)),
+    )

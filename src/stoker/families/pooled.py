@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stoker.errors import ModelFileError, UnsupportedError
+from stoker.families import describe
 from stoker.files.gguf import GGUFFile
-from stoker.models.families import describe
 from stoker.models.parts import Linear
 from stoker.models.pooled import PooledSpec
 from stoker.models.weights import READABLE

@@ -8,8 +8,6 @@ from typing import Any
 from stoker.files.metadata import Metadata
 from stoker.files.settings import as_settings, read_settings, read_text
 
-_WRAPPERS_THAT_TIE = ("gemma3", "gemma4", "mistral3")  # their embeddings, unless they say otherwise
-
 
 class Config:
     def __init__(self, path: Path, *, required: bool = True) -> None:
@@ -20,9 +18,9 @@ class Config:
             as_settings(self.outer["text_config"], f"{path}: text_config")
             self._text = self.outer["text_config"]
 
-    def text_model(self, defaults: Mapping[str, Any]) -> Metadata:
+    def text_model(self, defaults: Mapping[str, Any], tying_wrapper: str = "") -> Metadata:
         """transformers leaves out of a `text_config` whatever equals the default of its class."""
-        ties = self.outer.get("tie_word_embeddings", self.outer.get("model_type") in _WRAPPERS_THAT_TIE)
+        ties = self.outer.get("tie_word_embeddings", self.outer.get("model_type") == tying_wrapper)
         tied = {"tie_word_embeddings": True} if ties is True else {}
         return as_settings({**defaults, **self._text, **tied}, self.outer.origin)
 

@@ -1,0 +1,78 @@
+"""Model families. Each is a module that says how its checkpoints convert and how its GGUF files run."""
+
+from stoker.errors import InputError, ModelFileError, UnsupportedError
+from stoker.families import bert, gemma3, gemma4, llama, phi3, qwen, qwen35
+from stoker.families.base import Family
+from stoker.families.checkpoints.config import Config
+from stoker.families.tensors import check_tensors
+from stoker.files.gguf import GGUFFile
+from stoker.models.decoder import DecoderSpec
+from stoker.models.description import Description
+from stoker.models.encoder import EncoderSpec
+from stoker.models.sequences import purpose_of
+
+_DECODERS: tuple[type[Family], ...] = (
+    *(gemma3.Gemma3, gemma4.Gemma4, gemma4.Gemma4Unified),
+    *(llama.Llama, llama.Mistral, llama.Mistral3, llama.Ministral3, llama.Mixtral, llama.SmolLM3),
+    phi3.Phi3,
+    *(qwen.Qwen2, qwen.Qwen3, qwen.Qwen3Moe, qwen35.Qwen35, qwen35.Qwen35Moe),
+)
+_ENCODERS = (bert.Bert, bert.Roberta)
+
+# By GGUF's architecture. Where several convert to one, the first of them runs it.
+DECODERS = {family.architecture: family for family in reversed(_DECODERS)}
+ENCODERS = {family.architecture: family for family in reversed(_ENCODERS)}
+_EVERY: tuple[type[Family] | type[bert.Bert], ...] = (*_DECODERS, *_ENCODERS)
+BY_CLASS = {name: family for family in _EVERY for name in family.classes}
+
+
+def family_of(config: Config) -> Family | bert.Bert:
+    """The conversion of a checkpoint. Refuses what GGUF or Stoker cannot express."""
+    origin = config.outer.origin
+    named = config.outer.texts("architectures") if "architectures" in config.outer else []
+    if not named or named[0] not in BY_CLASS:
+        found = f"the architecture {named[0]!r}" if named else 'no "architectures"'
+        known = dict.fromkeys(name.partition("For")[0] for name in BY_CLASS if "For" in name)
+        raise UnsupportedError(f"{origin} names {found}. Stoker converts {', '.join(known)}.")
+    if "quantization_config" in config.for_vocabulary({}):
+        raise UnsupportedError(
+            f"{origin} describes weights that are already quantized. "
+            "Use the original model, or a GGUF file of it."
+        )
+    return BY_CLASS[named[0]].of(config)
+
+
+def describe(file: GGUFFile, context: int | None = None, kv_type: str = "F16") -> DecoderSpec:
+    """After this, every size in the description is one that the file's own bytes bear out."""
+    name, architecture = file.path.name, _architecture(file)
+    if architecture in ENCODERS:
+        reranks = purpose_of(file.metadata, file.tensors).kind == "rerank"
+        instead = "stoker.Reranker or `stoker rerank`" if reranks else "stoker.Embedder or `stoker embed`"
+        raise InputError(f"{name} is an encoder, not a model that generates text. Use it with {instead}.")
+    spec = DECODERS[architecture].spec(Description(file, context, kv_type))
+    check_tensors(file, spec.parts, spec.spare_tensors)
+    return spec
+
+
+def describe_encoder(file: GGUFFile) -> EncoderSpec:
+    """Like `describe`."""
+    if (architecture := _architecture(file)) not in ENCODERS:
+        raise InputError(f"{file.path.name} is not an encoder.")
+    spec = ENCODERS[architecture].spec(file)
+    check_tensors(file, spec.parts, ("cls.weight", "cls.bias", "cls.output.weight", "cls.output.bias"))
+    return spec
+
+
+def _architecture(file: GGUFFile) -> str:
+    name, architecture = file.path.name, file.metadata.text("general.architecture")
+    if not file.tensors:
+        raise ModelFileError(f"{name} holds no weights. It can serve only as a tokenizer.")
+    if file.metadata.get("general.type") is not None and file.metadata.text("general.type") == "adapter":
+        raise UnsupportedError(
+            f"{name} is an adapter, not a whole model. Merge it into its base model first."
+        )
+    if architecture not in (known := (*ENCODERS, *sorted(DECODERS))):
+        raise UnsupportedError(
+            f"{name} has the architecture {architecture[:40]!r}. Stoker runs: {', '.join(known)}."
+        )
+    return architecture

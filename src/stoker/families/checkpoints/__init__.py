@@ -1,0 +1,1 @@
+"""What families share to read the checkpoints that transformers saves."""
