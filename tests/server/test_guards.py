@@ -1,11 +1,8 @@
 import http.client
 import json
-import signal
 import socket
-import sys
 import urllib.error
 import urllib.request
-from contextlib import closing
 
 import httpx2
 import pytest
@@ -89,29 +86,6 @@ def test_a_base_url_without_v1_is_told_so(guarded):
     for path, way in {"/chat/completions": "base URL with /v1", "/api/chat": "/docs"}.items():
         answer = guarded.http.post(path, json={})
         assert (answer.status_code, way in answer.json()["error"]["message"]) == (404, True)
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="there is no SIGSTOP")
-@pytest.mark.parametrize("connected", [False, True])
-def test_a_probe_passes_a_burst_that_came_before_it(guarded, connected):
-    """All are refused for want of a key, so the probe is logged too."""
-    clients = [http.client.HTTPConnection("127.0.0.1", guarded.port, timeout=60) for _ in range(60)]
-    for client in clients if connected else ():
-        client.request("GET", "/health")
-        client.getresponse().read()
-    guarded.process.send_signal(signal.SIGSTOP)
-    try:
-        for client in clients:
-            path, name = ("/metrics", "probe") if client is clients[-1] else ("/v1/models", "burst")
-            client.request("GET", path, headers={"X-Request-Id": f"{name}-{connected}"})
-    finally:
-        guarded.process.send_signal(signal.SIGCONT)
-    for client in clients:
-        with closing(client):
-            assert client.getresponse().status == 401
-    guarded.wait_for(request_id=f"probe-{connected}")
-    order = [line["request_id"] for line in guarded.logged(event="request")]
-    assert order[: order.index(f"probe-{connected}")].count(f"burst-{connected}") < 10
 
 
 def test_only_an_allowed_page_passes_the_browsers_preflight(guarded):

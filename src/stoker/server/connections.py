@@ -8,21 +8,17 @@ from typing import ClassVar
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from stoker.server.intake import Intake, is_probe
-
 _PIECE_BYTES = 64 << 10
 
 
-def impatient(seconds: float, intake: Intake) -> type[asyncio.Protocol]:
-    return type("Connection", (_Connection,), {"patience": seconds, "intake": intake})
+def impatient(seconds: float) -> type[asyncio.Protocol]:
+    return type("Connection", (_Connection,), {"patience": seconds})
 
 
 class _Connection(H11Protocol):
     """On h11, which bounds the headers, and reads the body of a request that also asks for HTTP/2."""
 
     patience: ClassVar[float]
-    intake: ClassVar[Intake]
-    _unparsed = b""  # the start of a request, until its turn
     _sending: asyncio.TimerHandle | None = None
     _reading: asyncio.TimerHandle | None = None
 
@@ -38,12 +34,8 @@ class _Connection(H11Protocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        begins = not self._unparsed and (self.cycle is None or self.cycle.response_complete)
-        self._unparsed += data
-        if begins and not is_probe(data):
-            self.intake.queue(self._parse)
-        else:
-            self._parse()
+        super().data_received(data)
+        self._time_the_headers()
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -53,12 +45,6 @@ class _Connection(H11Protocol):
         super().resume_writing()
         if self._reading:
             self._reading.cancel()
-
-    def _parse(self) -> None:
-        data, self._unparsed = self._unparsed, b""
-        if data and not self.transport.is_closing():
-            super().data_received(data)
-            self._time_the_headers()
 
     def _time_the_headers(self) -> None:
         if self.cycle is None or self.cycle.response_complete:

@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import functools
 import gc
 import math
 import os
@@ -21,13 +20,13 @@ from stoker.server.app import create_app
 from stoker.server.config import Config
 from stoker.server.connections import impatient
 from stoker.server.grpc import serving as grpc_serving
-from stoker.server.intake import BACKLOG, Intake
 from stoker.server.logs import json_logs, log
 from stoker.server.memory import share_arenas
 from stoker.server.service import Service
 
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep theirs, so that they are the ones to close
 _OPEN_FILES = 8192
+_BACKLOG = 2048
 
 
 def serve(config: Config, app: FastAPI | None = None) -> None:
@@ -40,17 +39,17 @@ def serve(config: Config, app: FastAPI | None = None) -> None:
         _tune_python()
         with service.open():
             with _explained(config):
-                listener.listen(BACKLOG)
+                listener.listen(_BACKLOG)
             asyncio.run(_Server(app, service).until_stopped(listener))
         log("stopped")
 
 
 class _Server(uvicorn.Server):
     def __init__(self, app: FastAPI, service: Service) -> None:
-        self._intake = Intake()
         settings = uvicorn.Config(
             app,
-            http=impatient(service.limits.stall_seconds, self._intake),
+            http=impatient(service.limits.stall_seconds),
+            backlog=_BACKLOG,
             ws="none",
             lifespan="off",  # it would turn a StokerError into a traceback
             log_config=None,
@@ -78,14 +77,7 @@ class _Server(uvicorn.Server):
             await self.serve([listener])
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup([])
-        protocol: Callable[..., asyncio.Protocol] = self.config.http_protocol_class
-        connection = functools.partial(
-            protocol, config=self.config, server_state=self.server_state, app_state={}
-        )
-        self._accepting = [
-            asyncio.create_task(self._intake.accept(each, connection)) for each in sockets or ()
-        ]
+        await super().startup(sockets)
         models = [slot.config.name for slot in self._service.registry.slots]
         log("listening", **self._addresses, models=models, stoker=stoker.__version__)
 
@@ -96,12 +88,8 @@ class _Server(uvicorn.Server):
         self.should_exit = self._service.draining = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        for task in self._accepting:
-            task.cancel()
-        await asyncio.wait(self._accepting)
-        for listener in sockets or ():
-            listener.close()
-        await self._intake.emptied()
+        for server in self.servers:
+            server.close()
         log("draining", requests=len(self.server_state.tasks))
         grpc = asyncio.to_thread(self._stop_grpc, self._service.limits.drain_seconds)
         await asyncio.gather(super().shutdown(), grpc)
