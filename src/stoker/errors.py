@@ -21,6 +21,10 @@ class ContextError(InputError):
     """The tokens do not fit the context."""
 
 
+class NoMemoryError(StokerError):
+    """The system refused an allocation."""
+
+
 class TemplateError(StokerError):
     """A chat template is missing, broken, past its limits, or refuses the messages."""
 

@@ -11,7 +11,7 @@ from embedding_cases import write_qwen3
 from onnx_cases import EXPECTED, GOLDEN
 
 import stoker
-from stoker.api.feeding import Cancelled, cancelled_by
+from stoker.cancel import Cancelled, cancelled_by
 from stoker.devices.cpu.encoder_graph import CpuEncoderGraph
 from stoker.models.encoder import Encoder
 from stoker.models.onnx.session import Session

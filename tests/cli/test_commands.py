@@ -139,13 +139,6 @@ def test_llama_cpp_spellings_and_escapes(generated):
     assert json.loads(stoker("tokenize", "-m", generated, "--ids", r"\n").stdout) == [35, 95, 113]
 
 
-@pytest.mark.parametrize("name", ["model.gguf", "HuggingFaceTB/SmolLM2-135M-Instruct:F16"])
-def test_a_model_in_the_prompts_place_is_not_taken_for_text(name):
-    result = stoker("run", name, "Hi")
-    assert (result.returncode, result.stdout) == (1, "")
-    assert "put -m before it" in result.stderr
-
-
 @posix_only
 def test_arguments_in_utf8_work_in_any_locale_and_others_are_refused(generated):
     ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}

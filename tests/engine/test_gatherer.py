@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from processes import python
 
 from stoker import StokerError
-from stoker.engine.cancelling import Cancelled, cancelled_by
+from stoker.cancel import Cancelled, cancelled_by
 from stoker.engine.gatherer import Gatherer
 
 PATIENCE = 60

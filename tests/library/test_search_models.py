@@ -10,8 +10,8 @@ import pytest
 
 from stoker import Embedder, InputError, Library, ModelFileError, Reranker, StokerWarning
 from stoker.api.defaults import DEFAULT_EMBEDDER
+from stoker.cancel import Cancelled, cancelled_by
 from stoker.convert.source import resolve
-from stoker.engine.cancelling import Cancelled, cancelled_by
 from stoker.library import stages
 from stoker.library.language import can_read, is_foreign
 from stoker.library.scanning import dot_products

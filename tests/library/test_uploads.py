@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from stoker import InputError, Library, StokerError
-from stoker.engine.cancelling import Cancelled, cancelled_by
+from stoker.cancel import Cancelled, cancelled_by
 from stoker.library import store, uploads
 from stoker.library.database import Database, LibraryLost
 from stoker.server.errors import ApiError

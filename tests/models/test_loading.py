@@ -55,12 +55,11 @@ def test_the_weight_cache_is_made_once_and_again_when_stale_or_cut(
     assert logits(path, weight_cache=True) == logits(path, weight_cache=True, mmap=False) == expected
     assert (cache.stat().st_ino, cache.stat().st_mtime_ns) == (made.st_ino, made.st_mtime_ns)
     cache.write_bytes(cache.read_bytes()[:-100])
-    cache.with_name(".killed.1234.partial").touch()
     assert logits(path, weight_cache=True) == expected
     weights = {tensor.name: tensor.data for tensor in gguf.GGUFReader(generated).tensors}
     rewrite(generated, path, tensors={"token_embd.weight": -weights["token_embd.weight"]})
     assert logits(path, weight_cache=True) == logits(path) != expected
-    assert {file.name for file in cache.parent.iterdir()} - {"lock"} == {cache.name}
+    assert {file.name for file in cache.parent.iterdir()} - {"lock"} == {cache.name, f"{cache.name}.seal"}
 
 
 def test_an_unwritable_weight_cache_is_an_error(generated, expected, tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from langchain_openai import OpenAIEmbeddings
 from text.encoder_cases import converted, opened
 
 import stoker
-from stoker.api.feeding import cancelled_by
+from stoker.cancel import cancelled_by
 from stoker.server.config import Config
 from stoker.server.errors import ApiError
 from stoker.server.registry import Registry

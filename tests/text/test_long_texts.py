@@ -14,7 +14,7 @@ from text.encoder_cases import GOLDEN, converted, opened
 from text.vocabularies import BYTE_LEVEL, SENTENCEPIECE, build, golden
 from tokenizers import models, pre_tokenizers
 
-from stoker.api.feeding import Cancelled, cancelled_by
+from stoker.cancel import Cancelled, cancelled_by
 from stoker.text import bytelevel, merging, wordwise
 from stoker.text.lean_splitting import words_of
 from stoker.text.pretokenizers import PRETOKENIZERS

@@ -1,10 +1,8 @@
 """A caller's inputs on their way through a model: checked, cut to fit, and batched a piece at a time."""
 
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
 from typing import Literal, TypeVar, get_args
@@ -13,14 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.api.opening import Opened
-from stoker.engine import cancelling
-from stoker.engine.cancelling import Cancelled as Cancelled
-from stoker.engine.cancelling import stop_if_cancelled as stop_if_cancelled
+from stoker.cancel import Cancelled, stop_if_cancelled
 from stoker.engine.engine import Engine
 from stoker.engine.gatherer import Gatherer
 from stoker.errors import ContextError, InputError, StokerWarning
 from stoker.models.sequences import Item
-from stoker.text.checkpoints import checkpoint
 from stoker.text.pairs import Framed
 
 TooLong = Literal["warn", "cut", "refuse"]
@@ -29,17 +24,6 @@ T = TypeVar("T")
 
 # What is read ahead of the results.
 _PIECE_BATCHES, _PIECE_INPUTS, _PIECE_CHARACTERS = 8, 1024, 1 << 22
-
-
-@contextmanager
-def cancelled_by(signal: threading.Event) -> Iterator[None]:
-    """Once `signal` is set, scoring and the tokenizing of a long text raise `Cancelled` in this block."""
-    outside = checkpoint.set(stop_if_cancelled)
-    try:
-        with cancelling.cancelled_by(signal):
-            yield
-    finally:
-        checkpoint.reset(outside)
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """From a model's name and the settings of `stoker.load` to a model that runs."""
 
-import bisect
 import os
 import sys
 import warnings
@@ -8,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from stoker.api.longrope import LongRopeEngine
 from stoker.api.memory import Needs, estimate, state_budget
 from stoker.api.model import Model
 from stoker.api.onnx import is_onnx, open_engine, refuse_settings
@@ -17,6 +15,7 @@ from stoker.devices.cpu.device import Cpu
 from stoker.engine.checks import thread_count, whole_number
 from stoker.engine.commons import count_weights
 from stoker.engine.engine import Engine, state_held
+from stoker.engine.longrope import LongRopeEngine
 from stoker.errors import InputError, StokerWarning
 from stoker.families import describe
 from stoker.families.qwen3_retrieval import as_published
@@ -99,7 +98,7 @@ def load(
                 model = Model(file.path, file.metadata, engine, cache_memory, draft)
     engine = model._engine
     count_weights(engine, weight_bytes)  # a draft's engine outlives its model
-    model._runner.batcher.share.join(held, engine.state_bytes(1), partial(_resize, engine))
+    model._runner.batcher.share.join(held, engine.state_bytes(1), engine.resize)
     if model.context > (trained := model._engine.decoder.spec.trained_context):
         warnings.warn(
             f"The context of {model.context} tokens is longer than the {trained} that the model "
@@ -127,11 +126,6 @@ def _sized(
         raise InputError(f"kv_memory is {budget:,} bytes, but {what} takes {needed:,}.")
     needs = estimate(spec, file.tensors, context, batch)
     return spec, context, batch, replace(needs, state=spec.state_bytes(1, batch))
-
-
-def _resize(engine: Engine, budget: int) -> None:
-    engine.budget = budget
-    engine.capacity = bisect.bisect_right(range(1, engine.context + 1), budget, key=engine.state_bytes)
 
 
 def _share_of(left: int, needs: Needs, draft: Model | None) -> int:

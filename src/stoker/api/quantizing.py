@@ -75,6 +75,7 @@ def quantize(
                 threads=threads,
                 progress=report,
             )
+            storage.sweep(path.parent)  # what a killed run left may fill the disk
             if quantizer.size > (free := shutil.disk_usage(path.parent).free):
                 raise ModelFileError(
                     f"{path} needs {quantizer.size / 1e6:,.1f} MB, but its disk has {free / 1e6:,.1f} MB."

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stoker.api.onnx import is_onnx, open_session
+from stoker.cancel import stop_if_cancelled
 from stoker.convert.onnx_graph import graphs_in, read_graph
-from stoker.engine.cancelling import stop_if_cancelled
 from stoker.engine.gatherer import Gatherer
 from stoker.errors import InputError, ModelFileError, UnsupportedError
 from stoker.models.onnx.session import Port, Session

@@ -9,8 +9,8 @@ from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from stoker.api.feeding import cancelled_by
 from stoker.api.reply import Reply
+from stoker.cancel import cancelled_by
 from stoker.cluster.entries import KINDS, Entry
 from stoker.errors import ContextError, StokerError
 from stoker.server.config import Config
@@ -86,12 +86,12 @@ class Answerer:
                     status, body = 200, self._answer(entry, call)
             except Exception as error:
                 refusal = as_api_error(error)
-                if refusal.status in (499, 503):  # no fault of the line's: a later run may answer it
-                    raise StokerError(f"Line {entry.number} was not answered. {refusal.message}") from None
                 if _is_for_lack_of_memory(refusal):
                     raise StokerError(
                         f"Line {entry.number} needs more memory than there is. {refusal.message}\n{_WAY_ON}"
                     ) from None
+                if refusal.status in (499, 503):  # no fault of the line's: a later run may answer it
+                    raise StokerError(f"Line {entry.number} was not answered. {refusal.message}") from None
                 status, body = refusal.status, json.loads(bytes(refusal.response(entry.url).body))
                 failure = f"Line {entry.number}: {refusal.message}"
             response = {"status_code": status, "request_id": f"req_{entry.digest}", "body": body}
@@ -143,7 +143,7 @@ def _is_for_lack_of_memory(refusal: ApiError) -> bool:
     """Whether a machine with more would have answered."""
     if refusal.code == "context_length_exceeded":
         return "of KV memory" in refusal.message
-    return refusal.message.startswith("The system cannot spare")
+    return refusal.code == "out_of_memory"
 
 
 def _in_no_record(record: logging.LogRecord) -> bool:

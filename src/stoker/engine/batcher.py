@@ -160,6 +160,7 @@ class Batcher:
         for job, count in shares.items():
             seen, drafted = job.stream.length, drafts.get(job, [])
             outputs = (seen + count == job.known) + len(drafted)
+            job.stream.expected = job.known
             advances.append(Advance(job.stream, job.tokens[seen : seen + count] + drafted, outputs))
             job.generation.leave_step = partial(_brake_if_wasted, shares, brake)
         stepped = time.perf_counter()

@@ -71,10 +71,8 @@ class Engine:
         """`budget` is the most bytes of state for all requests together."""
         self.decoder = decoder
         self.context = context
-        self.budget = budget
         self._state_bytes = functools.cache(functools.partial(decoder.spec.state_bytes, batch=decoder.batch))
-        self.capacity = bisect.bisect_right(range(1, context + 1), budget, key=self.state_bytes)
-        """The most tokens of one request."""
+        self.resize(budget)
         self.forgets = any(not isinstance(s, KeysAndValues) or s.window for s in decoder.state_layers)
         """Whether a stream may be unable to go back."""
         self.pools = {
@@ -83,6 +81,11 @@ class Engine:
         }
         self._turn = threading.Lock()
         _engines.add(self)
+
+    def resize(self, budget: int) -> None:
+        self.budget = budget
+        self.capacity = bisect.bisect_right(range(1, self.context + 1), budget, key=self.state_bytes)
+        """The most tokens of one request."""
 
     @property
     def target_name(self) -> str:

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
-from stoker.engine.cancelling import stop_if_cancelled
+from stoker.cancel import stop_if_cancelled
 from stoker.errors import StokerError
 from stoker.models.device import Brake, braked_by
 

@@ -15,6 +15,7 @@ class Stream:
 
     states: dict[StateSpec, LayerState]
     length: int = 0
+    expected: int = 0  # a length that it is known to reach
 
     def __enter__(self) -> Self:
         return self

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.errors import StokerError
+from stoker.errors import NoMemoryError, StokerError
 
 _HUGE_PAGE = 2 << 20
 _TOUCHED_AT_ONCE = 32 << 20
@@ -32,7 +32,7 @@ def allocate(shape: tuple[int, ...], dtype: type[Element], *, huge: bool = False
         else:  # private, so that a forked child gets its own copy
             region = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
-        raise StokerError(f"The system cannot spare {size / 1e6:,.0f} MB of memory.") from None
+        raise NoMemoryError(f"The system cannot spare {size / 1e6:,.0f} MB of memory.") from None
     content = np.frombuffer(region, np.uint8)
     start = -content.ctypes.data % _HUGE_PAGE if huge else 0
     if sys.platform == "linux" and huge:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from stoker.engine.cancelling import stop_if_cancelled
+from stoker.cancel import stop_if_cancelled
 from stoker.errors import InputError, StokerError
 from stoker.library import moving, store
 from stoker.library.database import Database

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from stoker.engine.cancelling import cancelled_by
+from stoker.cancel import cancelled_by
 from stoker.errors import StokerError
 from stoker.library import store
 from stoker.library.database import Database

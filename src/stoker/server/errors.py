@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from stoker.api.feeding import Cancelled
-from stoker.errors import ContextError, ModelFileError, StokerError
+from stoker.cancel import Cancelled
+from stoker.errors import ContextError, ModelFileError, NoMemoryError, StokerError
 from stoker.server.scoring.refusals import reshaped
 
 _LONGEST_MESSAGE = 2000
@@ -59,6 +59,8 @@ def as_api_error(error: BaseException) -> ApiError:
         return ApiError(400, str(error), code="context_length_exceeded")
     if isinstance(error, ModelFileError):
         return ApiError(500, str(error), code="model_damaged")
+    if isinstance(error, NoMemoryError):
+        return ApiError(503, str(error), code="out_of_memory")
     if isinstance(error, StokerError):
         return ApiError(400, str(error))
     if isinstance(error, MemoryError):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
 import stoker
-from stoker.api.feeding import cancelled_by
+from stoker.cancel import cancelled_by
 from stoker.server.config import Kind, ModelConfig
 from stoker.server.errors import ApiError
 from stoker.server.logs import log

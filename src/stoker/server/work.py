@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, ParamSpec, Self, Type
 
 from fastapi import Depends, Request
 
-from stoker.api.feeding import cancelled_by
+from stoker.cancel import cancelled_by
 from stoker.server import logs
 from stoker.server.config import Kind
 from stoker.server.errors import ApiError, as_api_error

@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
+from stoker.cancel import with_checkpoints
 from stoker.errors import InputError, StokerWarning
 from stoker.files.metadata import Metadata
-from stoker.text.checkpoints import with_checkpoints
 from stoker.text.lean_splitting import words_of
 from stoker.text.merging import Memo, MergeRanks, merge
 from stoker.text.pretokenizers import read_pretokenizer

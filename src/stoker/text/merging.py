@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from stoker.text.checkpoints import checkpoint
+from stoker.cancel import stop_if_cancelled
 from stoker.text.vocabulary import Vocabulary
 
 _Value = TypeVar("_Value")
@@ -36,7 +36,7 @@ def merge(word: str, cost: Callable[[str, str], float | None]) -> list[str]:
 
     symbols: list[str] = []
     for start in range(0, len(word), _WINDOW):
-        checkpoint.get()()
+        stop_if_cancelled()
         again = 4
         while True:
             kept = max(len(symbols) - again, 0)

@@ -6,9 +6,9 @@ import warnings
 from abc import ABC, abstractmethod
 from itertools import chain, pairwise
 
+from stoker.cancel import with_checkpoints
 from stoker.errors import InputError, StokerWarning
 from stoker.files.metadata import Metadata
-from stoker.text.checkpoints import with_checkpoints
 from stoker.text.merging import Memo, MergeRanks, merge
 from stoker.text.vocabulary import Kind, Vocabulary
 

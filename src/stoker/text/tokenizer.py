@@ -6,10 +6,10 @@ import reprlib
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
+from stoker.cancel import with_checkpoints
 from stoker.errors import InputError, UnsupportedError
 from stoker.files.metadata import Metadata
 from stoker.text.bytelevel import ByteLevelBpe
-from stoker.text.checkpoints import with_checkpoints
 from stoker.text.markers import MarkerFinder
 from stoker.text.sentencepiece import RankedSentencePiece, SentencePiece
 from stoker.text.unigram import Unigram

@@ -6,8 +6,8 @@ from functools import partial
 
 import tokenizers
 
+from stoker.cancel import with_checkpoints
 from stoker.errors import InputError
-from stoker.text.checkpoints import with_checkpoints
 from stoker.text.merging import Memo
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"

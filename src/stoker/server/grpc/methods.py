@@ -9,7 +9,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 import stoker
-from stoker.api.feeding import cancelled_by
+from stoker.cancel import cancelled_by
 from stoker.server.errors import ApiError
 from stoker.server.grpc.inference import infer, signature
 from stoker.server.grpc.schema import CLASSES, SERVICE

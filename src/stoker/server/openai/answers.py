@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stoker import ContextError, Model, Outcome, Reply, TextDelta, Tokenizer, ToolCallDelta
-from stoker.api.feeding import stop_if_cancelled
+from stoker.cancel import stop_if_cancelled
 from stoker.server.errors import ApiError
 from stoker.text.events import Event
 

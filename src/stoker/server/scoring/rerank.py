@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator
 
-from stoker.api.feeding import stop_if_cancelled
+from stoker.cancel import stop_if_cancelled
 from stoker.server.errors import ApiError
 from stoker.server.scoring.inputs import (
     LONGEST_QUERY,

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, PlainValidator
 
-from stoker.api.feeding import stop_if_cancelled
+from stoker.cancel import stop_if_cancelled
 from stoker.server.scoring.inputs import Body, check_length, naming
 
 if TYPE_CHECKING:

@@ -30,7 +30,6 @@ class Factors(IntEnum):
 class LongRopeStream(Stream):
     tokens: Sequence[int] = ()  # replaced, never changed. They may run past `length`
     factors: Factors = Factors.NEITHER  # that its pages were computed with
-    expected: int = 0  # a length that it is known to reach: if that is long, all its logits are
 
     def fork(self, length: int) -> Stream:
         return dataclasses.replace(self, states=super().fork(length).states, length=length, expected=0)

@@ -1,12 +1,14 @@
-"""Lets one thread end another's call to an embedder, a reranker or a scorer."""
+"""Lets one thread end another's call to a tokenizer, an embedder, a reranker or a scorer."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 from stoker.errors import StokerError
 
+_Item = TypeVar("_Item")
 _signal: ContextVar[threading.Event | None] = ContextVar("signal", default=None)
 
 
@@ -27,3 +29,11 @@ def cancelled_by(signal: threading.Event) -> Iterator[None]:
 def stop_if_cancelled() -> None:
     if (signal := _signal.get()) and signal.is_set():
         raise Cancelled("The call was cancelled.")
+
+
+def with_checkpoints(items: Iterable[_Item], step: int = 1 << 10) -> Iterator[_Item]:
+    """Looks at the signal now and then in a long job, and never in a short one."""
+    for count, item in enumerate(items):
+        if count and not count % step:
+            stop_if_cancelled()
+        yield item
