@@ -14,7 +14,7 @@ sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "to
 
 import numpy as np
 import oracles
-from engine_cases import mean_divergence
+from support.engine_cases import mean_divergence
 
 import stoker
 

@@ -8,7 +8,7 @@ They say nothing, but take a real model's time for each layer. llama.cpp loads t
 import sys
 from pathlib import Path
 
-from stoker.convert.synthetic import write_shape
+from stoker.measure.synthetic import write_shape
 
 VOCABULARY = 32000
 COMMON = {"context_length": 8192, "attention.layer_norm_rms_epsilon": 1e-6, "rope.freq_base": 1e6}

@@ -16,7 +16,7 @@ from measuring import STOKER, alternate, row, spread
 from rerank_service import started
 
 import stoker
-from stoker.jit.cores import default_threads
+from stoker.system.cores import default_threads
 
 MESSAGES = [{"role": "user", "content": "Tell a long story about a lighthouse."}]
 

@@ -14,8 +14,8 @@ from collections import Counter
 from measuring import row, spread
 
 import stoker
+from stoker.devices.cpu.jit.pool import Plan
 from stoker.engine.engine import Advance
-from stoker.jit.pool import Plan
 
 
 def timed(plan, threads):

@@ -20,11 +20,11 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from engine_cases import mean_divergence
 from measuring import STOKER, alternate, row, spread
+from support.engine_cases import mean_divergence
 
 import stoker
-from stoker.jit.cores import default_threads
+from stoker.system.cores import default_threads
 
 PARTS = ("time", "calibrate", "quality")
 JUDGED_ARTICLES = 24

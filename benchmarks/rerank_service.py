@@ -22,7 +22,7 @@ import numpy as np
 from encoders import RERANKER, header, paragraphs
 from measuring import STOKER, alternate, row, spread
 
-from stoker.jit.cores import default_threads
+from stoker.system.cores import default_threads
 
 
 def post(port, path, body):

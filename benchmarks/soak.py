@@ -22,11 +22,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-from stoker.api.defaults import DEFAULT_EMBEDDER, DEFAULT_RERANKER
-from stoker.convert.source import resolve
+from stoker.sources.defaults import DEFAULT_EMBEDDER, DEFAULT_RERANKER
+from stoker.sources.resolving import resolve
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from servers import serving
+from support.servers import serving
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT = "/v1/chat/completions"

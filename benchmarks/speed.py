@@ -19,7 +19,7 @@ from measuring import STOKER, alternate, row, run, spread
 from peers import STREAM_TOKENS, STREAMS, IkLlamaCpp, LlamaCpp, Setting, Work
 
 import stoker
-from stoker.jit.cores import default_threads
+from stoker.system.cores import default_threads
 
 
 def best_settings(peer, work, tests):

@@ -14,7 +14,7 @@ from measuring import STOKER, alternate, best, row, run, spread
 
 from stoker.families import describe
 from stoker.files.gguf import open_gguf
-from stoker.jit.cores import default_threads
+from stoker.system.cores import default_threads
 
 PROMPT = "The sky is blue because"
 PEER_START_SETTINGS = [[], ["--no-repack"]]

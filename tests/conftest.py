@@ -1,11 +1,14 @@
 import os
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
+from convert.checkpoints import GOLDEN
 from hypothesis import HealthCheck, settings
 
-from stoker.convert.source import resolve
+from stoker.sources.defaults import DEFAULT_EMBEDDER, DEFAULT_RERANKER
+from stoker.sources.resolving import resolve
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -39,7 +42,7 @@ def smollm_q8():
 @pytest.fixture(scope="session")
 def generated(tmp_path_factory):
     """A small model with every weight format."""
-    from stoker.convert.synthetic import write_model
+    from stoker.measure.synthetic import write_model
 
     path = tmp_path_factory.mktemp("generated") / "generated.gguf"
     write_model(path)
@@ -49,8 +52,32 @@ def generated(tmp_path_factory):
 @pytest.fixture(scope="session", params=["llama", "gemma4", "qwen35moe"])
 def generated_family(request, tmp_path_factory):
     """In turn, small models that keep every token, a window too, and a recurrence too."""
-    from stoker.convert.synthetic import write_model
+    from stoker.measure.synthetic import write_model
 
     path = tmp_path_factory.mktemp("generated") / f"{request.param}.gguf"
     write_model(path, family=request.param)
     return path
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty cache."""
+    monkeypatch.setenv("STOKER_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def copy_of(tmp_path, home):
+    """Copies a golden checkpoint, for a test to change."""
+    return lambda name: shutil.copytree(GOLDEN / name, tmp_path / name)
+
+
+@pytest.fixture(scope="session")
+def encoders():
+    """The flags for the two MiniLMs, as files."""
+    return ["--embedder", resolve(DEFAULT_EMBEDDER), "--reranker", resolve(DEFAULT_RERANKER)]
+
+
+@pytest.fixture(scope="session")
+def small_models(generated, encoders):
+    return ["-m", generated, *encoders]

@@ -4,13 +4,13 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
+from support.paths import ROOT
 
 pytestmark = pytest.mark.slow
 
-PROJECT = Path(__file__).parents[1] / "pyproject.toml"
+PROJECT = ROOT / "pyproject.toml"
 PYTHONS = ["3.11", "3.12", "3.13", "3.14", "3.15"]
 SYSTEMS = [
     "x86_64-manylinux_2_31",

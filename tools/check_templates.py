@@ -20,12 +20,12 @@ from text.vocabularies import BYTE_LEVEL, build, extended
 
 from stoker.errors import StokerError
 from stoker.files.gguf import open_gguf
-from stoker.text.dialects import DIALECTS
 from stoker.text.events import ReasoningDelta, ToolCallDelta
 from stoker.text.grammar.matcher import Matcher, Pieces
-from stoker.text.prompting import Prompter
 from stoker.text.reasoning import MARKERS
-from stoker.text.template import ChatTemplate
+from stoker.text.templates.prompter import Prompter
+from stoker.text.templates.template import ChatTemplate
+from stoker.text.tools.dialects import DIALECTS
 from stoker.text.turn import TurnReader
 
 VISIBLE = {marker for dialect in DIALECTS for marker in dialect.markers} - {"<|tool_response>"}

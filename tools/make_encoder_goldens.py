@@ -87,8 +87,8 @@ if __name__ == "__main__":
     parser.add_argument("llama_cpp", type=Path, help="a checkout of llama.cpp")
     llama_cpp = parser.parse_args().llama_cpp
     sys.path[:0] = map(str, (llama_cpp, llama_cpp / "gguf-py", Path(__file__).parents[1] / "tests"))
-    from encoders import cases
     from families import tiny
+    from families.encoders import cases
 
     logging.disable(logging.WARNING)
     transformers.logging.disable_progress_bar()

@@ -10,16 +10,16 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-import engine_cases as cases
 import gguf
 import numpy as np
 import oracles
 import torch
 import transformers
-from rewriting import rewrite
+from support import engine_cases as cases
+from support.rewriting import rewrite
 
-from stoker.convert.source import resolve
-from stoker.convert.synthetic import write_model
+from stoker.measure.synthetic import write_model
+from stoker.sources.resolving import resolve
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOP_TOKENS = 64

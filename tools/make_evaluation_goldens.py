@@ -10,8 +10,8 @@ import torch
 import transformers
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-import engine_cases
-import evaluation_cases as cases
+from support import engine_cases
+from support import evaluation_cases as cases
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -12,10 +12,10 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from conftest import SMOLLM
-from quantize.cases import GOLDEN, MODELS, decoded, errors_by_type, passage_divergence, type_listing
+from convert.quantizing.cases import GOLDEN, MODELS, decoded, errors_by_type, passage_divergence, type_listing
 
 from stoker.convert.recipes import TYPES
-from stoker.convert.source import resolve
+from stoker.sources.resolving import resolve
 
 # llama.cpp insists on keys that the generated model leaves to their defaults.
 OVERRIDES = {

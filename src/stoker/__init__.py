@@ -14,18 +14,18 @@ from stoker.errors import (
 )
 
 if TYPE_CHECKING:
-    from stoker.api.chat import Chat
-    from stoker.api.embedder import Embedder, Embedding
+    from stoker.api.chat.chat import Chat
     from stoker.api.loading import load
     from stoker.api.model import Model
     from stoker.api.quantizing import quantize
     from stoker.api.reply import Outcome, Reply, ToolCall, Usage
-    from stoker.api.reranker import Reranker, Scored
-    from stoker.api.scorer import TensorScorer
+    from stoker.api.retrieval.embedder import Embedder, Embedding
+    from stoker.api.retrieval.reranker import Reranker, Scored
+    from stoker.api.retrieval.scorer import TensorScorer
     from stoker.api.statistics import Statistics
     from stoker.api.tokenizer import Tokenizer
-    from stoker.library.answer import Answer, CitationDelta
-    from stoker.library.citations import Citation
+    from stoker.library.ask.answer import Answer, CitationDelta
+    from stoker.library.ask.citations import Citation
     from stoker.library.library import Library
     from stoker.library.passage import IndexedDocument, IndexReport, Passage
     from stoker.text.events import ReasoningDelta, TextDelta, ToolCallDelta
@@ -68,12 +68,12 @@ __all__ = [
 
 # Imported on first use, so that a command that needs no model does not wait for NumPy and LLVM.
 _MODULES = {
-    "Chat": "api.chat",
-    **dict.fromkeys(["Embedder", "Embedding"], "api.embedder"),
-    **dict.fromkeys(["Reranker", "Scored"], "api.reranker"),
-    "TensorScorer": "api.scorer",
-    **dict.fromkeys(["Answer", "CitationDelta"], "library.answer"),
-    "Citation": "library.citations",
+    "Chat": "api.chat.chat",
+    **dict.fromkeys(["Embedder", "Embedding"], "api.retrieval.embedder"),
+    **dict.fromkeys(["Reranker", "Scored"], "api.retrieval.reranker"),
+    "TensorScorer": "api.retrieval.scorer",
+    **dict.fromkeys(["Answer", "CitationDelta"], "library.ask.answer"),
+    "Citation": "library.ask.citations",
     "Library": "library.library",
     **dict.fromkeys(["IndexReport", "IndexedDocument", "Passage"], "library.passage"),
     "load": "api.loading",

@@ -1,11 +1,11 @@
 """Logits against transformers and llama.cpp, and against themselves."""
 
-import engine_cases as cases
 import numpy as np
 import pytest
+from support import engine_cases as cases
 
 import stoker
-from stoker.jit.targets import available_targets
+from stoker.devices.cpu.targets import available_targets
 
 SMOLLM = np.load(cases.GOLDEN / "smollm.npz")
 

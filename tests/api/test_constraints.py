@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import pydantic
 import pytest
-import structured_cases as cases
+from support import structured_cases as cases
 
 import stoker
 from stoker.text.grammar import matcher

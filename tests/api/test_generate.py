@@ -4,10 +4,10 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import engine_cases as cases
 import numpy as np
 import pytest
-from rewriting import rewrite
+from support import engine_cases as cases
+from support.rewriting import rewrite
 
 import stoker
 

@@ -1,13 +1,13 @@
 import re
 
 import pytest
-from memory_cases import no_other_models  # noqa: F401
+from support.memory_cases import no_other_models  # noqa: F401
 
 import stoker
 from stoker.api import memory
-from stoker.api.sizes import parse_size
 from stoker.errors import ContextError, InputError, StokerError, StokerWarning
-from stoker.jit.capacity import Room
+from stoker.system.memory import Room
+from stoker.system.sizes import parse_size
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_model_that_cannot_fit_is_refused_and_each_way_out_works(generated, mo
     with monkeypatch.context() as patch:
         patch.setenv("STOKER_MEMORY", re.search(r"STOKER_MEMORY=(\w+)", str(error.value))[1])
         expected = stoker.load(generated).generate([1, 2], 3, temperature=0).tokens
-    monkeypatch.setattr("stoker.storage.home", lambda: tmp_path)
+    monkeypatch.setattr("stoker.system.storage.home", lambda: tmp_path)
     assert stoker.load(generated, weight_cache=True).generate([1, 2], 3, temperature=0).tokens == expected
     with pytest.raises(StokerError, match="is left of"):
         stoker.load(generated, weight_cache=True, mmap=False)

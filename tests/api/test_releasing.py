@@ -7,14 +7,14 @@ import time
 import weakref
 
 import pytest
-from embedding_cases import write_qwen3
-from onnx_cases import EXPECTED, GOLDEN
+from support.embedding_cases import write_qwen3
+from support.onnx_cases import EXPECTED, GOLDEN
 
 import stoker
 from stoker.cancel import Cancelled, cancelled_by
 from stoker.devices.cpu.encoder_graph import CpuEncoderGraph
+from stoker.devices.onnx.session import Session
 from stoker.models.encoder import Encoder
-from stoker.models.onnx.session import Session
 from stoker.models.pooled import PooledDecoder
 
 HOLDERS = (Encoder, CpuEncoderGraph, PooledDecoder, Session)

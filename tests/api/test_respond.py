@@ -4,8 +4,8 @@ import random
 import re
 
 import pytest
-import structured_cases as cases
-from structured_cases import CONTROL, VISIBLE, tool
+from support import structured_cases as cases
+from support.structured_cases import CONTROL, VISIBLE, tool
 
 import stoker
 from stoker.api.reply import Outcome, Reply, Usage

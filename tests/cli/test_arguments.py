@@ -1,9 +1,9 @@
 import pytest
 import typer
-from processes import stoker
+from support.processes import stoker
 from typer.core import TyperArgument, TyperOption
 
-from stoker.cli.arguments import SEVERAL_PATHS
+from stoker.cli.flags.arguments import SEVERAL_PATHS
 from stoker.cli.main import app
 
 COMMANDS = typer.main.get_command(app).commands

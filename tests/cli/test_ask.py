@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from processes import stoker
+from support.processes import stoker
 
 QUESTION = "How much does a late book cost a day?"
 

@@ -7,8 +7,8 @@ import threading
 import time
 
 import pytest
-from chat_cases import delta, said, serving, with_template
-from processes import STOKER, stoker
+from support.chat_cases import delta, said, serving, with_template
+from support.processes import STOKER, stoker
 
 needs_terminal = pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 ROWS, COLUMNS = 16, 72

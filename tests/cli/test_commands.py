@@ -5,17 +5,17 @@ import signal
 import subprocess
 import sys
 
-import engine_cases as cases
 import numpy as np
 import pytest
-import structured_cases
-from processes import STOKER, python, stoker
+from support import engine_cases as cases
+from support import structured_cases
+from support.processes import STOKER, python, stoker
 from typer.testing import CliRunner
 
-from stoker.api import selftest
 from stoker.cli.main import app
-from stoker.convert.synthetic import write_model
-from stoker.jit.cores import default_threads
+from stoker.measure import selftest
+from stoker.measure.synthetic import write_model
+from stoker.system.cores import default_threads
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX pipes and signals")
 

@@ -5,11 +5,11 @@ import shlex
 import shutil
 
 import pytest
-from chat_cases import with_template
-from processes import stoker
+from support.chat_cases import with_template
+from support.processes import stoker
 
 from stoker import InputError
-from stoker.cli.habits import begins_with_model
+from stoker.cli.flags.habits import begins_with_model
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from embedding_cases import DOCUMENTS, LONG_TEXTS, QUERY, TEXTS, recorded
-from processes import STOKER, stoker
+from support.embedding_cases import DOCUMENTS, LONG_TEXTS, QUERY, TEXTS, recorded
+from support.processes import STOKER, stoker
 
 from stoker import Embedder, InputError, StokerWarning, progress
-from stoker.cli import reading
-from stoker.cli.entries import checked_words, entry_groups
+from stoker.cli.flags import reading
+from stoker.cli.flags.entries import checked_words, entry_groups
 
 EXPECTED = recorded("defaults")
 PLAIN = "仓库 one\n\n  \ntwo\u2028halves 🐼\n"

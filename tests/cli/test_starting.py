@@ -4,7 +4,7 @@ import re
 import sys
 
 import pytest
-from processes import python, stoker
+from support.processes import python, stoker
 
 LIGHT = {"stoker", "platformdirs", "typer", "annotated_doc", "colorama", "shellingham"}
 LIGHT.add("_missing_stdlib_info")  # part of Python 3.15, though not in its list of modules

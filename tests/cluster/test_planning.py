@@ -3,9 +3,9 @@
 import json
 import re
 import socket
-from pathlib import Path
 
 import pytest
+from support.paths import ROOT
 
 from stoker import InputError
 from stoker.cluster.affinity import session_of
@@ -83,7 +83,7 @@ def test_guards_and_the_address_are_checked_first(monkeypatch):
 
 
 def test_every_head_that_we_show_keeps_off_the_internet():
-    root, heads = Path(__file__).parents[2], []
+    root, heads = ROOT, []
     for pattern in ("*.md", "docs/**/*.md", "src/**/*.py", "benchmarks/**/*.py", "tools/**/*.py"):
         for path in root.glob(pattern):
             for block in path.read_text(encoding="utf-8").split("```"):

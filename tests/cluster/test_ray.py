@@ -7,11 +7,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from batch_cases import completion, count_lines, midway, mixed, request, write_lines
-from processes import stoker
 from prometheus_client.parser import text_string_to_metric_families
-from ray_cluster import kill_family, two_nodes
-from servers import serving
+from support.batch_cases import completion, count_lines, midway, mixed, request, write_lines
+from support.processes import stoker
+from support.ray_cluster import kill_family, two_nodes
+from support.servers import serving
 
 pytestmark = pytest.mark.slow
 CHAT, KEY = "/v1/chat/completions", "secret"

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from pathlib import Path
 
 import gguf
 import safetensors.numpy
+from support.paths import TESTS
 
-GOLDEN = Path(__file__).parents[1] / "golden" / "convert"
+GOLDEN = TESTS / "golden" / "convert"
 
 
 def expected(name):

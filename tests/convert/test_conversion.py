@@ -6,9 +6,9 @@ import pytest
 from convert.checkpoints import GOLDEN, edit_json, edit_weights, expected, tensor_digests
 
 from stoker.convert import writer
-from stoker.convert.source import read_metadata, resolve
 from stoker.errors import StokerError, StokerWarning
 from stoker.files.gguf import open_gguf
+from stoker.sources.resolving import read_metadata, resolve
 
 pytestmark = [pytest.mark.usefixtures("home"), pytest.mark.filterwarnings("ignore:Q8_0 needs widths")]
 NAMES = ["llama3", "llama2", "smollm"]

@@ -3,7 +3,14 @@ import shutil
 
 import pytest
 from convert.checkpoints import edit_json
-from text.encoder_cases import EXPECTED, GOLDEN, TEXTS, assert_matches_transformers, converted, opened
+from text.tokenizers.encoder_cases import (
+    EXPECTED,
+    GOLDEN,
+    TEXTS,
+    assert_matches_transformers,
+    converted,
+    opened,
+)
 
 import stoker
 from stoker.errors import StokerError

@@ -3,9 +3,9 @@ import json
 
 from convert.checkpoints import expected
 
-from stoker.convert.source import resolve
 from stoker.files.gguf import open_gguf
 from stoker.files.reader import TensorReader
+from stoker.sources.resolving import resolve
 
 
 def digest(value):

@@ -4,8 +4,8 @@ import random
 import pytest
 from convert.checkpoints import GOLDEN, edit_json, expected
 
-from stoker.convert.source import read_metadata
 from stoker.errors import StokerError, StokerWarning
+from stoker.sources.resolving import read_metadata
 
 QWEN2_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"

@@ -3,13 +3,12 @@
 import re
 import runpy
 from collections import Counter
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
 from markdown_it import MarkdownIt
+from support.paths import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 DOCS = sorted(ROOT.glob("docs/*.md"))
 PAGES = [*ROOT.glob("README*.md"), ROOT / "CONTRIBUTING.md", *DOCS]
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import httpx2
 import pytest
 from markdown_it import MarkdownIt
-from processes import STOKER, python
-from servers import serving
+from support.paths import ROOT
+from support.processes import STOKER, python
+from support.servers import serving
 
-ROOT = Path(__file__).parents[2]
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RULES = "# Rules\n\nA loan lasts three weeks.\n\nA late book costs 40 cents a day.\n"
 EXPECTED = {"run": r"\w", "chat": r"\w", "ask": r"(?s)40 cents.*\[1\] \S*rules\.md"}

@@ -5,16 +5,16 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from embedding_cases import write_qwen3
-from memory_cases import no_other_models  # noqa: F401
-from onnx_cases import GOLDEN
+from support.embedding_cases import write_qwen3
+from support.memory_cases import no_other_models  # noqa: F401
+from support.onnx_cases import GOLDEN
 
 import stoker
 from stoker.api import memory
-from stoker.api.defaults import DEFAULT_EMBEDDER, DEFAULT_RERANKER
-from stoker.convert.source import resolve
-from stoker.engine import commons
+from stoker.engine.cache import commons
 from stoker.engine.engine import Engine
+from stoker.sources.defaults import DEFAULT_EMBEDDER, DEFAULT_RERANKER
+from stoker.sources.resolving import resolve
 
 
 @pytest.fixture

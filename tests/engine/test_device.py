@@ -3,12 +3,12 @@
 import dataclasses
 
 import numpy as np
-from processes import python
+from support.processes import python
 
 import stoker
 from stoker.devices.cpu.device import Cpu
+from stoker.devices.cpu.kernels.formats import FORMATS
 from stoker.engine.engine import Advance, Engine
-from stoker.kernels.formats import FORMATS
 from stoker.models.decoder import Decoder
 from stoker.models.weights import READABLE
 
@@ -64,7 +64,7 @@ def test_state_that_the_host_cannot_address_is_forked_dumped_and_loaded(generate
 
 def test_the_engine_loads_no_kernel():
     program = """
-        import sys, stoker.engine.runner, stoker.engine.gatherer, stoker.engine.last_token
+        import sys, stoker.engine.requests.runner, stoker.engine.gatherer, stoker.engine.last_token
         import stoker.engine.pasts, stoker.models.encoder, stoker.models.description
         print([name for name in sys.modules if name.startswith(("llvmlite", "onnx", "stoker.devices"))])
     """

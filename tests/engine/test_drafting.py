@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from stoker.engine.drafting import Lookup, Pace, best_length
+from stoker.engine.speculation import Lookup, Pace, best_length
 
 
 def follow(prompt, reply, cost=0.25):

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from processes import python
+from support.processes import python
 
 from stoker import StokerError
 from stoker.cancel import Cancelled, cancelled_by
@@ -164,7 +164,7 @@ def test_every_caller_gets_its_own_results_in_order_within_the_budget(calls, bud
 ENDLESS = """
     import os, signal, threading, time
     from stoker.engine.gatherer import Gatherer
-    from stoker.jit.pool import Plan
+    from stoker.devices.cpu.jit.pool import Plan
 
     started = threading.Event()
 

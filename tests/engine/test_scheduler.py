@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stoker.engine.scheduler import CHUNK_BESIDE_STREAMS, Scheduler
+from stoker.engine.requests.scheduler import CHUNK_BESIDE_STREAMS, Scheduler
 
 
 @dataclass(eq=False)

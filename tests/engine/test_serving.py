@@ -12,16 +12,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rewriting import rewrite
+from support.rewriting import rewrite
 
 import stoker
-from stoker.convert import synthetic
-from stoker.engine import drafting
-from stoker.engine.batcher import Batcher
+from stoker.engine import speculation
 from stoker.engine.engine import Advance, Engine
-from stoker.engine.generation import Generation, Request
+from stoker.engine.model_defaults import Sampling
+from stoker.engine.requests.batcher import Batcher
+from stoker.engine.requests.generation import Generation, Request
 from stoker.engine.sampler import Sampler, log_probabilities
-from stoker.engine.sampling import Sampling
+from stoker.measure import synthetic
 
 FEW_TOKENS = dict.fromkeys(range(10, 259), -math.inf)  # so that texts repeat, and guesses are often right
 ENDLESS = {"logit_bias": {2: -math.inf}}
@@ -84,11 +84,11 @@ def test_each_request_has_the_bits_of_running_alone_and_no_page_leaks(decoders, 
     decoder, oracle = rng.choice(decoders), Engine(decoders[-1], 512)
     budget = int(Engine(decoder, 512).state_bytes(320) * rng.choice([1, 1.3, 2, 50]))
     engine = Engine(decoder, 512, budget)
-    draft = rng.choice([None, drafting.DraftModel(Engine(decoders[0], rng.choice([50, 512])), engine, 1)])
+    draft = rng.choice([None, speculation.DraftModel(Engine(decoders[0], rng.choice([50, 512])), engine, 1)])
     batcher = Batcher(engine, rng.choice([0, 1, budget]), draft)
     texts, expected, generations = [], [], []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(drafting, "best_length", lambda chances, cost: rng.randint(0, len(list(chances))))
+        patch.setattr(speculation, "best_length", lambda chances, cost: rng.randint(0, len(list(chances))))
         step = engine.step
 
         def step_with_cancelling(batch, brake):

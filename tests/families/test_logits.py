@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from families import tiny
 from families.cases import CONFIGS
-from rewriting import rewrite
+from support.rewriting import rewrite
 
 import stoker
+from stoker.devices.cpu.targets import available_targets
 from stoker.files.gguf import open_gguf
-from stoker.jit.targets import available_targets
 
 # Each of these is about a setting that llama.cpp's converter leaves out.
 LOST_BY_LLAMA_CPP = {

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from chat_cases import with_template
 from families import tiny
+from support.chat_cases import with_template
 
 import stoker
 from stoker.engine.engine import Advance, Engine

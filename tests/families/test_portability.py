@@ -4,7 +4,7 @@ import pytest
 from families.cases import CONFIGS
 
 import stoker
-from stoker.convert.portability import warn_of_ignored_settings
+from stoker.convert.quantizing.portability import warn_of_ignored_settings
 from stoker.files.gguf import open_gguf
 
 # The cases in which tools/make_family_goldens.py finds that llama.cpp runs another model.

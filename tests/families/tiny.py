@@ -5,18 +5,18 @@ import hashlib
 import json
 import math
 import shutil
-from pathlib import Path
 
 import gguf
 import numpy as np
 import safetensors.numpy
-from rewriting import rewrite
+from support.paths import TESTS
+from support.rewriting import rewrite
 
 from stoker.convert import checkpoint
-from stoker.convert.synthetic import random_bytes
+from stoker.measure.synthetic import random_bytes
 from stoker.progress import silent
 
-GOLDEN = Path(__file__).parents[1] / "golden" / "families"
+GOLDEN = TESTS / "golden" / "families"
 _TOKENIZER = GOLDEN.parent / "convert" / "smollm"
 
 TOKENS = random_bytes("families", 100).tolist()

@@ -121,7 +121,7 @@ def test_a_long_list_with_one_string_that_is_not_utf8(tmp_path):
 
 def test_opening_imports_no_heavy_package(tmp_path):
     program = (
-        "import sys; from stoker.convert.source import read_metadata; read_metadata(sys.argv[1]);"
+        "import sys; from stoker.sources.resolving import read_metadata; read_metadata(sys.argv[1]);"
         "print({'gguf', 'huggingface_hub', 'safetensors'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", program, write_sample(tmp_path / "model.gguf")]

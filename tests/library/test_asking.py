@@ -4,15 +4,14 @@ import gc
 import re
 import warnings
 
-import document_cases
 import pytest
-import structured_cases
 from hypothesis import given
 from hypothesis import strategies as st
+from support import document_cases, structured_cases
 
 import stoker
-from stoker.library.evidence import Match, weigh
-from stoker.library.sentences import Sentences, unmarked
+from stoker.library.ask.evidence import Match, weigh
+from stoker.library.ask.sentences import Sentences, unmarked
 
 RULES = """# Lending
 

@@ -5,7 +5,7 @@ import tracemalloc
 import zlib
 
 import pytest
-from document_cases import SCAN, docx, epub, pdf, pieces_of, typeset, zipped
+from support.document_cases import SCAN, docx, epub, pdf, pieces_of, typeset, zipped
 
 from stoker.errors import InputError
 from stoker.library.readers import read_document

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from stoker import InputError, Library, StokerWarning
-from stoker.library import indexing, store, walking
+from stoker.library import store
+from stoker.library.index import indexing, walking
 
 COAL, VALVE = "The coal arrives on Wednesday.", "Grease the valve every month."
 
@@ -228,7 +229,8 @@ def test_searches_hash_a_file_once(library, folder, monkeypatch):
     hashed = []
     monkeypatch.setattr(walking, "_CLOCK_TICK", 0)
     monkeypatch.setattr(
-        "stoker.library.sources.digest_of", lambda path: hashed.append(path) or walking.digest_of(path)
+        "stoker.library.search.freshness.digest_of",
+        lambda path: hashed.append(path) or walking.digest_of(path),
     )
     (folder / "coal.txt").touch()
     assert [len(library.search("coal")) for _ in range(3)] == [1, 1, 1]

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stoker import InputError, Library
-from stoker.library import keywords
+from stoker.library.search import keywords
 
 TEXTS = {
     "usb": "新版USB接口的保修期为两年",

@@ -11,11 +11,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from processes import STOKER, stoker
+from support.paths import TESTS
+from support.processes import STOKER, stoker
 
 from stoker import InputError, Library, UnsupportedError
 
-VERSION_1 = Path(__file__).parents[1] / "golden" / "library" / "version-1.db"
+VERSION_1 = TESTS / "golden" / "library" / "version-1.db"
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be reached")  # the files of VERSION_1
 # Stops for good inside the transaction of its sixth document.
 STUCK_INDEXER = """

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from document_cases import docx, pdf, pieces_of, typeset
+from support.document_cases import docx, pdf, pieces_of, typeset
 
 from stoker.library.readers import read_document
 

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import docx as python_docx
 import pytest
-from document_cases import SCAN, docx, epub, pdf, pieces_of, typeset
+from support.document_cases import SCAN, docx, epub, pdf, pieces_of, typeset
 
 from stoker.library.readers import read_document
 

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 from stoker import Embedder, InputError, Library, ModelFileError, Reranker, StokerWarning
-from stoker.api.defaults import DEFAULT_EMBEDDER
 from stoker.cancel import Cancelled, cancelled_by
-from stoker.convert.source import resolve
 from stoker.library import stages
 from stoker.library.language import can_read, is_foreign
-from stoker.library.scanning import dot_products
+from stoker.library.search.scanning import dot_products
 from stoker.library.stages import MULTILINGUAL_EMBEDDER
 from stoker.library.vectorizer import Vectorizer
+from stoker.sources.defaults import DEFAULT_EMBEDDER
+from stoker.sources.resolving import resolve
 
 TEXTS = {
     "coal": "Coal arrives by barge each Wednesday.",
@@ -42,7 +42,7 @@ def loaded_once(models, monkeypatch):
     def load(name, *arguments, **options):
         return models.get(name) or Embedder(name, *arguments, **options)
 
-    monkeypatch.setattr("stoker.api.embedder.Embedder", load)
+    monkeypatch.setattr("stoker.api.retrieval.embedder.Embedder", load)
 
 
 @pytest.fixture

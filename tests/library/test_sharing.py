@@ -7,12 +7,13 @@ import sys
 import pytest
 
 from stoker import Library
-from stoker.library import catalog
+from stoker.library.search import catalog
 
 # Forks while a thread is in a search, which ends during the fork's wait or only after it.
 FORKING = """
 import os, signal, sys, threading, stoker
-from stoker.library import forking, store
+from stoker.library import forking
+from stoker.library import store
 library, inside, go = stoker.Library(sys.argv[1], None, None), threading.Event(), threading.Event()
 passages, found = store.passages, []
 def held(*arguments):

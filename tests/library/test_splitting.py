@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stoker.library.document import Block, Document
+from stoker.library.index.splitting import LARGEST, split
 from stoker.library.readers import read_document
-from stoker.library.splitting import LARGEST, split
 
 PARTS = [
     *(

@@ -5,7 +5,7 @@ import json
 import textwrap
 
 import pytest
-from document_cases import pieces_of
+from support.document_cases import pieces_of
 
 from stoker.library.readers import read_document
 

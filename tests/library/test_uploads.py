@@ -10,11 +10,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from support.paths import TESTS
 
 from stoker import InputError, Library, StokerError
 from stoker.cancel import Cancelled, cancelled_by
-from stoker.library import store, uploads
+from stoker.library import store
 from stoker.library.database import Database, LibraryLost
+from stoker.library.index import uploads
 from stoker.server.errors import ApiError
 from stoker.server.shelf import Shelf
 
@@ -25,7 +27,7 @@ OLD, NEW, RENT = (
     b"# Rent\n\nThe rent is due on Friday.",
 )
 # Made by the first release, with OLD and RENT uploaded to /tmp/served/notes.db.
-VERSION_1 = Path(__file__).parents[1] / "golden" / "library" / "version-1-uploads.db"
+VERSION_1 = TESTS / "golden" / "library" / "version-1-uploads.db"
 # Ends without any clean-up, just before its nth change to a file.
 DYING = """
 import os, sys, stoker
@@ -34,11 +36,11 @@ def count(event, _):
     global left
     if event in ("os.rename", "os.remove", "shutil.rmtree") and (left := left - 1) < 0:
         os._exit(9)
-commit = stoker.library.uploads._move
+commit = stoker.library.index.uploads._move
 def move(*paths):
     commit(*paths)
     count("os.rename", None)
-stoker.library.uploads._move = move
+stoker.library.index.uploads._move = move
 sys.addaudithook(count)
 library.uploads.put("ferry.txt", sys.argv[3].encode()) if sys.argv[3] else library.uploads.delete("ferry.txt")
 """

@@ -5,8 +5,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from processes import python
-from rewriting import rewrite
+from support.processes import python
+from support.rewriting import rewrite
 
 import stoker
 from stoker.devices.cpu import arena
@@ -87,7 +87,7 @@ def test_mlock_past_the_limit_is_an_error(generated):
         stoker.load(sys.argv[1])
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (4096, 4096))
         if os.geteuid() == 0:  # root has no limit
-            from stoker.jit.memory import allocate, lock_in_memory
+            from stoker.devices.cpu.jit.memory import allocate, lock_in_memory
             os.setuid(65534)
             attempt = lambda: lock_in_memory(allocate((1 << 20,), "u1"))
         else:

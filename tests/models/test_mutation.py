@@ -1,7 +1,7 @@
 import sys
 
 import pytest
-from processes import python
+from support.processes import python
 
 PROGRAM = """
     import collections, random, resource, struct, sys, warnings

@@ -1,10 +1,10 @@
 import shutil
 
 import pytest
-from servers import serving
+from support.servers import serving
 
-from stoker.api.defaults import DEFAULT_EMBEDDER, DEFAULT_RERANKER
-from stoker.convert.source import resolve
+from stoker.sources.defaults import DEFAULT_EMBEDDER, DEFAULT_RERANKER
+from stoker.sources.resolving import resolve
 
 GUARDED = """
 admin_key = "root"

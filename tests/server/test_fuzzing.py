@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from servers import serving
+from support.servers import serving
 
 
 @pytest.mark.slow

@@ -6,12 +6,12 @@ import urllib.request
 
 import httpx2
 import pytest
-from servers import LETTERS
 from starlette.datastructures import Headers
+from support.servers import LETTERS
 
 from stoker.server.config import Config
 from stoker.server.errors import ApiError
-from stoker.server.guards import Guards
+from stoker.server.http.guards import Guards
 
 SHORT = {"prompt": "a", "max_tokens": 1}
 ENDLESS = {"prompt": "a", "max_tokens": 8000, "min_tokens": 8000, "n": 16}

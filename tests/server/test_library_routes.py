@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from servers import serving
+from support.servers import serving
 
 RULES = "# Rules\n\nThe reading room opens at nine.\nA late book costs 40 cents a day.\n"
 QUESTION = "How much does a late book cost a day?"

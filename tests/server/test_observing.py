@@ -1,7 +1,8 @@
 import re
-from pathlib import Path
 
-ALERTS = Path(__file__).parents[2] / "deploy" / "alerts.yml"
+from support.paths import ROOT
+
+ALERTS = ROOT / "deploy" / "alerts.yml"
 
 
 def test_the_metrics_count_what_the_answers_report(guarded):

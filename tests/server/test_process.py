@@ -7,13 +7,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
 import pytest
-from processes import stoker
-from servers import serving
+from support.processes import stoker
+from support.servers import serving
 
 from stoker import InputError
-from stoker.api.defaults import DEFAULT_EMBEDDER
-from stoker.server.configuring import configure
-from stoker.server.guards import Guards
+from stoker.server.config_file import configure
+from stoker.server.http.guards import Guards
+from stoker.sources.defaults import DEFAULT_EMBEDDER
 
 
 @pytest.fixture

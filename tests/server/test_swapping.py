@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rewriting import rewrite
-from servers import LETTERS
+from support.rewriting import rewrite
+from support.servers import LETTERS
 
 import stoker
-from stoker.convert.synthetic import write_model
+from stoker.measure.synthetic import write_model
 
 PROMPT = "The same long beginning. " * 4
 

@@ -14,14 +14,15 @@ from contextlib import contextmanager
 import httpx2
 import openai
 import pytest
-from servers import LETTERS, serving
+from support.servers import LETTERS, serving
 
 from stoker import ModelFileError
-from stoker.server import heartbeat, slots
 from stoker.server.app import create_app
 from stoker.server.config import Config, ModelConfig
-from stoker.server.openai.completions import CompletionAnswer
-from stoker.text import merging
+from stoker.server.http import heartbeat
+from stoker.server.protocols.openai.completions import CompletionAnswer
+from stoker.server.registry import slots
+from stoker.text.tokenizers import merging
 
 COMMENT = b": keep-alive\n\n"
 SHORT = {"model": "tiny", "prompt": "a", "max_tokens": 8, "seed": 1, "logit_bias": LETTERS}

@@ -1,16 +1,16 @@
 """The small vocabularies that tools/make_text_goldens.py wrote, as tokenizers."""
 
 import json
-from pathlib import Path
 
 import numpy as np
+from support.paths import TESTS
 
 from stoker.files.metadata import Metadata
-from stoker.text.tokenizer import Tokenizer
+from stoker.text.tokenizers.tokenizer import Tokenizer
 
 
 def golden(name):
-    path = Path(__file__).parent.parent / "golden" / "text" / f"{name}.json"
+    path = TESTS / "golden" / "text" / f"{name}.json"
     return json.loads(path.read_text(encoding="utf-8"))
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from processes import stoker
+from support.processes import stoker
 
 # The model's tokens are bytes, so only a constraint makes it say something.
 SAYS_HELLO = ("--choice", "你好，世界")

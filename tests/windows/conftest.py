@@ -3,11 +3,11 @@
 import sys
 
 import pytest
-from chat_cases import TEMPLATE
-from rewriting import rewrite
+from support.chat_cases import TEMPLATE
+from support.rewriting import rewrite
 
-from stoker.convert.synthetic import write_model
-from stoker.convert.synthetic_encoder import write_encoder
+from stoker.measure.synthetic import write_model
+from stoker.measure.synthetic_encoder import write_encoder
 
 collect_ignore = ["test_wine.py"] if sys.platform == "win32" else ["test_commands.py", "test_open_files.py"]
 

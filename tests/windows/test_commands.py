@@ -7,16 +7,17 @@ import threading
 from pathlib import Path
 
 import pytest
-from batch_cases import completion, records, request, write_lines
-from convert.mock_hub import MockHub
-from document_cases import docx, pdf, typeset
-from processes import STOKER, stoker
-from servers import serving
+from sources.mock_hub import MockHub
+from support.batch_cases import completion, records, request, write_lines
+from support.document_cases import docx, pdf, typeset
+from support.paths import TESTS
+from support.processes import STOKER, stoker
+from support.servers import serving
 from windows.commands import SAYS_HELLO, json_lines, output, result
 
 pytestmark = pytest.mark.slow
 
-CHECKPOINT = Path(__file__).parents[1] / "golden" / "convert" / "smollm"
+CHECKPOINT = TESTS / "golden" / "convert" / "smollm"
 
 
 def tokens_of(text):

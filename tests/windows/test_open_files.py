@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from document_cases import pdf, typeset
-from processes import stoker
-from rewriting import rewrite
-from servers import serving
+from support.document_cases import pdf, typeset
+from support.processes import stoker
+from support.rewriting import rewrite
+from support.servers import serving
 from windows.commands import SAYS_HELLO, json_lines, output, result
 
 pytestmark = pytest.mark.slow

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from support.paths import ROOT
 
 pytestmark = pytest.mark.slow
-
-ROOT = Path(__file__).parents[2]
 
 
 def on_drive(path):

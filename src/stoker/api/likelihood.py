@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable
 
 from stoker.api.model import Model, TokenIds
-from stoker.engine.checks import token_ids, whole_number
+from stoker.checks import token_ids, whole_number
 from stoker.engine.engine import Advance
+from stoker.engine.requests.scheduler import CHUNK_BESIDE_STREAMS
 from stoker.engine.sampler import TokenLogprob, log_probabilities
-from stoker.engine.scheduler import CHUNK_BESIDE_STREAMS
 from stoker.errors import StokerError
 
 _turn = threading.Lock()  # this state is outside the scheduler's budget, so there is only ever one

@@ -10,10 +10,9 @@ from typing import Any
 from stoker.api.memory import Needs, estimate, state_budget
 from stoker.api.model import Model
 from stoker.api.onnx import is_onnx, open_engine, refuse_settings
-from stoker.convert.source import DEFAULT_MODEL, resolve
+from stoker.checks import thread_count, whole_number
 from stoker.devices.cpu.device import Cpu
-from stoker.engine.checks import thread_count, whole_number
-from stoker.engine.commons import count_weights
+from stoker.engine.cache.commons import count_weights
 from stoker.engine.engine import Engine, state_held
 from stoker.engine.longrope import LongRopeEngine
 from stoker.errors import InputError, StokerWarning
@@ -26,6 +25,8 @@ from stoker.models.scaling import longest_short
 from stoker.models.sequences import purpose_of
 from stoker.models.state import KV_TYPES
 from stoker.progress import Progress, reporting
+from stoker.sources.defaults import DEFAULT_MODEL
+from stoker.sources.resolving import resolve
 
 MAX_BATCH = 8192
 DEFAULT_CACHE_MEMORY = 1 << 30

@@ -7,15 +7,15 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from stoker.api.sizes import megabytes, parse_size
 from stoker.devices.cpu.arena import Arena
-from stoker.engine.commons import weights_held
+from stoker.engine.cache.commons import weights_held
 from stoker.engine.engine import state_held
 from stoker.errors import StokerError, StokerWarning
 from stoker.files.tensors import TensorInfo
-from stoker.jit.capacity import Room, free_memory
 from stoker.models.decoder import DecoderSpec
 from stoker.models.parts import Vector
+from stoker.system.memory import Room, free_memory
+from stoker.system.sizes import megabytes, parse_size
 
 OVERRIDE = "STOKER_MEMORY"
 

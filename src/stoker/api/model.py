@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.api.asking import Asker
+from stoker.api.asker import Asker
 from stoker.api.reply import Reply
 from stoker.api.settings import Settings
 from stoker.api.statistics import Statistics, statistics_of
 from stoker.api.tokenizer import Tokenizer
-from stoker.engine.batcher import Batcher
-from stoker.engine.checks import token_ids
-from stoker.engine.drafting import DraftModel
+from stoker.checks import token_ids
 from stoker.engine.engine import Engine
-from stoker.engine.runner import Runner
-from stoker.engine.sampling import model_defaults
+from stoker.engine.model_defaults import model_defaults
+from stoker.engine.requests.batcher import Batcher
+from stoker.engine.requests.runner import Runner
+from stoker.engine.speculation import DraftModel
 from stoker.errors import InputError, ModelFileError, TemplateError
 from stoker.files.metadata import Metadata
 from stoker.models.device import Bytes
 from stoker.text.turn import Layout
 
 if TYPE_CHECKING:
-    from stoker.api.chat import Chat
-    from stoker.text.prompting import Prompter
-    from stoker.text.template import ChatTemplate
+    from stoker.api.chat.chat import Chat
+    from stoker.text.templates.prompter import Prompter
+    from stoker.text.templates.template import ChatTemplate
 
 TokenIds = Sequence[int] | NDArray[np.integer]
 
@@ -107,7 +107,7 @@ class Model:
 
     def chat(self, system: str | None = None, **options: Any) -> "Chat":
         """A conversation that keeps its history."""
-        from stoker.api.chat import Chat
+        from stoker.api.chat.chat import Chat
 
         return Chat(self, system=system, **options)
 
@@ -147,7 +147,7 @@ class Model:
 
     @cached_property
     def _prompter(self) -> "Prompter":
-        from stoker.text.prompting import Prompter
+        from stoker.text.templates.prompter import Prompter
 
         if self._template is None:
             raise TemplateError(f"{self.path.name} has no chat template. It can only continue raw text.")
@@ -155,7 +155,7 @@ class Model:
 
     @cached_property
     def _template(self) -> "ChatTemplate | None":
-        from stoker.text.template import ChatTemplate
+        from stoker.text.templates.template import ChatTemplate
 
         return ChatTemplate.from_metadata(self.metadata, self.tokenizer)
 

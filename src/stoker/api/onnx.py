@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from stoker.api.memory import Needs, state_budget
-from stoker.convert.onnx_files import GENAI_CONFIG, OnnxFiles, find
-from stoker.convert.onnx_files import is_onnx as is_onnx
+from stoker.checks import thread_count
 from stoker.devices.cpu.device import Cpu
-from stoker.engine.checks import thread_count
+from stoker.devices.onnx.session import Session
 from stoker.engine.engine import Engine
 from stoker.errors import InputError, StokerWarning, UnsupportedError
 from stoker.families.checkpoints.config import Config, section
 from stoker.files.metadata import Metadata
 from stoker.files.settings import read_settings
-from stoker.models.onnx.session import Session
 from stoker.models.sequences import KEYS, SequenceModel, purpose_of
 from stoker.progress import Progress, silent
+from stoker.sources.onnx_files import GENAI_CONFIG, OnnxFiles, find
+from stoker.sources.onnx_files import is_onnx as is_onnx
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
 _GENAI_KEYS = {"context_length": "max_position_embeddings", "head_size": "head_dim", "type": "model_type"}
@@ -50,8 +50,8 @@ def open_onnx(
 ) -> tuple[SequenceModel, Metadata]:
     """An embedding model or a reranker, and the metadata for its `Tokenizer` and `purpose_of`."""
     from stoker.convert.purpose import first_position, purpose_metadata
-    from stoker.models.onnx.encoder import EncoderGraph, OnnxEncoder
-    from stoker.models.onnx.inputs import TokenInputs
+    from stoker.devices.onnx.encoder import EncoderGraph, OnnxEncoder
+    from stoker.devices.onnx.inputs import TokenInputs
 
     session, files = open_session(source, threads, optimization, provider, progress)
     config = _config(files)
@@ -83,10 +83,10 @@ def open_engine(
 ) -> tuple[Path, Metadata, Engine]:
     """A causal model. A `budget` of `sys.maxsize` takes what the system has left."""
     from stoker.convert.purpose import purpose_metadata
+    from stoker.devices.onnx.decoder import OnnxDecoder
+    from stoker.devices.onnx.encoder import VECTORS
+    from stoker.devices.onnx.inputs import TokenInputs
     from stoker.engine.pasts import PastsEngine
-    from stoker.models.onnx.decoder import OnnxDecoder
-    from stoker.models.onnx.encoder import VECTORS
-    from stoker.models.onnx.inputs import TokenInputs
 
     session, files = open_session(source, threads, optimization, provider, progress)
     name, config = os.fsdecode(source), _config(files)
@@ -133,8 +133,8 @@ def _config(files: OnnxFiles) -> Metadata:
 
 
 def _text_metadata(files: OnnxFiles, config: Metadata) -> dict[str, Any]:
-    from stoker.convert.sampling import sampling_metadata
-    from stoker.convert.vocabulary import vocabulary_metadata
+    from stoker.convert.generation_config import sampling_metadata
+    from stoker.convert.vocabulary.metadata import vocabulary_metadata
 
     generation = read_settings(files.folder / "generation_config.json", required=False)
     return {

@@ -4,11 +4,11 @@ import os
 import shutil
 from pathlib import Path
 
-from stoker import storage
-from stoker.convert.onnx_files import SUFFIX, OnnxFiles, settings_names
-from stoker.convert.onnx_int8 import write_int8
+from stoker.convert.quantizing.onnx_int8 import write_int8
 from stoker.errors import InputError
 from stoker.progress import Progress
+from stoker.sources.onnx_files import SUFFIX, OnnxFiles, settings_names
+from stoker.system import storage
 
 
 def write_copy(files: OnnxFiles, path: Path, force: bool, progress: Progress) -> None:

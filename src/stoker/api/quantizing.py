@@ -7,23 +7,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from stoker import storage
 from stoker.api.onnx import refuse_settings
 from stoker.api.onnx_quantizing import write_copy
-from stoker.convert.calibration import DEFAULT_TOKENS, LEAST_TOKENS, Calibration
-from stoker.convert.location import Local, locate
-from stoker.convert.onnx_files import find, is_onnx
-from stoker.convert.portability import warn_of_ignored_settings
-from stoker.convert.quantizer import Quantizer
+from stoker.checks import whole_number
+from stoker.convert.quantizing.calibration import DEFAULT_TOKENS, LEAST_TOKENS, Calibration
+from stoker.convert.quantizing.portability import warn_of_ignored_settings
+from stoker.convert.quantizing.quantizer import Quantizer
 from stoker.convert.recipes import RECIPES, known_type
-from stoker.convert.source import original
-from stoker.engine.checks import whole_number
+from stoker.devices.cpu.kernels.quantizing.encoder import is_searched
 from stoker.errors import InputError, ModelFileError, StokerError
 from stoker.files.gguf import open_gguf
-from stoker.files.text import read_text_file
-from stoker.jit.cores import MAX_THREADS
-from stoker.kernels.quantizing.encoder import is_searched
 from stoker.progress import Progress, reporting
+from stoker.sources.location import Local, locate
+from stoker.sources.onnx_files import find, is_onnx
+from stoker.sources.resolving import original
+from stoker.system import storage
+from stoker.system.cores import MAX_THREADS
+from stoker.system.text import read_text_file
 
 _LONGEST_PATH = 260
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, Self
 
-from stoker.engine.generation import Timings
+from stoker.engine.requests.generation import Timings
 from stoker.engine.sampler import TokenLogprob
 from stoker.text.events import Event, ReasoningDelta, TextDelta, ToolCallDelta
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from stoker.engine.batcher import Batcher
+from stoker.engine.requests.batcher import Batcher
 
 
 @dataclass(frozen=True)

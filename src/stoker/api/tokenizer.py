@@ -3,9 +3,9 @@
 import os
 from typing import Self
 
-from stoker.convert.vocabulary_cache import read_vocabulary
 from stoker.progress import progress_bar
-from stoker.text import tokenizer
+from stoker.sources.vocabulary_cache import read_vocabulary
+from stoker.text.tokenizers import tokenizer
 
 
 class Tokenizer(tokenizer.Tokenizer):

@@ -12,27 +12,11 @@ from typing import Annotated
 import typer
 
 import stoker
-from stoker.cli import (
-    ask,
-    batch,
-    bench,
-    chat,
-    embed,
-    eval,
-    index,
-    inspect,
-    pull,
-    quantize,
-    rerank,
-    run,
-    search,
-    selftest,
-    serve,
-    tokenize,
-)
-from stoker.cli.arguments import Command
-from stoker.cli.display import note
-from stoker.cli.habits import refuse_foreign_flags, with_help_as_flag
+from stoker.cli.flags.arguments import Command
+from stoker.cli.flags.habits import refuse_foreign_flags, with_help_as_flag
+from stoker.cli.manage import bench, eval, inspect, pull, quantize, selftest
+from stoker.cli.output.display import note
+from stoker.cli.use import ask, batch, chat, embed, index, rerank, run, search, serve, tokenize
 
 app = typer.Typer(
     epilog='Try: stoker run "Why is the sky blue?"\n\nstoker COMMAND --help lists the flags of a command.',

@@ -1,1 +1,1 @@
-"""Batch jobs, in one process or on Ray, and replicas of the server."""
+"""Batch jobs and replicas of the server, on Ray."""

@@ -14,10 +14,10 @@ import ray
 import ray.data
 
 from stoker import __version__
-from stoker.cluster.answering import AT_ONCE, Answerer, Record
+from stoker.batch.entries import Entry
+from stoker.batch.job import Note, Work
+from stoker.batch.records import AT_ONCE, Answerer, Record
 from stoker.cluster.connecting import connected, reason_of
-from stoker.cluster.entries import Entry
-from stoker.cluster.job import Note, Work
 from stoker.cluster.nodes import check_nodes, check_this_node, node_cpus, only_on, with_granted_threads
 from stoker.cluster.plans import Plan, asked_cpus, plan_after_loss, plan_for
 from stoker.errors import StokerError

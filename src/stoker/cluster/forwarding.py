@@ -15,9 +15,9 @@ from stoker.cluster.metrics import gathered
 from stoker.cluster.replica import FACTS, Forwarded
 from stoker.cluster.replicas import Replicas
 from stoker.server.errors import ApiError
-from stoker.server.gate import route_path
+from stoker.server.http.gate import route_path
+from stoker.server.http.streaming import sse
 from stoker.server.logs import log
-from stoker.server.streaming import sse
 from stoker.server.work import Call
 
 _NEEDS_NO_MODEL = re.compile(r"/(health|docs|openapi\.json|favicon\.ico|(assets|page)/.*)?")

@@ -6,8 +6,8 @@ import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from stoker import __version__
+from stoker.batch.fingerprints import Fingerprints, check_fingerprints
 from stoker.cluster.connecting import reason_of
-from stoker.cluster.fingerprints import Fingerprints, check_fingerprints
 from stoker.cluster.plans import Plan
 from stoker.errors import InputError, StokerError
 from stoker.server.config import Config

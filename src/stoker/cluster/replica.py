@@ -9,7 +9,7 @@ from prometheus_client.core import Metric
 from ray import serve
 from starlette.types import Message
 
-from stoker.cluster.fingerprints import Fingerprints
+from stoker.batch.fingerprints import Fingerprints
 from stoker.cluster.nodes import check_this_node, with_granted_threads
 from stoker.server.app import create_app
 from stoker.server.config import Config

@@ -12,8 +12,8 @@ from ray.serve.config import RequestRouterConfig
 from ray.serve.exceptions import RayServeException
 
 from stoker import __version__
+from stoker.batch.fingerprints import Fingerprints
 from stoker.cluster.connecting import connected, reason_of
-from stoker.cluster.fingerprints import Fingerprints
 from stoker.cluster.nodes import check_nodes, node_cpus
 from stoker.cluster.plans import Plan, asked_cpus, plan_for
 from stoker.cluster.replica import Replica

@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager, contextmanager
 
 from starlette.middleware import Middleware
 
+from stoker.batch.fingerprints import fingerprints, portable
 from stoker.cluster.connecting import import_ray
-from stoker.cluster.fingerprints import fingerprints, portable
 from stoker.errors import InputError
 from stoker.progress import progress_bar
 from stoker.server.app import create_app
 from stoker.server.config import Config
-from stoker.server.registry import Registry
+from stoker.server.registry.registry import Registry
 from stoker.server.running import serve
 
 _ONE_PROCESS = {

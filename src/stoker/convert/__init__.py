@@ -1,1 +1,1 @@
-"""From what a user names to a GGUF file on disk."""
+"""Writing GGUF files: from safetensors, and in smaller types."""

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from stoker.convert.choice import CONVERSION_TYPES
+from stoker.convert.generation_config import sampling_metadata
 from stoker.convert.purpose import purpose_files, purpose_metadata
-from stoker.convert.sampling import sampling_metadata
-from stoker.convert.vocabulary import VOCABULARY_FILES, vocabulary_metadata
+from stoker.convert.recipes import CONVERSION_TYPES
+from stoker.convert.vocabulary.metadata import VOCABULARY_FILES, vocabulary_metadata
 from stoker.errors import ModelFileError, UnsupportedError
 from stoker.families import family_of
 from stoker.families.base import Family

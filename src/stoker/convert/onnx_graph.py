@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from stoker.devices.onnx.session import check_format, package, reason
 from stoker.errors import ModelFileError
-from stoker.models.onnx.session import check_format, package, reason
 
 
 def read_graph(path: Path) -> tuple[Any, dict[str, list[Any]]]:

@@ -17,6 +17,7 @@ class Recipe:
     file_type: int  # its number under `general.file_type`
 
 
+CONVERSION_TYPES = ("Q8_0", "F16", "BF16", "F32")
 RECIPES = {
     "F16": Recipe("F16", 1),
     "BF16": Recipe("BF16", 32),

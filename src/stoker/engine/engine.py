@@ -14,9 +14,9 @@ from typing import Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.engine.pages import PagePool
-from stoker.engine.states import new_state
-from stoker.engine.stream import Stream
+from stoker.engine.cache.pages import PagePool
+from stoker.engine.cache.states import new_state
+from stoker.engine.cache.stream import Stream
 from stoker.errors import ContextError, ModelFileError
 from stoker.models.decoder import Decoder
 from stoker.models.device import Brake, Device, Feed

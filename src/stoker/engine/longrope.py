@@ -14,8 +14,8 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.engine.cache.stream import Stream
 from stoker.engine.engine import Advance, Engine
-from stoker.engine.stream import Stream
 from stoker.models.decoder import Decoder
 from stoker.models.device import Brake, Bytes
 

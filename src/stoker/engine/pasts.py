@@ -8,8 +8,8 @@ from typing import Any, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.engine.cache.stream import Stream
 from stoker.engine.engine import Advance, Driven, Engine
-from stoker.engine.stream import Stream
 from stoker.models.device import Brake, Braked
 
 Pasts = dict[str, NDArray[Any]]

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.engine.sampling import Sampling
+from stoker.engine.model_defaults import Sampling
 from stoker.models.device import MOST_BANNED, MOST_CANDIDATES, Device, Floats
 
 Ids = NDArray[np.intp]

@@ -7,7 +7,7 @@ from stoker.errors import InputError, ModelFileError
 from stoker.files.metadata import Metadata
 from stoker.models.sequences import Purpose
 from stoker.text.pairs import Framed
-from stoker.text.tokenizer import Tokenizer
+from stoker.text.tokenizers.tokenizer import Tokenizer
 
 WEB_SEARCH = "Given a web search query, retrieve relevant passages that answer the query"
 _TASK = "Judge whether the Document meets the requirements based on the Query and the Instruct provided."

@@ -1,1 +1,1 @@
-"""Model files: GGUF, safetensors and the hub."""
+"""Model files: GGUF and safetensors."""

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from stoker.errors import InputError, StokerError, UnsupportedError
-from stoker.library import forking, moving, store
+from stoker.library import forking, store
+from stoker.library.index import moving
 
 _Result = TypeVar("_Result")
 

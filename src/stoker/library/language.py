@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from stoker.library.terms import HAN, UNSPACED
 
 if TYPE_CHECKING:
-    from stoker.text.tokenizer import Tokenizer
+    from stoker.text.tokenizers.tokenizer import Tokenizer
 
 _LETTERS = re.compile(r"[^\W\d_]+")
 _NOT_LATIN = re.compile(r"[^\W\d_\x00-\u02ff\u1e00-\u1eff\ufb00-\ufb06\uff00-\uff5a]+")

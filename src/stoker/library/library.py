@@ -10,23 +10,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from stoker.errors import InputError, StokerWarning
-from stoker.library import forking, moving, store
+from stoker.library import forking, store
 from stoker.library.database import Database
 from stoker.library.forking import using_library
-from stoker.library.indexing import Indexer
+from stoker.library.index import moving
+from stoker.library.index.indexing import Indexer
+from stoker.library.index.tally import Tally
+from stoker.library.index.uploads import Uploads
+from stoker.library.index.walking import absolute
 from stoker.library.passage import IndexedDocument, IndexReport, Passage
-from stoker.library.search import Searcher
-from stoker.library.sources import Sources
+from stoker.library.search.freshness import Sources
+from stoker.library.search.searcher import Searcher
 from stoker.library.stages import AUTO, EmbedderChoice, RerankerChoice, Stages
-from stoker.library.tally import Tally
-from stoker.library.uploads import Uploads
-from stoker.library.walking import absolute
 from stoker.progress import Progress, reporting
-from stoker.text.tokenizer import check_text
+from stoker.text.tokenizers.tokenizer import check_text
 
 if TYPE_CHECKING:
     from stoker.api.model import Model
-    from stoker.library.answer import Answer
+    from stoker.library.ask.answer import Answer
 
 MOST_RESULTS = 10_000
 LONGEST_QUESTION = 100_000  # characters
@@ -122,12 +123,10 @@ class Library:
     ) -> "Answer":
         """An answer from the `k` best passages, with citations. `settings` are those of sampling."""
         with using_library():
-            from stoker.library import answering
+            from stoker.library.ask import asker
 
             search = functools.partial(self._search, keeps_unreachable=False)
-            return answering.ask(
-                search, self._searcher.most_telling, question, model, max_tokens, k, settings
-            )
+            return asker.ask(search, self._searcher.most_telling, question, model, max_tokens, k, settings)
 
     @using_library()
     def documents(self) -> list[IndexedDocument]:

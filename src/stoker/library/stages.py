@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeAlias
 
-from stoker.api.defaults import DEFAULT_EMBEDDER, DEFAULT_RERANKER
-from stoker.convert.location import Local, locate
 from stoker.errors import InputError, ModelFileError
 from stoker.library import store
 from stoker.library.database import Database
 from stoker.library.language import is_foreign, is_latin
 from stoker.library.vectorizer import Vectorizer
 from stoker.progress import Progress
+from stoker.sources.defaults import DEFAULT_EMBEDDER, DEFAULT_RERANKER
+from stoker.sources.location import Local, locate
 
 if TYPE_CHECKING:
-    from stoker.api.embedder import Embedder
-    from stoker.api.reranker import Reranker
+    from stoker.api.retrieval.embedder import Embedder
+    from stoker.api.retrieval.reranker import Reranker
 
 AUTO = "auto"
 MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -53,7 +53,7 @@ class Stages:
         self._lock, self._reranker_lock = threading.Lock(), threading.Lock()
 
     def reranker(self) -> "Reranker":
-        from stoker.api.reranker import Reranker
+        from stoker.api.retrieval.reranker import Reranker
 
         with self._reranker_lock:
             if isinstance(self._reranker, str | os.PathLike):
@@ -144,7 +144,7 @@ class Stages:
 
     def _open(self, name: str | None, progress: Progress | None = None) -> Vectorizer:
         """None is the caller's own choice."""
-        from stoker.api.embedder import Embedder
+        from stoker.api.retrieval.embedder import Embedder
 
         if loaded := self._loaded.get(name):  # without waiting for another that is being fetched
             return loaded

@@ -13,7 +13,7 @@ from stoker.library.language import can_read
 from stoker.library.terms import unwrapped
 
 if TYPE_CHECKING:
-    from stoker.api.embedder import Embedder
+    from stoker.api.retrieval.embedder import Embedder
 
 # Part of the file's format: a library knows its embedder by the vector of this text, which follows the
 # weights, the pooling and the prompt, wherever the model's file is and whatever it is called.

@@ -21,6 +21,9 @@ from stoker.models.state import KeysAndValues, Recurrence, StateSpec
 from stoker.models.weights import Weights
 from stoker.progress import Progress
 
+# What `stoker selftest` must give. It changes only with the arithmetic, and so only between releases.
+EXPECTED_DIGEST = "e26fc92fc0614c7e"
+
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 

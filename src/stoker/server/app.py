@@ -13,9 +13,9 @@ from starlette.middleware.cors import CORSMiddleware
 
 import stoker
 from stoker.server.config import Config
-from stoker.server.document import openapi_document
 from stoker.server.errors import ApiError
-from stoker.server.gate import Gate, route_path
+from stoker.server.http.gate import Gate, route_path
+from stoker.server.http.openapi import openapi_document
 from stoker.server.service import Service
 
 # Modules of routes/, in the order of the documentation.

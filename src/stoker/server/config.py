@@ -16,9 +16,8 @@ from pydantic import (
     model_validator,
 )
 
-from stoker.api.defaults import DEFAULT_EMBEDDER, DEFAULT_RERANKER
-from stoker.api.sizes import parse_size
-from stoker.convert.source import DEFAULT_MODEL
+from stoker.sources.defaults import DEFAULT_EMBEDDER, DEFAULT_MODEL, DEFAULT_RERANKER
+from stoker.system.sizes import parse_size
 
 Kind = Literal["chat", "embedding", "rerank", "scorer"]
 

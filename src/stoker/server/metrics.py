@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from stoker.server.registry import Registry
+from stoker.server.registry.registry import Registry
 
 if TYPE_CHECKING:
     from stoker import Reply

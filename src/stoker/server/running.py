@@ -18,10 +18,10 @@ import stoker
 from stoker.errors import InputError
 from stoker.server.app import create_app
 from stoker.server.config import Config
-from stoker.server.connections import impatient
-from stoker.server.grpc import serving as grpc_serving
+from stoker.server.http.connections import impatient
 from stoker.server.logs import json_logs, log
-from stoker.server.memory import share_arenas
+from stoker.server.protocols.grpc import serving as grpc_serving
+from stoker.server.registry.allocator import share_arenas
 from stoker.server.service import Service
 
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep theirs, so that they are the ones to close

@@ -8,10 +8,10 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from stoker.server.config import Config
-from stoker.server.guards import Guards, bears
+from stoker.server.http.guards import Guards, bears
 from stoker.server.logs import capturing_warnings
 from stoker.server.metrics import Metrics
-from stoker.server.registry import Registry
+from stoker.server.registry.registry import Registry
 
 _MOST_THREADS = 1 << 14  # they start as needed: it is the models' queues that bound them
 

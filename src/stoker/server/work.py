@@ -25,8 +25,8 @@ from stoker.cancel import cancelled_by
 from stoker.server import logs
 from stoker.server.config import Kind
 from stoker.server.errors import ApiError, as_api_error
+from stoker.server.registry.slots import Lease
 from stoker.server.service import Service
-from stoker.server.slots import Lease
 
 if TYPE_CHECKING:
     from stoker import Embedder, Model, Reply, Reranker, TensorScorer

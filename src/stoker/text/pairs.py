@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from stoker.errors import InputError
-from stoker.text.tokenizer import Tokenizer
+from stoker.text.tokenizers.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)

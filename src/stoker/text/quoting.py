@@ -1,10 +1,10 @@
 """Markers such as <tool_call> are often visible tokens, which users' text must not spell in a prompt."""
 
-from stoker.text.dialects import DIALECTS
-from stoker.text.markers import MarkerFinder
 from stoker.text.reasoning import MARKERS
-from stoker.text.tokenizer import Tokenizer, check_text
-from stoker.text.vocabulary import Kind
+from stoker.text.tokenizers.markers import MarkerFinder
+from stoker.text.tokenizers.tokenizer import Tokenizer, check_text
+from stoker.text.tokenizers.vocabulary import Kind
+from stoker.text.tools.dialects import DIALECTS
 
 _GUARDED = {
     *(marker for dialect in DIALECTS for marker in dialect.markers),

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Collection, Iterable, Sequence
 
 from stoker.errors import InputError
-from stoker.text.tokenizer import Tokenizer, check_text
+from stoker.text.tokenizers.tokenizer import Tokenizer, check_text
 
 
 class Characters:

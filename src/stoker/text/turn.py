@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from stoker.text.events import Event, ReasoningDelta, TextDelta, ToolCallDelta
 from stoker.text.reasoning import Thinking
-from stoker.text.scanner import SPACE, MalformedError, Marks, Reading, Scanner
 from stoker.text.stream import Characters, Stops
-from stoker.text.tokenizer import Tokenizer
+from stoker.text.tokenizers.tokenizer import Tokenizer
+from stoker.text.tools.scanner import SPACE, MalformedError, Marks, Reading, Scanner
 
 if TYPE_CHECKING:
-    from stoker.text.tools import Tools
+    from stoker.text.tools.toolset import Tools
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.devices.cpu.jit.pool import Plan
+from stoker.devices.cpu.kernels.formats import FORMATS
+from stoker.devices.cpu.kernels.formats.base import Format
+from stoker.devices.cpu.kernels.matmul.panels import Matrix, panel_shape, repack
+from stoker.devices.cpu.targets.base import LANES, Target
 from stoker.files.reader import TensorReader
 from stoker.files.tensors import TensorInfo
-from stoker.jit.pool import Plan
-from stoker.jit.targets.base import LANES, Target
-from stoker.kernels.formats import FORMATS
-from stoker.kernels.formats.base import Format
-from stoker.kernels.panels import Matrix, panel_shape, repack
 from stoker.models.padding import round_up
 from stoker.models.parts import Linear
 from stoker.progress import Progress

@@ -10,16 +10,16 @@ import numpy as np
 from stoker.devices.cpu import limits
 from stoker.devices.cpu.encoder_graph import CpuEncoderGraph
 from stoker.devices.cpu.graph import CpuGraph
+from stoker.devices.cpu.jit.memory import allocate
+from stoker.devices.cpu.kernels.attention.pages import PageTable
+from stoker.devices.cpu.kernels.checksum import checksum
+from stoker.devices.cpu.kernels.drawing import Drawer
+from stoker.devices.cpu.kernels.matmul.panels import Matrix
+from stoker.devices.cpu.kernels.softmax import exponentials
+from stoker.devices.cpu.targets import choose_target
+from stoker.devices.cpu.targets.base import Target
 from stoker.devices.cpu.weights import loading_weights
 from stoker.files.gguf import GGUFFile
-from stoker.jit.memory import allocate
-from stoker.jit.targets import choose_target
-from stoker.jit.targets.base import Target
-from stoker.kernels.checksum import checksum
-from stoker.kernels.drawing import Drawer
-from stoker.kernels.kv import PageTable
-from stoker.kernels.panels import Matrix
-from stoker.kernels.softmax import exponentials
 from stoker.models.device import Bytes, Draw, Floats
 from stoker.models.parts import Linear, Vector
 from stoker.models.state import StateSpec

@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from stoker.jit.kernel import Call, Extent
-from stoker.jit.pool import Plan
-from stoker.jit.targets.base import Target
-from stoker.kernels import dense, encoder_rows, residual, rowwise
-from stoker.kernels.activations import Encoding
-from stoker.kernels.bidirectional import Spans, attend
-from stoker.kernels.buffers import Encoded, Rows
-from stoker.kernels.functions import ACTIVATIONS
-from stoker.kernels.matmul import matmul
-from stoker.kernels.panels import look_up
+from stoker.devices.cpu.jit.kernel import Call, Extent
+from stoker.devices.cpu.jit.pool import Plan
+from stoker.devices.cpu.kernels import encoder_rows, residual, rowwise
+from stoker.devices.cpu.kernels.attention.bidirectional import Spans, attend
+from stoker.devices.cpu.kernels.buffers import Encoded, Rows
+from stoker.devices.cpu.kernels.functions import ACTIVATIONS
+from stoker.devices.cpu.kernels.matmul import dense
+from stoker.devices.cpu.kernels.matmul.inputs import Encoding
+from stoker.devices.cpu.kernels.matmul.loops import matmul
+from stoker.devices.cpu.kernels.matmul.panels import look_up
+from stoker.devices.cpu.targets.base import Target
 from stoker.models.device import Floats
 from stoker.models.parts import Activation, LayerNorm, Linear, Vector
 from stoker.models.sequences import Pooling

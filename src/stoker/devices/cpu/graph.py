@@ -6,20 +6,21 @@ from functools import partial
 
 import numpy as np
 
-from stoker.jit.kernel import Call, Extent
-from stoker.jit.pool import Plan
-from stoker.jit.targets.base import Target
-from stoker.kernels import delta_net, experts, residual, rowwise
-from stoker.kernels.activations import Encoding
-from stoker.kernels.attention import attention
-from stoker.kernels.buffers import Encoded, Rows, write_integers
-from stoker.kernels.experts import Routing
-from stoker.kernels.functions import ACTIVATIONS
-from stoker.kernels.heads import Projected, prepare_heads
-from stoker.kernels.kv import Runs, Spans
-from stoker.kernels.matmul import matmul
-from stoker.kernels.panels import look_up
-from stoker.kernels.rope import rotations
+from stoker.devices.cpu.jit.kernel import Call, Extent
+from stoker.devices.cpu.jit.pool import Plan
+from stoker.devices.cpu.kernels import delta_net, residual, rowwise
+from stoker.devices.cpu.kernels.attention.causal import attention
+from stoker.devices.cpu.kernels.attention.heads import Projected, prepare_heads
+from stoker.devices.cpu.kernels.attention.pages import Runs, Spans
+from stoker.devices.cpu.kernels.attention.rope import rotations
+from stoker.devices.cpu.kernels.buffers import Encoded, Rows, write_integers
+from stoker.devices.cpu.kernels.functions import ACTIVATIONS
+from stoker.devices.cpu.kernels.matmul import experts
+from stoker.devices.cpu.kernels.matmul.experts import Routing
+from stoker.devices.cpu.kernels.matmul.inputs import Encoding
+from stoker.devices.cpu.kernels.matmul.loops import matmul
+from stoker.devices.cpu.kernels.matmul.panels import look_up
+from stoker.devices.cpu.targets.base import Target
 from stoker.models.device import Brake, Feed, Floats
 from stoker.models.padding import padded_vector
 from stoker.models.parts import Activation, Linear, Norm, Vector

@@ -5,11 +5,11 @@ import time
 
 import numpy as np
 
-from stoker.jit.capacity import free_memory
-from stoker.jit.memory import allocate
-from stoker.jit.pool import Plan
-from stoker.jit.targets.base import Target
-from stoker.kernels import limits
+from stoker.devices.cpu.jit.memory import allocate
+from stoker.devices.cpu.jit.pool import Plan
+from stoker.devices.cpu.kernels import limits
+from stoker.devices.cpu.targets.base import Target
+from stoker.system.memory import free_memory
 
 _READ_BYTES = 512 << 20  # well past the caches of an ordinary CPU
 _STREAMS = (1, 2, 4, 8)

@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from stoker.devices.cpu.arena import Arena
 from stoker.devices.cpu.device import Cpu
 from stoker.devices.cpu.graph import CpuGraph, Source
+from stoker.devices.cpu.jit.kernel import Call, Extent
+from stoker.devices.cpu.jit.memory import allocate
+from stoker.devices.cpu.jit.pool import Plan
+from stoker.devices.cpu.kernels.buffers import Encoded, Rows
+from stoker.devices.cpu.kernels.matmul.experts import Routing
+from stoker.devices.cpu.kernels.matmul.inputs import FLOATS
+from stoker.devices.cpu.kernels.matmul.panels import repack
+from stoker.devices.cpu.targets.base import LANES
 from stoker.files.tensors import TensorInfo
-from stoker.jit.kernel import Call, Extent
-from stoker.jit.memory import allocate
-from stoker.jit.pool import Plan
-from stoker.jit.targets.base import LANES
-from stoker.kernels.activations import FLOATS
-from stoker.kernels.buffers import Encoded, Rows
-from stoker.kernels.experts import Routing
-from stoker.kernels.panels import repack
 from stoker.models.decoder import DecoderSpec
 from stoker.models.device import Brake
 from stoker.models.parts import Linear

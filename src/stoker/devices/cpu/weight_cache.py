@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker import storage
 from stoker.devices.cpu.arena import Arena, Repacker
+from stoker.devices.cpu.jit.memory import allocate
 from stoker.errors import StokerError
 from stoker.files.gguf import GGUFFile
-from stoker.files.seals import Seal
-from stoker.jit.memory import allocate
+from stoker.system import storage
+from stoker.system.seals import Seal
 
 _MAGIC = b"Stoker panels, version 2\n"  # a change to any format's panels is a new version
 _HEADER_BYTES = 4096

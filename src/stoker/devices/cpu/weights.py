@@ -7,12 +7,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from stoker.devices.cpu.arena import Arena, Repacker
+from stoker.devices.cpu.jit.memory import allocate, lock_in_memory, touching_meanwhile
+from stoker.devices.cpu.targets.base import Target
 from stoker.devices.cpu.weight_cache import cached_arena
 from stoker.errors import ModelFileError, StokerWarning
 from stoker.files.gguf import GGUFFile
 from stoker.files.reader import TensorReader
-from stoker.jit.memory import allocate, lock_in_memory, touching_meanwhile
-from stoker.jit.targets.base import Target
 from stoker.models.parts import Linear, Vector
 from stoker.models.weights import Weights, read_vector
 from stoker.progress import Progress, silent

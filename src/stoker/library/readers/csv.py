@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from stoker.files.text import MAX_BYTES
 from stoker.library.document import Document
 from stoker.library.readers import tables
 from stoker.library.readers.outline import outlined
 from stoker.library.readers.source import MAX_CELLS, exceeds, read_text, too_large
+from stoker.system.text import MAX_BYTES
 
 _SEPARATORS = "\t;,|"  # of two that fit equally, the first: commas stand in decimals and in prose
 _ROWS_SAMPLED = 50

@@ -7,7 +7,6 @@ from pathlib import Path
 from lxml import etree
 
 from stoker.errors import InputError
-from stoker.files.text import decoded_by_guess
 from stoker.library.document import Document, Kind
 from stoker.library.readers import tables, titles
 from stoker.library.readers.archive import Element
@@ -15,6 +14,7 @@ from stoker.library.readers.html_lines import lines_in, marked, unmarked
 from stoker.library.readers.outline import Draft, outlined
 from stoker.library.readers.raised import RAISED, with_carets
 from stoker.library.readers.source import MAX_TAGS, damaged, too_large, with_plain_line_ends
+from stoker.system.text import decoded_by_guess
 
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _ITEMS = ("li", "dt", "dd", "pre")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stoker.errors import InputError
-from stoker.files.text import MAX_BYTES, decoded_by_guess
+from stoker.system.text import MAX_BYTES, decoded_by_guess
 
 MAX_LINES = 1_000_000
 MAX_CELLS = 10_000_000

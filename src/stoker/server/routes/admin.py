@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
 from stoker.server.config import Kind
-from stoker.server.registry import described
+from stoker.server.registry.registry import described
 from stoker.server.routes.models import ServedModel
 from stoker.server.work import Calling
 

@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Response
 from pydantic import SkipValidation
 
-from stoker.server.answering import begin, chunked, whole
-from stoker.server.openai.chat import ChatAnswer, ChatRequest
+from stoker.server.protocols.openai.chat import ChatAnswer, ChatRequest
+from stoker.server.protocols.openai.delivering import begin, chunked, whole
 from stoker.server.work import Calling
 
 router = APIRouter(tags=["Generation"])

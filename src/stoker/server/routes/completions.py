@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Response
 from pydantic import SkipValidation
 
-from stoker.server.answering import begin, chunked, whole
-from stoker.server.openai.completions import CompletionAnswer, CompletionRequest
+from stoker.server.protocols.openai.completions import CompletionAnswer, CompletionRequest
+from stoker.server.protocols.openai.delivering import begin, chunked, whole
 from stoker.server.work import Calling
 
 router = APIRouter(tags=["Generation"])

@@ -10,13 +10,13 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from stoker.library.answer import Answer, CitationDelta, as_json
+from stoker.library.ask.answer import Answer, CitationDelta, as_json
 from stoker.library.database import LibraryLost
 from stoker.server.errors import ApiError
-from stoker.server.openai.fields import Fields
-from stoker.server.openai.sampling import Limit, Sampled
+from stoker.server.http.streaming import EventStream, sse
+from stoker.server.protocols.openai.fields import Fields
+from stoker.server.protocols.openai.sampling import Limit, Sampled
 from stoker.server.shelf import Shelf
-from stoker.server.streaming import EventStream, sse
 from stoker.server.work import Calling
 from stoker.text.events import ReasoningDelta, TextDelta
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from stoker.server.config import Kind
-from stoker.server.registry import described
+from stoker.server.registry.registry import described
 from stoker.server.service import Serving
 
 router = APIRouter(tags=["Models"])

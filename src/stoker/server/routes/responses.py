@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from fastapi import APIRouter, Response
 from pydantic import SkipValidation
 
-from stoker.server.answering import begin, whole
-from stoker.server.openai.answers import Json
-from stoker.server.openai.response_requests import ResponseRequest
-from stoker.server.openai.responses import ResponseAnswer
-from stoker.server.streaming import EventStream, sse
+from stoker.server.http.streaming import EventStream, sse
+from stoker.server.protocols.openai.answers import Json
+from stoker.server.protocols.openai.delivering import begin, whole
+from stoker.server.protocols.openai.response_requests import ResponseRequest
+from stoker.server.protocols.openai.responses import ResponseAnswer
 from stoker.server.work import Calling
 
 router = APIRouter(tags=["Generation"])

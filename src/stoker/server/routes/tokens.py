@@ -11,7 +11,7 @@ from stoker.server.scoring.answering import respond
 from stoker.server.work import Call, Calling
 
 if TYPE_CHECKING:
-    from stoker.text.tokenizer import Tokenizer
+    from stoker.text.tokenizers.tokenizer import Tokenizer
 
 router = APIRouter(tags=["Tokens"])
 _WITH_TOKENIZER: tuple[Kind, ...] = ("chat", "embedding", "rerank")

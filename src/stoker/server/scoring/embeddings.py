@@ -13,7 +13,7 @@ from stoker.server.scoring.inputs import Body, check_texts, cut_warnings, naming
 
 if TYPE_CHECKING:
     from stoker import Embedder
-    from stoker.text.tokenizer import Tokenizer
+    from stoker.text.tokenizers.tokenizer import Tokenizer
 
 _OPENAI_ASCII_TOKENS = 94  # its vocabularies begin with the characters from ! to ~
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from stoker.api.feeding import Cuts
+from stoker.api.retrieval.feeding import Cuts
 from stoker.errors import ContextError, InputError
 from stoker.server.errors import ApiError
 

@@ -8,7 +8,7 @@ from stoker.cancel import stop_if_cancelled
 from stoker.server.scoring.inputs import Body, check_length, naming
 
 if TYPE_CHECKING:
-    from stoker.text.tokenizer import Tokenizer
+    from stoker.text.tokenizers.tokenizer import Tokenizer
 
 _LONGEST_CONTENT, _MOST_TOKENS = 1 << 22, 1 << 20
 

@@ -10,7 +10,7 @@ from stoker.text.grammar.gbnf import from_gbnf
 from stoker.text.grammar.keywords import Schema
 from stoker.text.grammar.patterns import whole_match
 from stoker.text.grammar.schema import MAX_SIZE, enforceable
-from stoker.text.tokenizer import check_text
+from stoker.text.tokenizers.tokenizer import check_text
 
 MAX_RULES = 2000
 _JSON_STYLE = {

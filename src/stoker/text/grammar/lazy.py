@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from stoker.errors import InputError
-from stoker.text.scanner import SPACE, Marks
-from stoker.text.tokenizer import Tokenizer
+from stoker.text.tokenizers.tokenizer import Tokenizer
+from stoker.text.tools.scanner import SPACE, Marks
 from stoker.text.turn import Layout
 
 if TYPE_CHECKING:

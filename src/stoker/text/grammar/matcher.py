@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from stoker.errors import InputError, UnsupportedError
 from stoker.text.quoting import PromptTokenizer
-from stoker.text.tokenizer import Tokenizer
+from stoker.text.tokenizers.tokenizer import Tokenizer
 
 Mask = NDArray[np.bool_]
 _SPECIAL = b"\xff"  # llguidance's mark on a token that is not text

@@ -1,0 +1,138 @@
+"""From a prompt and settings to a request for the engine, and the reader of its reply."""
+
+import dataclasses
+import math
+import secrets
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from stoker.api.local_reply import LocalSource
+from stoker.api.reply import Reply
+from stoker.api.settings import Constraints, SamplingSettings, Settings, check_names, given
+from stoker.checks import whole_number
+from stoker.engine.model_defaults import MAX_SEED, Sampling
+from stoker.engine.requests.generation import Constraint, Request
+from stoker.engine.requests.runner import Runner
+from stoker.errors import InputError
+from stoker.text.blame import blaming
+from stoker.text.events import call_ids
+from stoker.text.tokenizers.tokenizer import Tokenizer
+from stoker.text.turn import Layout, TurnReader
+
+if TYPE_CHECKING:
+    from stoker.text.grammar.matcher import Pieces
+
+_NAMES = {"schema": "The schema", "regex": "The regex", "choices": "The choices", "grammar": "The grammar"}
+
+
+class Asker:
+    """Threads may share one."""
+
+    def __init__(self, tokenizer: Tokenizer, runner: Runner) -> None:
+        self._tokenizer, self._runner = tokenizer, runner
+        self._pieces: Pieces | None = None
+
+    def ask(
+        self,
+        prompt: list[int],
+        max_tokens: int | None,
+        defaults: Sampling,
+        settings: Settings,
+        layout: Layout,
+        taken_ids: Collection[object] = (),
+    ) -> Reply:
+        check_names(settings)
+        seed, stop = settings.get("seed"), settings.get("stop")
+        seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0, MAX_SEED)
+        stops = list(stop) if isinstance(stop, Iterator) else () if stop is None else stop
+        min_tokens = whole_number("min_tokens", settings.get("min_tokens", 0))
+        sampling = defaults.changed(**given(settings, SamplingSettings))
+        asked = given(settings, Constraints)
+        choice = whole_number("choice_index", settings.get("choice_index", 0))
+        with blaming(next(iter(asked), "tools")):
+            constraint, layout = self._constraint(asked, layout)
+        with blaming("stop"):
+            if asked and stops:
+                raise InputError(
+                    f"A stop string could cut the reply short of its {next(iter(asked))}. Leave it out."
+                )
+            reader, watcher = (
+                TurnReader(
+                    self._tokenizer, layout, stops, min_tokens, call_ids(seed, prompt, taken_ids, choice)
+                )
+                for _ in range(2)
+            )
+        request = Request(
+            prompt,
+            sampling.changed(logit_bias=dict.fromkeys(layout.banned, -math.inf)),
+            seed=seed,
+            end_tokens=self._tokenizer.end_tokens,
+            max_tokens=max_tokens,
+            min_tokens=min_tokens,
+            logprobs=settings.get("logprobs"),
+            choice=choice,
+            speculate=bool(settings.get("speculate", True)),
+            cache=bool(settings.get("cache", True)),
+            constraint=constraint,
+            stops=_stopping(watcher) if stops or (layout.tools and layout.tools.single) else None,
+        )
+        return Reply(LocalSource(self._runner.submit(request), reader))
+
+    def _constraint(self, asked: Mapping[str, Any], layout: Layout) -> tuple[Constraint | None, Layout]:
+        tools, thinking = layout.tools, layout.thinking
+        if not asked and not tools:
+            return None, layout
+        if not asked and tools and not tools.forced:
+            from stoker.text.grammar.lazy import LazyCalls
+
+            tools.check_strict()
+            return LazyCalls(self._tokenizer, layout, self._read_pieces), layout
+        from stoker.text.grammar.matcher import Matcher
+        from stoker.text.grammar.thinking import AfterThinking
+
+        what, lark = _grammar(asked, layout)
+        pieces = self._read_pieces()
+        matcher = Matcher(pieces, lark, what, layout.shown)
+        layout = dataclasses.replace(
+            layout, constrained=True, calls_first=bool(asked), starts_text=layout.starts_text and not asked
+        )
+        if thinking and (
+            thinking.state == "open" or (thinking.state == "free" and thinking.opening_token is not None)
+        ):
+            after = AfterThinking(matcher, pieces, thinking, tools.reasoning_ender if tools else None)
+            return after, dataclasses.replace(layout, skips_gap=after.skips_gap)
+        return matcher, dataclasses.replace(layout, thinking=None)
+
+    def _read_pieces(self) -> "Pieces":
+        from stoker.text.grammar.matcher import Pieces
+
+        self._pieces = pieces = self._pieces or Pieces(self._tokenizer)
+        return pieces
+
+
+def _grammar(asked: Mapping[str, Any], layout: Layout) -> tuple[str, str]:
+    """What to call it in a message, and its Lark."""
+    from stoker.text.grammar.lark import SOURCES
+
+    if len(asked) > 1:
+        raise InputError(f"Give one of schema, regex, choices and grammar, not {' and '.join(asked)}.")
+    kind = next(iter(asked), "")
+    if not (tools := layout.tools):
+        return _NAMES[kind], SOURCES[kind](asked[kind])
+    if asked and tools.forced:
+        raise InputError(f"A forced tool call leaves no answer for the {kind}. Leave one of them out.")
+    if asked and (kind != "schema" or tools.dialect.bare):
+        raise InputError(
+            f"An answer that suits the {kind} could be taken for a tool call. Add tool_choice='none'."
+        )
+    return "The schema" if asked else "The tools' schemas", tools.grammar(asked.get("schema"))
+
+
+def _stopping(reader: TurnReader) -> Callable[[int], bool]:
+    """Ends a reply at its stop string, or after its one call, even while nobody reads it."""
+
+    def stops(token: int) -> bool:
+        reader.push(token)
+        return reader.stopped
+
+    return stops

@@ -1,0 +1,1 @@
+"""Conversations, with a local model or with a server."""

@@ -1,0 +1,53 @@
+"""A conversation as one model's tokens: whether it fits, and how its next prompt will begin."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stoker.api.chat.turns import Message, Turn, fitted, prompt_budget, seen_messages, tool_message
+from stoker.api.model import Model
+from stoker.checks import whole_number
+from stoker.engine.cache.prefixes import common_length
+from stoker.errors import ContextError
+
+
+@dataclass(frozen=True)
+class Prompts:
+    model: Model
+    system: str | None
+    settings: Mapping[str, Any]
+
+    @property
+    def context(self) -> int:
+        return self.model._engine.capacity
+
+    def tokens(self, turns: Sequence[Turn], *more: Message) -> list[int]:
+        tools = None if self.settings.get("tool_choice") == "none" else self.settings.get("tools")
+        messages = [*seen_messages(self.system, turns), *more]
+        return self.model._prompter.encode(messages, tools or None, self.settings.get("variables") or {})[0]
+
+    def fit(self, turns: list[Turn]) -> list[Turn]:
+        """The last turn is the one to answer."""
+        most, least = self.settings.get("max_tokens"), self.settings.get("min_tokens", 0)
+        most = None if most is None else whole_number("max_tokens", most)
+        budget = prompt_budget(self.context, most, whole_number("min_tokens", least))
+        if len(self.tokens(turns)) <= budget:
+            return turns
+        turns = fitted(turns, lambda turns: len(self.tokens(turns)), budget)
+        if (length := len(self.tokens(turns))) >= self.context:
+            raise ContextError(
+                f"With the system prompt and pinned turns, the message takes {length} tokens, which leaves "
+                f"no room for a reply in {self.model._engine.capacity_name}. Shorten it, or ask for more."
+            )
+        return turns
+
+    def next_start(self, turns: Sequence[Turn]) -> list[int]:
+        """The tokens that the next prompt begins with, whatever is said next.
+
+        They need not be those that were generated: a template may trim a reply or drop its reasoning.
+        """
+        calls, probes = turns[-1].open_calls, []
+        for text in ("a", "\n-"):
+            results = [tool_message(call, text) for call in calls]
+            probes.append(self.tokens(turns, *results or [{"role": "user", "content": text}]))
+        return probes[0][: max(common_length(*probes) - 1, 0)]  # the last may yet merge with the text

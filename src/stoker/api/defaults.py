@@ -1,4 +1,0 @@
-"""The models that embed and rerank when none is named. The commands read this without loading NumPy."""
-
-DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"

@@ -1,0 +1,1 @@
+"""Files of requests, answered to the same bytes wherever they run."""

@@ -1,0 +1,155 @@
+"""From a batch's entries to its records. No clock, cache, neighbour or free memory changes a byte."""
+
+import hashlib
+import json
+import logging
+import threading
+from collections import deque
+from collections.abc import Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from stoker.api.reply import Reply
+from stoker.batch.entries import KINDS, Entry
+from stoker.cancel import cancelled_by
+from stoker.errors import ContextError, StokerError
+from stoker.server.config import Config
+from stoker.server.errors import ApiError, as_api_error
+from stoker.server.protocols.openai.answers import Json, Occasion
+from stoker.server.protocols.openai.chat import ChatAnswer, ChatRequest
+from stoker.server.protocols.openai.completions import CompletionAnswer, CompletionRequest
+from stoker.server.protocols.openai.response_requests import ResponseRequest
+from stoker.server.protocols.openai.responses import ResponseAnswer
+from stoker.server.scoring.embeddings import EmbeddingRequest, embed
+from stoker.server.scoring.rerank import RerankRequest, rerank
+from stoker.server.service import Service
+from stoker.server.work import Call
+
+_GENERATING: dict[str, tuple[Any, Any]] = {
+    "/v1/chat/completions": (ChatRequest, ChatAnswer),
+    "/v1/completions": (CompletionRequest, CompletionAnswer),
+    "/v1/responses": (ResponseRequest, ResponseAnswer),
+}
+AT_ONCE = 64
+# How far the work may run ahead of a slow line.
+_AHEAD_ENTRIES, _AHEAD_CHARACTERS = 1024, 4 << 20
+_WAY_ON = "The records so far are kept. Free some memory or raise --kv-memory, and run the command again."
+
+
+class Record(NamedTuple):
+    line: bytes
+    number: int  # of the input's line
+    failure: str | None
+    warnings: list[str]
+
+
+class Answerer:
+    """It loads the models that are not lazy: those that the job uses."""
+
+    def __init__(self, config: Config, seed: int) -> None:
+        logging.getLogger("stoker").addFilter(_in_no_record)
+        limits = config.limits.model_copy(update={"queue": 2 * AT_ONCE})
+        self._service, self._seed = Service(config.model_copy(update={"limits": limits})), seed
+        self._threads = ThreadPoolExecutor(AT_ONCE, "stoker-batch")
+        for model in sorted(config.models, key=lambda model: model.kind == "chat"):
+            if not model.lazy:
+                self._service.registry.lease(model.kind, model.name).release()
+
+    def records(self, entries: Iterable[Entry]) -> Generator[Record, None, None]:
+        """In the entries' order. Closing it stops the work."""
+        begun: deque[tuple[Entry, Call, Future[Record]]] = deque()
+        characters = 0
+        try:
+            for entry in entries:
+                call = Call(self._service, quiet=True)
+                begun.append((entry, call, self._threads.submit(self._record, entry, call)))
+                characters += entry.size
+                while begun and (
+                    begun[0][2].done() or len(begun) >= _AHEAD_ENTRIES or characters > _AHEAD_CHARACTERS
+                ):
+                    yield begun[0][2].result()
+                    characters -= begun.popleft()[0].size
+            while begun:
+                yield begun[0][2].result()
+                begun.popleft()
+        finally:
+            for _, call, future in reversed(begun):
+                future.cancel()
+                call.stop()
+
+    def _record(self, entry: Entry, call: Call) -> Record:
+        response, failure = None, entry.fault["message"] if entry.fault else None
+        if not entry.fault:
+            try:
+                with call, cancelled_by(ended := threading.Event()):
+                    call.on_end(ended.set)
+                    status, body = 200, self._answer(entry, call)
+            except Exception as error:
+                refusal = as_api_error(error)
+                if _is_for_lack_of_memory(refusal):
+                    raise StokerError(
+                        f"Line {entry.number} needs more memory than there is. {refusal.message}\n{_WAY_ON}"
+                    ) from None
+                if refusal.status in (499, 503):  # no fault of the line's: a later run may answer it
+                    raise StokerError(f"Line {entry.number} was not answered. {refusal.message}") from None
+                status, body = refusal.status, json.loads(bytes(refusal.response(entry.url).body))
+                failure = f"Line {entry.number}: {refusal.message}"
+            response = {"status_code": status, "request_id": f"req_{entry.digest}", "body": body}
+        record = {"id": entry.id, "custom_id": entry.custom_id, "response": response, "error": entry.fault}
+        line = json.dumps(record, separators=(",", ":")) + "\n"
+        return Record(line.encode(), entry.number, failure, call.warnings)
+
+    def _answer(self, entry: Entry, call: Call) -> Json:
+        if entry.url in _GENERATING:
+            return self._generate(entry, call)
+        shape = EmbeddingRequest if KINDS[entry.url] == "embedding" else RerankRequest
+        request = shape.model_validate(entry.body)
+        request.check(self._service.limits.documents)
+        lease = call.hold(KINDS[entry.url], request.model)
+        if isinstance(request, EmbeddingRequest):
+            answer = embed(request, lease.model, lease.name)
+        else:
+            answer = rerank(request, lease.model, lease.name, entry.digest, 2 if "v2" in entry.url else 1)
+        for warning in answer.get("meta", answer)["warnings"]:
+            call.warn(warning)
+        return answer
+
+    def _generate(self, entry: Entry, call: Call) -> Json:
+        shape, kind = _GENERATING[entry.url]
+        request = shape.model_validate(entry.body)
+        if request.stream:
+            raise ApiError(400, "stream: A batch has no streams. Leave it out.", param="stream")
+        if request.seed == -1:
+            drawn = int.from_bytes(hashlib.sha256(str(entry.custom_id).encode()).digest()[:4])
+            request = request.model_copy(update={"seed": drawn + self._seed})
+        lease, most = call.hold("chat", request.model), self._service.limits.choices
+        engine, replies = lease.model._engine, []
+
+        def watch(reply: Reply) -> Reply:
+            replies.append(reply)
+            return call.watch(reply)
+
+        occasion = Occasion(lease.model, lease.name, entry.digest, 0, most, watch, lambda: call.ended)
+        answer: Json = kind(request, occasion).whole()
+        if any(engine.capacity <= reply.usage.total_tokens < engine.context for reply in replies):
+            raise ContextError(f"The reply outgrew {engine.capacity_name}.")
+        del answer["timings"]
+        usage = answer["usage"]
+        usage.get("prompt_tokens_details", usage.get("input_tokens_details"))["cached_tokens"] = 0
+        return answer
+
+
+def _is_for_lack_of_memory(refusal: ApiError) -> bool:
+    """Whether a machine with more would have answered."""
+    if refusal.code == "context_length_exceeded":
+        return "of KV memory" in refusal.message
+    return refusal.code == "out_of_memory"
+
+
+def _in_no_record(record: logging.LogRecord) -> bool:
+    """Of the server's log, only a traceback and a warning that belongs to no line are shown."""
+    fields = getattr(record, "fields", {})
+    if record.msg == "warning" and "request_id" not in fields:
+        record.msg = f"Warning: {fields.get('message')}"
+        return True
+    return bool(record.exc_info)

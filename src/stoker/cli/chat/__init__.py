@@ -1,0 +1,1 @@
+"""The conversation that `stoker chat` holds in a terminal."""

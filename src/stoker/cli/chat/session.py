@@ -1,0 +1,209 @@
+"""The loop of `stoker chat`, and its slash commands."""
+
+import difflib
+import itertools
+import re
+import sys
+import warnings
+from collections.abc import Callable, Collection
+
+from stoker.api.chat.chat import Chat
+from stoker.api.chat.turns import Turn
+from stoker.api.model import Model
+from stoker.api.reply import Reply
+from stoker.cli.chat import settings as chat_settings
+from stoker.cli.chat.input import Entry, entries, keys_held_back
+from stoker.cli.chat.output import show
+from stoker.cli.flags.reading import stdin_is_piped
+from stoker.cli.output.display import note
+from stoker.cli.output.streaming import rate, warnings_after
+from stoker.errors import InputError, StokerError, StokerWarning
+
+_HELP = r"""/system [TEXT]     Show or change the system prompt; "" removes it
+/set [NAME VALUE]  List the settings, or change one; "default" resets it
+/undo              Take back the last turn
+/reset             Forget every turn
+/pin [N]           Keep the last turn, or turn N, when the context fills
+/unpin [N]         Let it go again
+/stats             Show the turns, and the last reply's tokens and speed
+/save [FILE]       Save the conversation; --no-state keeps it small
+/load FILE         Go on with a saved one
+/exit              Leave, as Ctrl-D does
+
+Ctrl-C stops a reply. To send a word with a slash before it, type two.
+For more lines: paste them, press Alt-Enter, end a line with \, or put
+them between two sets of three double quotes."""
+_SYNONYMS = {"?": "help", "quit": "exit", "bye": "exit", "clear": "reset"}
+_MOST_LISTED = 20
+
+
+class Session:
+    def __init__(self, chat: Chat, known: Collection[str] | None, *, markdown: bool) -> None:
+        """`known` are the settings that the back end takes, if it is a server."""
+        self._chat, self._known, self._markdown = chat, known, markdown
+        self._model = chat.backend if isinstance(chat.backend, Model) else None
+        self._last: Reply | None = None
+        self._file = ""
+        self._leaving = self.failed = False
+        self._plain: dict[str, Callable[[], None]] = {
+            "undo": self._undo,
+            "reset": self._reset,
+            "stats": self._stats,
+            "help": lambda: note(_HELP),
+            "exit": self._exit,
+        }
+        self._with_text: dict[str, Callable[[str], None]] = {
+            "system": self._system,
+            "set": self._set,
+            "pin": lambda text: self._pin(text, True),
+            "unpin": lambda text: self._pin(text, False),
+            "save": self._save,
+            "load": self.load,
+        }
+
+    def run(self, first: str | None) -> None:
+        waiting = iter([Entry(None, first)] if first else [])
+        while True:
+            try:
+                for entry in itertools.chain(waiting, entries([*self._with_text, *self._plain])):
+                    self._take(entry)
+                    if self._leaving:
+                        break
+                return
+            except KeyboardInterrupt:  # one more, that came while the last was being dealt with
+                if stdin_is_piped():
+                    raise
+
+    def load(self, file: str) -> None:
+        if not (file := chat_settings.without_quotes(file)):
+            raise InputError("/load needs the name of a file.")
+        self._chat.load(file)
+        self._file, self._last, turns = file, None, self._chat.turns
+        note(f"Loaded {_counted(turns)} from {file}.{f' The last: {_start(turns[-1])}' if turns else ''}")
+
+    def _take(self, entry: Entry) -> None:
+        try:
+            with keys_held_back(), warnings.catch_warnings():
+                warnings.simplefilter("always", StokerWarning)  # by default, a repeated one is not shown
+                if entry.command is None:
+                    self._send(entry.text)
+                else:
+                    self._command(_SYNONYMS.get(entry.command, entry.command), entry.text)
+        except StokerError as error:
+            self.failed = True
+            note(f"Error: {error}")
+        except KeyboardInterrupt:
+            if stdin_is_piped():  # the rest of a script would go on from half a reply
+                raise
+            note("Stopped.")
+        if sys.stdout.isatty() and not self._leaving:
+            print(flush=True)
+
+    def _send(self, text: str) -> None:
+        self._last = None
+        with self._chat.send(text) as reply, warnings_after():
+            try:
+                show(reply, markdown=self._markdown)
+            except KeyboardInterrupt:
+                self._last = reply
+                raise
+        self._last = reply
+        most = self._chat.settings.get("max_tokens")
+        if (
+            reply.finish_reason == "length"
+            and most is not None
+            and reply.usage.completion_tokens in (0, most)
+        ):
+            note(f"The reply was cut at max_tokens, {most}.")  # any other cut has its own warning
+        elif not reply.text.strip() and not reply.tool_calls:
+            note("The reply is empty.")
+        if reply.tool_calls:
+            self._chat.undo()
+            calls = ", ".join(f"{call.name}({call.arguments})" for call in reply.tool_calls)
+            note(f"The model called {calls}. There are no tools here, so that turn is taken back.")
+
+    def _command(self, name: str, text: str) -> None:
+        if name in self._with_text:
+            self._with_text[name](text)
+        elif name not in self._plain:
+            near = difflib.get_close_matches(name, [*self._with_text, *self._plain], 1)
+            hint = f"Did you mean /{near[0]}?" if near else "/help lists them."
+            raise InputError(f"There is no command /{name}. {hint} To send it as text, start with //.")
+        elif text:
+            raise InputError(f"/{name} takes nothing after it.")
+        else:
+            self._plain[name]()
+
+    def _system(self, text: str) -> None:
+        if text:
+            self._chat.system = chat_settings.without_quotes(text) or None
+        note("There is no system prompt." if self._chat.system is None else f"System: {self._chat.system}")
+
+    def _set(self, text: str) -> None:
+        if text:
+            changed = self._chat.settings | chat_settings.assignment(text)
+            self._chat.settings = chat_settings.checked(changed, self._known)
+            note(f"Set {text}.")
+        else:
+            defaults = self._model.defaults if self._model else None
+            note(chat_settings.listing(self._chat.settings, defaults, self._known))
+
+    def _undo(self) -> None:
+        note(f"Took back: {_start(self._chat.undo())}")
+
+    def _reset(self) -> None:
+        self._chat.reset()
+        self._file, self._last = "", None  # a bare /save must not replace the old conversation
+        note(f"Forgot every turn.{'' if self._chat.system is None else ' The system prompt stays.'}")
+
+    def _exit(self) -> None:
+        self._leaving = True
+
+    def _pin(self, text: str, pinned: bool) -> None:
+        turns = self._chat.turns
+        number = int(text) if text.isdecimal() and len(text) < 10 else 0 if text else len(turns)
+        if not 1 <= number <= len(turns):
+            raise InputError(f"Name a turn from 1 to {len(turns)}." if turns else "There is no turn yet.")
+        self._chat.pin(number - 1, pinned)
+        note(f"{'Pinned' if pinned else 'Unpinned'} turn {number}: {_start(turns[number - 1])}")
+
+    def _save(self, text: str) -> None:
+        file, stateless = re.subn(r"(^|\s)--no-state(\s|$)", "", text)
+        if not (file := chat_settings.without_quotes(file.strip()) or self._file):
+            raise InputError("/save needs the name of a file.")
+        self._chat.save(file, state=not stateless)
+        self._file = file
+        note(f"Saved {_counted(self._chat.turns)} in {file}.")
+
+    def _stats(self) -> None:
+        turns = self._chat.turns
+        for number, turn in enumerate(turns, 1):
+            if turn.pinned or number > len(turns) - _MOST_LISTED:
+                state = "pinned" if turn.pinned else "" if turn.in_context else "left"
+                note(f"{number:4} {state:7}{_start(turn)}")
+        note(f"Conversation: {_counted(turns)}{f'; context of {self._model.context}' if self._model else ''}")
+        if self._last and not self._last.usage.total_tokens:
+            note("The server gave no counts of tokens.")
+        elif self._last:
+            note(_figures(self._last))
+
+
+def _figures(reply: Reply) -> str:
+    usage, timings = reply.usage, reply.timings
+    reading = rate(usage.prompt_tokens - usage.cached_tokens, timings.prompt_seconds)
+    writing = rate(timings.generation_steps + timings.accepted_tokens, timings.generation_seconds)
+    seed = "" if reply.seed is None else f", seed {reply.seed}"
+    return (
+        f"Last prompt: {usage.prompt_tokens} tokens, {usage.cached_tokens} cached{reading}\n"
+        f"Last reply: {usage.completion_tokens} tokens{writing}{seed}"
+    )
+
+
+def _counted(turns: list[Turn]) -> str:
+    left = sum(not turn.in_context for turn in turns)
+    return f"{len(turns)} turn{'s' * (len(turns) != 1)}{f' ({left} out of the context)' if left else ''}"
+
+
+def _start(turn: Turn) -> str:
+    text = " ".join(turn.messages[0]["content"].split())
+    return text if len(text) <= 50 else f"{text[:47]}..."

@@ -1,0 +1,1 @@
+"""What commands take: flags, arguments and piped text."""

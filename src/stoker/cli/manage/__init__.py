@@ -1,0 +1,1 @@
+"""The commands that fetch, shrink and measure models."""

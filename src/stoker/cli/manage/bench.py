@@ -1,0 +1,66 @@
+"""`stoker bench`: measure a model's speed."""
+
+import json
+from typing import Annotated
+
+from typer import Option
+
+from stoker.cli.flags import common
+from stoker.cli.output.display import inert
+from stoker.sources.defaults import DEFAULT_MODEL
+
+_UNITS = {
+    "prompt": ("G multiply-adds/s", "a bare loop of them"),
+    "generation": ("GB/s of weights", "the read bandwidth"),
+}
+
+
+def command(
+    name: common.ModelArgument = None,
+    model: common.ModelOption = DEFAULT_MODEL,
+    prompt_tokens: Annotated[int, Option("-p", "--n-prompt", help="Tokens to read; 0 skips it.")] = 512,
+    new_tokens: Annotated[int, Option("-n", "--n-gen", help="Tokens to generate; 0 skips it.")] = 128,
+    repetitions: Annotated[int, Option("-r", "--repetitions", help="Runs of each test.")] = 3,
+    depth: Annotated[int, Option("-d", "--n-depth", help="Tokens already in the context.")] = 0,
+    no_limits: Annotated[
+        bool, Option("--no-limits", help="Do not measure the machine's own limits.")
+    ] = False,
+    as_json: common.JsonOption = False,
+    threads: common.ThreadsOption = None,
+    context: common.ContextOption = 0,
+    batch: common.BatchOption = None,
+    kv_type: common.KvTypeOption = "F16",
+    mlock: common.MlockOption = False,
+    no_mmap: common.NoMmapOption = False,
+    weight_cache: common.WeightCacheOption = False,
+) -> None:
+    """Measure how fast a model reads a prompt and generates, sampling included."""
+    from stoker.measure.bench import limits, measure
+
+    model = common.one_model(name, model)
+    loaded = common.load_model(model, threads, context, batch, mlock, no_mmap, weight_cache, kv_type=kv_type)
+    speeds = measure(loaded, prompt_tokens, new_tokens, repetitions, depth)
+    bounds = {} if no_limits else limits(loaded)
+    if as_json:
+        results = {
+            speed.test: {"tokens": speed.tokens, "tokens_per_second": speed.median, "samples": speed.samples}
+            for speed in speeds
+        }
+        for test in results.keys() & bounds.keys():
+            results[test] |= {"limit_per_second": bounds[test].rate, "work_per_token": bounds[test].per_token}
+        setting = {
+            "model": str(loaded.path),
+            "target": loaded.target,
+            "threads": loaded.threads,
+            "depth": depth,
+        }
+        print(json.dumps(setting | results))
+        return
+    print(f"{inert(loaded.path.name)}, target {loaded.target}, threads {loaded.threads}, depth {depth}")
+    for speed in speeds:
+        spread = f"{min(speed.samples):.1f} to {max(speed.samples):.1f}"
+        print(f"{speed.test:10} {speed.tokens:6} tokens {speed.median:9.1f} tokens/s  ({spread})")
+        if bound := bounds.get(speed.test):
+            reached, (unit, what) = speed.median * bound.per_token, _UNITS[speed.test]
+            share = f"{reached / bound.rate:.0%} of {what}, {bound.rate / 1e9:.1f}"
+            print(f"{'':24} {reached / 1e9:9.1f} {unit}: {share}")

@@ -1,0 +1,41 @@
+"""`stoker pull`: fetch and convert models ahead of their use."""
+
+import json
+from typing import Annotated
+
+from typer import Option, echo
+
+from stoker.cli.flags.common import MODEL_HELP, JsonOption, ModelArgument, one_model
+from stoker.cli.output.display import note
+from stoker.progress import progress_bar
+from stoker.sources.defaults import DEFAULT_EMBEDDER, DEFAULT_MODEL, DEFAULT_RERANKER
+from stoker.sources.resolving import resolve
+
+
+def command(
+    name: ModelArgument = None,
+    model: Annotated[str | None, Option("-m", "--model", "-hf", metavar="MODEL", help=MODEL_HELP)] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Fetch and convert a model, and print the path of its file.
+
+    With no name, fetch every default model, so that all commands work offline. The path is then the
+    chat model's.
+    """
+    path = _pull(one_model(name, DEFAULT_MODEL if model is None else model))
+    if name is None and model is None:
+        from stoker.library.stages import MULTILINGUAL_EMBEDDER
+
+        for source in (DEFAULT_EMBEDDER, DEFAULT_RERANKER, MULTILINGUAL_EMBEDDER):
+            note(f"Also ready: {_pull(source)}")
+    echo(json.dumps({"path": path}) if as_json else path)
+
+
+def _pull(source: str) -> str:
+    from stoker.files.gguf import open_gguf
+    from stoker.sources.onnx_files import find, is_onnx
+
+    with progress_bar() as progress:
+        if is_onnx(source):
+            return str(find(source, progress).graph)
+        return str(open_gguf(resolve(source, progress)).path)

@@ -1,0 +1,1 @@
+"""Writing a model anew in a smaller type."""

@@ -1,0 +1,1 @@
+"""From a tokenizer's files to GGUF's metadata."""

@@ -1,0 +1,154 @@
+"""Gated DeltaNet: a short causal convolution, then a recurrence on one matrix for each head.
+
+Prompts go token by token too, so chunking cannot change a bit. A step reads a sequence's state from one
+page and writes it to another: the first stays as it was, for a step that fails or is taken back.
+"""
+
+import math
+import operator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.devices.cpu.jit.builder import Builder
+from stoker.devices.cpu.jit.kernel import Call, kernel
+from stoker.devices.cpu.jit.types import F32, Layout
+from stoker.devices.cpu.jit.values import Pointer, Value, fma, fold_lanes, minimum, where
+from stoker.devices.cpu.kernels.attention.pages import Runs, Span
+from stoker.devices.cpu.kernels.buffers import Rows, require
+from stoker.devices.cpu.kernels.functions import exp, sigmoid, silu, softplus, sqrt
+from stoker.devices.cpu.targets.base import LANES, Target
+from stoker.models.padding import ROW_MULTIPLE, round_up
+from stoker.models.state import DeltaHeads
+
+_CHANNELS_A_UNIT = 512
+_LENGTH_EPSILON = 1e-6  # under the root that normalizes queries and keys
+
+
+def convolve(
+    target: Target,
+    heads: DeltaHeads,
+    runs: Runs,
+    layer: int,
+    rows: Rows,
+    taps: NDArray[np.float32],
+    out: Rows,
+) -> Call:
+    """out = silu(the convolution of each channel). `taps` is [tap, padded channel], the newest last."""
+    for buffer in (rows, out):
+        require(buffer.width == heads.channels and buffer.count is runs.tokens, "matching shapes")
+    require(heads.taps > 1 and taps.shape == (heads.taps, rows.stride), "taps for each channel")
+    return _convolve(target, heads).bind(
+        runs.count,
+        times=-(-rows.stride // _CHANNELS_A_UNIT),
+        scratch=0,
+        rows=rows.memory,
+        taps=taps,
+        out=out.memory,
+        **runs.arguments(heads.layer_bytes, layer),
+    )
+
+
+def recur(
+    target: Target,
+    heads: DeltaHeads,
+    runs: Runs,
+    layer: int,
+    rows: Rows,
+    gates: tuple[Rows, Rows],
+    decay: tuple[NDArray[np.float32], NDArray[np.float32]],
+    out: Rows,
+) -> Call:
+    """With gates (alpha, beta) and decay (rate, bias), for each head and token:
+
+    S *= exp(rate * softplus(alpha + bias));  S += outer(key, sigmoid(beta) * (value - key @ S))
+    out = query @ S / sqrt(key_size), where query and key have length 1.
+    """
+    widths = (heads.channels, heads.values, heads.values, heads.value_width)
+    for buffer, width in zip((rows, *gates, out), widths, strict=True):
+        require(buffer.width == width and buffer.count is runs.tokens, "matching shapes")
+    require(min(map(len, decay)) >= heads.values, "a decay for each head")
+    return _recur(target, heads).bind(
+        runs.count,
+        times=heads.value_width // heads.strip,
+        scratch=0,
+        rows=rows.memory,
+        alphas=gates[0].memory,
+        betas=gates[1].memory,
+        rates=decay[0],
+        biases=decay[1],
+        out=out.memory,
+        **runs.arguments(heads.layer_bytes, layer),
+    )
+
+
+@kernel
+def _convolve(k: Builder, heads: DeltaHeads) -> None:
+    rows, taps, out = k.array("rows", F32), k.array("taps", F32), k.array("out", F32)
+    stride = round_up(heads.channels, ROW_MULTIPLE)
+    with k.loop(k.begin, k.end) as unit:
+        run = Span(k, unit)
+        before, after = (run.layer(page, Layout.of(heads.layer))["history"] for page in (0, 1))
+        first = run.part * _CHANNELS_A_UNIT
+        with k.loop(first, minimum(first + _CHANNELS_A_UNIT, stride), LANES) as channel:
+            history = [k.variable(F32[LANES]) for _ in range(heads.taps - 1)]
+            for age, earlier in enumerate(history):
+                earlier.value = where(run.position > 0, before.load(channel + age * stride, LANES), 0)
+            with k.loop(run.token, run.token + run.count) as token:
+                inputs = [*(earlier.value for earlier in history), rows.load(token * stride + channel, LANES)]
+                total = k.constant(F32[LANES], 0)
+                for tap, x in enumerate(inputs):
+                    total = fma(x, taps.load(channel + tap * stride, LANES), total)
+                out[token * stride + channel] = silu(total)
+                for earlier, x in zip(history, inputs[1:], strict=True):
+                    earlier.value = x
+            for age, earlier in enumerate(history):
+                after[channel + age * stride] = earlier.value
+
+
+@kernel
+def _recur(k: Builder, heads: DeltaHeads) -> None:
+    rows, alphas, betas, rates, biases, out = (
+        k.array(name, F32) for name in ("rows", "alphas", "betas", "rates", "biases", "out")
+    )
+    stride, gate_stride, out_stride = (
+        round_up(width, ROW_MULTIPLE) for width in (heads.channels, heads.values, heads.value_width)
+    )
+    size, strip, key_width = heads.key_size, heads.strip, heads.keys * heads.key_size
+
+    def inverse_length(vector: Pointer) -> Value:
+        lanes = math.gcd(size, 2 * LANES)
+        squares = k.variable(F32[lanes])
+        with k.loop(0, size, lanes) as dimension:
+            x = vector.load(dimension, lanes)
+            squares.value = fma(x, x, squares.value)
+        total = fold_lanes(squares.value, operator.add)
+        return 1 / sqrt(total + _LENGTH_EPSILON) + (total - total)
+
+    with k.loop(k.begin, k.end) as unit:
+        run = Span(k, unit)
+        column = run.part * strip
+        head = column // heads.value_size
+        before, matrix = (
+            run.layer(page, Layout.of(heads.layer))["matrices"] + column * size for page in (0, 1)
+        )
+        with k.loop(0, size * strip, strip) as index:
+            matrix[index] = where(run.position > 0, before.load(index, strip), 0)
+        with k.loop(run.token, run.token + run.count) as token:
+            query = rows + (token * stride + head % heads.keys * size)
+            key, value = query + key_width, rows.load(token * stride + 2 * key_width + column, strip)
+            gate = token * gate_stride + head
+            kept = exp(rates[head] * softplus(alphas[gate] + biases[head]))
+            key_factor = inverse_length(key)
+            # Two chains of sums, for even and odd dimensions, hide the latency of an FMA.
+            recalled = [k.variable(F32[strip]) for _ in range(2)]
+            with k.loop(0, size, 2) as even:
+                for odd, total in enumerate(recalled):
+                    total.value = fma(matrix.load((even + odd) * strip, strip), key[even + odd], total.value)
+            error = value - (recalled[0].value + recalled[1].value) * (kept * key_factor)
+            change, answer = error * (sigmoid(betas[gate]) * key_factor), k.variable(F32[strip])
+            with k.loop(0, size) as dimension:
+                updated = fma(change, key[dimension], matrix.load(dimension * strip, strip) * kept)
+                matrix[dimension * strip] = updated
+                answer.value = fma(updated, query[dimension], answer.value)
+            out[token * out_stride + column] = answer.value * (inverse_length(query) * (1 / math.sqrt(size)))

@@ -1,0 +1,1 @@
+"""Multiplying rows by weight matrices."""

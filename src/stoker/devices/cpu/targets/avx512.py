@@ -1,0 +1,28 @@
+"""x86 with AVX-512 and its VNNI: Cascade Lake, Ice Lake, Zen 4 and later. A logical vector is a register."""
+
+from collections.abc import Sequence
+
+from stoker.devices.cpu.jit.types import I8, I16, I32, U32
+from stoker.devices.cpu.jit.values import Value, constant, intrinsic
+from stoker.devices.cpu.targets.avx2 import Avx2
+from stoker.devices.cpu.targets.avxvnni import AvxVnni
+from stoker.devices.cpu.targets.base import LANES
+
+
+class Avx512(AvxVnni):
+    name = "avx512"
+    requires = (*Avx2.requires, "avx512f", "avx512bw", "avx512vl", "avx512vnni")  # type: ignore[assignment]
+    tile_tokens = 8  # the sums of a run and of its block take half of the 32 registers
+
+    def dot_pairs(self, left: Value, right: Value) -> Value:
+        return intrinsic("llvm.x86.avx512.pmaddw.d.512", I32[LANES], left.view(I16), right.view(I16))
+
+    def scale_shorts(self, shorts: Value, fractions: Value) -> Value:
+        return intrinsic("llvm.x86.avx512.pmul.hr.sw.512", shorts.type, shorts, fractions)
+
+    def look_up(self, table: Sequence[int], places: Value) -> Value:
+        entries = constant(places.listing, I8, [*table, *[0] * (16 - len(table))] * 4)
+        return intrinsic("llvm.x86.avx512.pshuf.b.512", entries.type, entries, places.view(I8)).view(U32)
+
+    def _add_products(self, instruction: str, total: Value, left: Value, right: Value) -> Value:
+        return intrinsic(f"llvm.x86.avx512.{instruction}.512", I32[LANES], total, left, right)

@@ -1,0 +1,1 @@
+"""Many requests at once, on the model's thread."""

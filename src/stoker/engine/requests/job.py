@@ -1,0 +1,119 @@
+"""A request on the runner's thread: its tokens, its stream, and the choice of each next token."""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.engine.engine import Engine
+from stoker.engine.requests.generation import Choice, FinishReason, Generation
+from stoker.engine.requests.masking import Masker
+from stoker.engine.sampler import Sampler, log_probabilities
+from stoker.engine.speculation import DraftModel, Lookup, ModelDrafts
+from stoker.errors import InputError, StokerError
+
+
+class Job:
+    def __init__(self, generation: Generation, engine: Engine, draft: DraftModel | None) -> None:
+        self.generation = generation
+        self.request = request = generation.request
+        self.tokens = list(request.prompt)
+        self.prompt = np.array(request.prompt, np.int32)
+        self.stream = engine.stream()
+        self.marks: set[int] = set()  # lengths at which a step ends, and the prefix cache gets the stream
+        self.leader: tuple[Job, int] | None = None  # it waits for this job to reach this length
+        self.awaited = False  # a job that is wanted waits for it
+        self.outcome: FinishReason | BaseException | None = None if generation.limit else "length"
+        self.masker = Masker(request.constraint, generation.wake) if request.constraint else None
+        self._engine = engine
+        self._sampler = Sampler(
+            engine.decoder.device, request.sampling, request.prompt, request.seed, request.choice
+        )
+        self._lookup = Lookup(len(request.prompt))
+        self._drafts = ModelDrafts(draft, self._sampler) if draft and request.speculate else None
+
+    @property
+    def known(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def made(self) -> int:
+        return len(self.tokens) - len(self.request.prompt)
+
+    @property
+    def ready(self) -> int:
+        if self.leader or self.masking:
+            return 0
+        seen = self.stream.length
+        return min([self.known, *(mark for mark in self.marks if mark > seen)]) - seen
+
+    @property
+    def masking(self) -> bool:
+        """Whether its grammar has yet to say which tokens may come next."""
+        return self.masker is not None and self.masker.busy
+
+    @property
+    def streaming(self) -> bool:
+        return self.made > 0
+
+    @property
+    def wanted(self) -> bool:
+        return self.made < self.generation.demand or self.awaited
+
+    def draft(self, most: int, cost: float) -> list[int]:
+        most = min(most, self.generation.limit - self.made - 1)
+        guesses = self._lookup.propose(self.tokens, most, cost)
+        if guesses or not self._drafts:
+            return guesses
+        try:
+            return self._drafts.propose(self.tokens, most, cost)
+        except StokerError as error:
+            self.generation.notes.append(f"The draft model failed, so the reply went on without it. {error}")
+            self._drafts = None
+            return []
+
+    def choose(self, logits: NDArray[np.float32], drafted: list[int], deadline: float) -> list[Choice]:
+        """One token, and one more for each drafted token that it would have drawn, until a mask is late."""
+        chosen: list[Choice] = []
+        for row, guess in zip(logits, [*drafted, None], strict=True):
+            token = self._sample(row)
+            wanted, device = self.request.logprobs, self._engine.decoder.device
+            logprob = None if wanted is None else log_probabilities(device, row, token, wanted)
+            if token in self.request.end_tokens:
+                self.outcome, self.generation.ending = "stop", logprob
+                break
+            chosen.append((token, logprob))
+            self._accept(token)
+            if self.outcome or token != guess or (self.masker and not self.masker.wait(deadline)):
+                break
+        return chosen
+
+    def close(self) -> None:
+        if self._drafts and self.request.cache:
+            self._drafts.close(self.tokens)
+        self.stream, self._drafts, self.leader = self._engine.stream(), None, None
+
+    def _sample(self, logits: NDArray[np.float32]) -> int:
+        request = self.request
+        banned: Collection[int] = request.end_tokens if self.made < request.min_tokens else ()
+        allowed = self.masker.allowed() if self.masker else None
+        if allowed is None and (token := self._sampler.sample_quickly(logits, banned)) is not None:
+            return token
+        self._engine.finite(logits)
+        if allowed is not None:
+            logits = np.where(allowed, logits, np.float32(-np.inf))
+            if not self._sampler.has_choice(logits, banned):
+                raise InputError(
+                    f"After {self.made} tokens, the grammar allows none that min_tokens and logit_bias allow."
+                )
+        return self._sampler.sample(logits, banned)
+
+    def _accept(self, token: int) -> None:
+        self.tokens.append(token)
+        self._sampler.accept(token)
+        if self.request.stops and self.request.stops(token):
+            self.outcome = "stop"
+        elif self.made == self.generation.limit:
+            self.outcome = "length"
+        elif self.masker:
+            self.masker.accept(token)

@@ -1,0 +1,168 @@
+"""Finds the quotes that support a sentence. They are cut from the passages: no model writes one."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from stoker.library.ask.words import coverage, names_in, numbers_among, wording, words_of
+from stoker.library.index.splitting import SENTENCE_END
+from stoker.library.passage import Passage
+
+_MOST_QUOTES = 3  # for one sentence
+_LONG_QUOTE = 500  # bytes
+_RECORD_FORMATS = (".csv", ".tsv", ".jsonl", ".ndjson")
+_MARKUP_FORMATS = (".html", ".htm", ".xhtml", ".docx", ".epub")
+# A line end that no wrapping made: before an item, or after a title or another short line.
+_LINE_END = r"\n(?=[ \t]*(?:[-*+•|#>]|\d+[.)] ))|(?m:^.{0,40}\n)(?=[ \t]*[A-Z])"
+_QUOTE_END = re.compile(f"{SENTENCE_END.pattern}|{_LINE_END}")
+_CLAUSE_END = re.compile(r"[;；\n]")
+_QUOTATION = re.compile(r'(?<!\w)"(\w[^"]*)"|[“「]([^”」]+)')
+_ROW = re.compile(r"^(?:.* \| |[^:\n]{1,40}: ).*$", re.MULTILINE)  # it may have only one filled cell
+_FIELD = re.compile(r"(?:^| \| )((?:[^|\n]{1,120}?: )?)(.*?)(?= \| |\Z)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Citation:
+    number: int
+    """As in the answer's marker, from 1."""
+    quote: str
+    start: int
+    end: int
+    """The quote is `passage.text[start:end]`."""
+    source: str
+    page: int | None
+    lines: tuple[int, int] | None
+    """The quote's own first and last, from 1."""
+    heading: str | None
+    passage: Passage
+
+
+@dataclass(frozen=True)
+class Quote:
+    passage: Passage
+    start: int
+    end: int
+    words: frozenset[str]
+
+    @property
+    def text(self) -> str:
+        return self.passage.text[self.start : self.end]
+
+    def cited(self, number: int) -> Citation:
+        passage, lines = self.passage, self.passage.lines
+        # Markup lies between a page's lines, and a record's file may spell line ends otherwise.
+        if (
+            lines
+            and _suffix(passage) not in _MARKUP_FORMATS
+            and lines[1] - lines[0] == passage.text.count("\n")
+        ):
+            first = lines[0] + passage.text.count("\n", 0, self.start)
+            lines = (first, first + self.text.count("\n"))
+        place = (passage.source, passage.page, lines, passage.heading)
+        return Citation(number, self.text, self.start, self.end, *place, passage)
+
+
+class Quotes:
+    """The sentences of the passages that were given for one question."""
+
+    def __init__(self, question: str, passages: Sequence[Passage]) -> None:
+        self._asked = words_of(question)
+        self._wordings = [wording(text) for text in (question, *(each.text for each in passages))]
+        self._quotes = [quote for passage in passages for quote in _quotes_in(passage)]
+        self._words = {each: words_of(f"{each.heading or ''}\n{each.text}") for each in passages}
+
+    @property
+    def sentences(self) -> list[str]:
+        return [quote.text for quote in self._quotes if _tells(quote, self._asked)]
+
+    def invents(self, sentence: str) -> bool:
+        """Whether it has a number or a name that is in neither the passages nor the question."""
+        facts = numbers_among(words_of(sentence)) | names_in(sentence)
+        return bool(facts.difference(self._asked, *self._words.values()))
+
+    def misquotes(self, sentence: str) -> bool:
+        """Whether it puts words in quotation marks that stand so in neither a passage nor the question."""
+        quoted = ("".join(groups) for groups in _QUOTATION.findall(sentence))
+        parts = (wording(part) for text in quoted for part in re.split(r"…|\.\.\.", text))
+        return any(part.strip() and not any(part in text for text in self._wordings) for part in parts)
+
+    def supporting(self, sentence: str) -> list[Quote]:
+        """Quotes that hold every number, and at least half of the words, that it adds to the question."""
+        said = words_of(sentence)
+        claim = said - self._asked or said
+        numbers, names = numbers_among(claim), names_in(sentence) & claim
+        chosen: list[Quote] = []
+        missing = set(claim)
+        while len(chosen) < _MOST_QUOTES:
+            # Single words from here and there would support anything.
+            adding = [
+                quote
+                for quote in self._quotes
+                if (new := quote.words & missing)
+                and (not chosen or sum(len(word) > 1 for word in new) > 1 or new & (numbers | names))
+            ]
+            if not adding:
+                break
+            chosen.append(max(adding, key=lambda q: 2 * len(q.words & missing) + len(q.words & self._asked)))
+            missing -= chosen[-1].words
+        around = set[str]().union(*(self._words[quote.passage] for quote in chosen))
+        missing.difference_update(*(words_of(quote.passage.heading or "") for quote in chosen))
+        least = min(coverage(claim, claim - missing), coverage(said, around))
+        if least < 0.5 or numbers & missing or names - around:
+            return []
+        return sorted(chosen, key=self._quotes.index)
+
+    def closest(self) -> list[Quote]:
+        """Those that share the most words with the question. Titles and questions answer nothing."""
+        telling = [quote for quote in self._quotes if _tells(quote, self._asked)]
+        most = max((len(quote.words & self._asked) for quote in telling), default=0)
+        return [quote for quote in telling if len(quote.words & self._asked) == most]
+
+    def confirming(self) -> list[Quote]:
+        """For a bare yes or no: a quote that holds most of the question."""
+        return [quote for quote in self.closest()[:1] if coverage(self._asked, set(quote.words)) > 0.5]
+
+
+def _tells(quote: Quote, asked: set[str]) -> bool:
+    is_title = quote.text.strip("#=-*_ \n") in (quote.passage.heading or "")
+    only_names = quote.words <= asked and not quote.text.endswith((".", "。"))
+    return not (is_title or only_names or quote.text.endswith(("?", "？", ":", "：")))
+
+
+def _suffix(passage: Passage) -> str:
+    return PurePath(passage.source).suffix.lower()
+
+
+def _runs(passage: Passage) -> Iterator[tuple[int, int, str]]:
+    """Spans that stand in the file as they do in the passage: of a row, only values, each with its label."""
+    text, start = passage.text, 0
+    if _suffix(passage) in _RECORD_FORMATS:
+        rows = [(0, len(text))]
+    else:  # other formats keep their tables as they were typed
+        rows = [row.span() for row in _ROW.finditer(text)] if _suffix(passage) in _MARKUP_FORMATS else []
+    for first, last in rows:
+        yield start, first, ""
+        for field in _FIELD.finditer(text[first:last]):
+            yield first + field.start(2), first + field.end(2), field[1]
+        start = last
+    yield start, len(text), ""
+
+
+def _quotes_in(passage: Passage) -> Iterator[Quote]:
+    text = passage.text
+    for first, last, label in _runs(passage):
+        for start, end in _cut(text, first, last, _QUOTE_END):
+            is_long = len(text[start:end].encode()) > _LONG_QUOTE
+            for span in _cut(text, start, end, _CLAUSE_END) if is_long else [(start, end)]:
+                if words := words_of(label + text[slice(*span)]):
+                    yield Quote(passage, *span, frozenset(words))
+
+
+def _cut(text: str, start: int, end: int, boundary: re.Pattern[str]) -> Iterator[tuple[int, int]]:
+    """Spans without the white space around them."""
+    for stop in [*(match.end() for match in boundary.finditer(text, start, end)), end]:
+        part = text[start:stop]
+        if part.strip():
+            yield stop - len(part.lstrip()), start + len(part.rstrip())
+        start = stop

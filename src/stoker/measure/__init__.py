@@ -1,0 +1,1 @@
+"""Speed, memory, quality and the same bits, measured on this machine."""

@@ -1,0 +1,1 @@
+"""What every HTTP request and answer passes through."""

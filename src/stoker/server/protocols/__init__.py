@@ -1,0 +1,1 @@
+"""The ways in which clients speak to the server. Each only translates."""

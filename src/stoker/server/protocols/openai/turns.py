@@ -1,0 +1,132 @@
+"""What chat completions and responses share: tools, formats and reasoning, and asking for a turn."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import AliasChoices, Field, field_validator
+
+from stoker.server.errors import ApiError
+from stoker.server.protocols.openai.fields import TEXT_ONLY, Echoed, Fields, passed_over
+from stoker.server.protocols.openai.sampling import MAX_ALTERNATIVES, Sampled
+from stoker.text.reasoning import MARKERS
+from stoker.text.tools.toolset import MAX_TOOLS, check_tools
+
+if TYPE_CHECKING:
+    from stoker import Model
+
+MAX_MESSAGES = 10_000
+ANY_OBJECT = {"type": "object"}
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+_TEXTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
+
+
+class Part(Echoed):
+    type: str = Field(examples=["text"])
+    text: str = Field(validation_alias=AliasChoices("text", "refusal"))
+
+    @field_validator("type")
+    @classmethod
+    def _is_text(cls, kind: str) -> str:
+        if kind not in _TEXTS:
+            raise ValueError(f"{TEXT_ONLY}, not {kind!r:.40}")
+        return kind
+
+
+Parts = Annotated[list[Part], Field(max_length=MAX_MESSAGES, fail_fast=True)]
+
+
+def text_of(content: str | list[Part]) -> str:
+    return content if isinstance(content, str) else "\n".join(part.text for part in content)
+
+
+class NamedSchema(Fields):
+    """It is enforced whatever `strict` says. The model is not shown it."""
+
+    name: str | None = None
+    description: str | None = None
+    strict: bool | None = None
+    schema_: dict[str, Any] | None = Field(default=None, alias="schema")
+
+    @property
+    def enforced(self) -> dict[str, Any]:
+        return ANY_OBJECT if self.schema_ is None else self.schema_
+
+
+class TurnRequest(Sampled):
+    neutral: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        **Sampled.neutral,
+        "reasoning_format": ("auto", "deepseek"),
+    }
+
+    tools: list[dict[str, Any]] = Field([], max_length=MAX_TOOLS, fail_fast=True)
+    tool_choice: Literal["auto", "none", "required"] | dict[str, Any] = "auto"
+    parallel_tool_calls: bool = True
+    top_logprobs: int = Field(0, ge=0, le=MAX_ALTERNATIVES)
+    chat_template_kwargs: dict[str, Any] = Field({})
+
+    def turn_settings(
+        self, model: "Model", tools: list[dict[str, Any]], choice: Any, schema: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        """For `respond`, from tools and a choice among them in the shape of chat completions."""
+        settings = self.settings(model)
+        if schema is not None and (self.grammar or self.json_schema is not None):
+            other = "grammar" if self.grammar else "json_schema"
+            raise ApiError(400, f"{other}: The answer already has a format. Give one.", param=other)
+        tools = [_checked(tool, f"tools[{index}]") for index, tool in enumerate(tools)]
+        if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+            tools, choice = _allowed(tools, choice.get("allowed_tools"))
+        if schema is not None and choice in ("auto", "none"):  # a forced call leaves no answer to format
+            settings["schema"] = schema
+        return settings | {
+            "tools": tools or None,
+            "tool_choice": choice,
+            "parallel_tool_calls": self.parallel_tool_calls,
+            "variables": self.chat_template_kwargs,
+        }
+
+
+def effort_variables(model: "Model", effort: Effort | None, field: str) -> dict[str, Any]:
+    """Most templates that reason have only a switch, which every effort but "none" turns on."""
+    if effort is None:
+        return {}
+    template = model.metadata.text("tokenizer.chat_template", "")
+    known = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+    variables = {name: value for name, value in known.items() if name in template}
+    reasons = any(markers.closer in template for markers in MARKERS)
+    if not variables and reasons and effort == "none":
+        raise ApiError(400, f"{field}: This model cannot be kept from reasoning. Leave it out.", param=field)
+    if not variables and not reasons and effort != "none":
+        passed_over(field, "This model does not reason")
+    return variables
+
+
+def enforced_tools(settings: Mapping[str, Any]) -> set[str]:
+    """The names of those whose calls follow a grammar."""
+    functions = check_tools(settings["tools"] or [])
+    return {each["name"] for each in functions if each.get("strict") or settings["tool_choice"] != "auto"}
+
+
+def _checked(tool: dict[str, Any], place: str) -> dict[str, Any]:
+    """It keeps its order, which the template shows to the model. The library checks the rest."""
+    if tool.get("type") != "function":
+        message = f"{place}.type: Stoker has only tools of the type 'function', which the client runs."
+        raise ApiError(400, message, param=f"{place}.type")
+    if not isinstance(function := tool.get("function"), dict):
+        return tool
+    function = {key: value for key, value in function.items() if value is not None}
+    for key, kind, name in (("description", str, "a string"), ("strict", bool, "true or false")):
+        if not isinstance(function.get(key, kind()), kind):
+            raise ApiError(400, f"{place}: Its {key} should be {name}.", param=place)
+    return tool | {"function": function}
+
+
+def _allowed(tools: list[dict[str, Any]], allowed: Any) -> tuple[list[dict[str, Any]], str]:
+    named = dict(zip((function["name"] for function in check_tools(tools)), tools, strict=True))
+    try:
+        names = {each["function"]["name"] for each in allowed["tools"]}
+        if allowed["mode"] in ("auto", "required") and names <= named.keys():
+            return [tool for name, tool in named.items() if name in names], allowed["mode"]
+    except (TypeError, LookupError):
+        pass
+    message = "tool_choice: Allowed tools need a mode, 'auto' or 'required', and functions among the tools."
+    raise ApiError(400, message, param="tool_choice")

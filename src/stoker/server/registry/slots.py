@@ -1,0 +1,165 @@
+"""One served name: the weights behind it, its queue, and their lending to requests."""
+
+import gc
+import logging
+import threading
+import time
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Generic, Self, TypeVar
+
+import stoker
+from stoker.cancel import cancelled_by
+from stoker.server.config import Kind, ModelConfig
+from stoker.server.errors import ApiError
+from stoker.server.logs import log
+from stoker.server.registry.allocator import give_back_to_system
+
+Loaded = TypeVar("Loaded")
+_COLLECTING_PAUSES = (0.05, 0.2, 1, 2, 5, 30)
+
+
+class Version:
+    """One load of a model."""
+
+    def __init__(self, model: Any, number: int) -> None:
+        self.model, self.number = model, number
+        self.created = int(time.time())
+        self.leases = 0
+
+
+class Lease(Generic[Loaded]):
+    """Keeps one version of a model, and one place in its queue. `name` is for the answer."""
+
+    def __init__(self, slot: "Slot", version: Version) -> None:
+        self.name, self.version = slot.config.name, version.number
+        self.kind: Kind = slot.config.kind
+        self.model: Loaded = version.model
+        self._held = [(slot, version)]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def release(self) -> None:
+        while self._held:
+            slot, version = self._held.pop()
+            slot.give_back(version)
+
+
+class Slot:
+    def __init__(self, config: ModelConfig, queue: int) -> None:
+        self.config, self.queue = config, queue
+        self.current: Version | None = None
+        self.offered = True  # until it is unloaded
+        self.admitted = 0
+        self.retired = 0  # versions that were replaced, and are still in memory
+        self.loads: Counter[str] = Counter()
+        self.changing = threading.Lock()  # held through a load or a download
+        self._turn = threading.RLock()  # a finalizer may take it
+
+    def lease(self, load: Callable[["Slot"], None] | None, check: Callable[[], None]) -> Lease[Any] | None:
+        """If there are no weights yet, it calls `load`, or without one gives None."""
+        with self._turn:
+            if self.admitted >= self.queue:
+                message = f"{self.config.name} has {self.queue} requests already. Try again shortly."
+                raise ApiError(429, message, code="queue_full", headers={"Retry-After": "1"})
+            if self.current is None and load is None:
+                return None
+            self.admitted += 1
+        try:
+            while True:
+                with self._turn:
+                    if self.current:
+                        self.current.leases += 1
+                        return Lease(self, self.current)
+                    if load is None:
+                        self.admitted -= 1
+                        return None
+                check()
+                if self.changing.acquire(timeout=0.2):
+                    try:
+                        if self.current is None:
+                            load(self)
+                    finally:
+                        self.changing.release()
+        except BaseException:
+            with self._turn:
+                self.admitted -= 1
+            raise
+
+    def give_back(self, version: Version) -> None:
+        with self._turn:
+            self.admitted -= 1
+            version.leases -= 1
+            self._release_if_done(version)
+
+    def load(self, config: ModelConfig, options: dict[str, Any], show_progress: bool = False) -> None:
+        """The old weights serve until the new ones have answered once."""
+        started = time.perf_counter()
+        try:
+            with cancelled_by(threading.Event()):  # it goes on, though the client that caused it leaves
+                model = _open(config.kind, config.source, options | {"progress": show_progress})
+        except Exception as error:
+            self.loads["failed"] += 1
+            if not show_progress:
+                log("load_failed", logging.ERROR, model=config.name, message=str(error))
+            raise
+        self.loads["loaded"] += 1
+        self._replace(Version(model, self.loads["loaded"]), config)
+        seconds = round(time.perf_counter() - started, 3)
+        log("loaded", model=config.name, version=self.loads["loaded"], source=config.source, seconds=seconds)
+
+    def unload(self) -> None:
+        self._replace(None, self.config)
+        log("unloaded", model=self.config.name)
+
+    def _replace(self, version: Version | None, config: ModelConfig) -> None:
+        with self._turn:
+            old, self.current, self.config, self.offered = self.current, version, config, version is not None
+            if old:
+                self.retired += 1
+                weakref.finalize(old.model, self._released, old.number).atexit = False
+                self._release_if_done(old)
+
+    def _release_if_done(self, version: Version) -> None:
+        if version is not self.current and not version.leases:
+            version.model = None
+            threading.Thread(target=_collect, daemon=True).start()
+
+    def _released(self, number: int) -> None:
+        with self._turn:
+            self.retired -= 1
+        log("released", model=self.config.name, version=number)
+
+
+def _open(kind: Kind, source: str, options: dict[str, Any]) -> Any:
+    """A trial finds weights that compute NaN, and spares the first request the compiling."""
+    if kind == "chat":
+        model = stoker.load(source, **options)
+        model.generate([0], 1, cache=False).text  # noqa: B018
+        if model.has_chat_template:
+            with suppress(stoker.StokerError):  # it can still continue raw text
+                model.chat_prompt([{"role": "user", "content": "Hello"}])
+        return model
+    if kind == "embedding":
+        embedder = stoker.Embedder(source, **options)
+        embedder.embed(["Hello"], too_long="cut")
+        return embedder
+    if kind == "rerank":
+        reranker = stoker.Reranker(source, **options)
+        reranker.score("Hello", ["Hello"], too_long="cut")
+        return reranker
+    return stoker.TensorScorer(source, **options)
+
+
+def _collect() -> None:
+    """Python frees cycles by their count and not their size, and a reply may hold weights past its model."""
+    for pause in _COLLECTING_PAUSES:
+        time.sleep(pause)
+        gc.collect()
+        give_back_to_system()

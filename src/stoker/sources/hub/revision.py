@@ -1,0 +1,190 @@
+"""Which commit of a hub repository to use, and the record that lets it open again without the network."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from stoker.errors import ModelFileError, StokerError
+from stoker.progress import Progress
+from stoker.sources.conversions import CacheEntry, digest
+from stoker.system import seals, storage
+
+_RECORD = "revisions-v1.json"
+_Result = TypeVar("_Result")
+_just_listed: dict[str, "Revision"] = {}  # by `file_names`, for the fetch that follows it
+
+
+class NotFetchedError(Exception):
+    """A revision that may not use the network lacks a file."""
+
+    def __init__(self, damaged: Path | None = None) -> None:
+        self.damaged = damaged
+
+
+class NoSuchChoiceError(Exception):
+    """One revision has nothing that fits. Another may."""
+
+    def __init__(self, reason: StokerError) -> None:
+        self.reason = reason
+
+
+@dataclass
+class Revision:
+    repository: str
+    commit: str
+    sizes: dict[str, int]
+    """Every file in the repository, fetched or not."""
+    snapshot: Path | None = None
+    """Its folder in Hugging Face's cache."""
+    online: bool = False
+    digests: dict[str, str] = field(default_factory=dict)
+    """The hub's, while online."""
+
+    def fetch(self, names: Iterable[str], progress: Progress) -> Path:
+        """The folder, with these files in it, undamaged."""
+        names = list(names)
+        if absent := [name for name in names if name not in self.sizes]:
+            raise ModelFileError(f"{self.repository} lacks {', '.join(absent)}.")
+        if self.snapshot is None or not self.snapshot.is_dir():  # the cache may have moved
+            from stoker.sources.hub import client
+
+            self.snapshot = client.snapshot_folder(self.repository, self.commit)
+        if lacking := [name for name in names if not self.has(name)]:
+            if not self.online:
+                paths = (self.snapshot / name for name in lacking)
+                raise NotFetchedError(next((path for path in paths if _size(path) is not None), None))
+            from stoker.sources.hub import client
+
+            files = [client.File(name, self.sizes[name], self.digests[name]) for name in lacking]
+            client.download(self.repository, self.commit, files, progress)
+            for name in lacking:
+                self._seal(self.snapshot, name).make()
+        return self.snapshot
+
+    def has(self, name: str) -> bool:
+        if self.snapshot is None or _size(self.snapshot / name) != self.sizes.get(name, -1):
+            return False
+        seal = self._seal(self.snapshot, name)
+        if (holds := seal.holds()) is not None:
+            return holds
+        from stoker.sources.hub import client
+
+        # Another program fetched it, or an older Stoker. With no digest to be had, it is taken as it is.
+        path = self.snapshot / name
+        if whole := client.matches(path, self.digests.get(name) or _digest_in_link(path)):
+            seal.make()
+        return whole
+
+    def _seal(self, snapshot: Path, name: str) -> seals.Seal:
+        folder = cache_entry(self.repository).folder
+        return seals.Seal(snapshot / name, folder / f"{digest([self.commit, name])}{seals.SUFFIX}")
+
+
+def _digest_in_link(path: Path) -> str:
+    """Where Hugging Face's cache has links, a large file's leads to a name that is its SHA-256."""
+    name = path.readlink().name if path.is_symlink() else ""
+    return name if re.fullmatch("[0-9a-f]{64}", name) else ""
+
+
+def cache_entry(repository: str) -> CacheEntry:
+    return CacheEntry(repository.partition("/")[2], repository)
+
+
+def from_nearest_revision(repository: str, use: Callable[[Revision], _Result], progress: Progress) -> _Result:
+    """What `use` makes of the first revision that serves it, which is then on record."""
+    revision, result = _first_that_serves(repository, use)
+    if revision.online:
+        _remember(revision, cache_entry(repository), progress)
+    return result
+
+
+def file_names(repository: str) -> Collection[str]:
+    _just_listed.pop(repository, None)
+    revision, names = _first_that_serves(repository, lambda revision: revision.sizes)
+    if revision.online:
+        _just_listed[repository] = revision
+    return names
+
+
+def _first_that_serves(repository: str, use: Callable[[Revision], _Result]) -> tuple[Revision, _Result]:
+    """Tries those on record, then the hub's newest, or failing that those which another program fetched."""
+    refusal: StokerError | None = None
+    damaged: Path | None = None
+    newest = _just_listed.pop(repository, None)
+    for revision in _recall(repository, cache_entry(repository)):
+        try:
+            return revision, use(revision)
+        except NotFetchedError as error:
+            damaged = damaged or error.damaged
+        except NoSuchChoiceError as error:  # it may have been added since
+            refusal = refusal or error.reason
+
+    from stoker.sources.hub import client
+
+    try:
+        newest = newest or _listed(repository)
+    except client.HubUnreachableError as unreachable:
+        for snapshot in client.cached_snapshots(repository):
+            files = (path for path in snapshot.rglob("*") if path.is_file())
+            sizes = {path.relative_to(snapshot).as_posix(): path.stat().st_size for path in files}
+            revision = Revision(repository, snapshot.name, sizes, snapshot)
+            try:
+                return revision, use(revision)
+            except NotFetchedError as error:
+                damaged = damaged or error.damaged
+            except NoSuchChoiceError:
+                continue
+        if damaged:
+            message = f"{damaged} is damaged, and only the hub can replace it. {unreachable}"
+            raise ModelFileError(message) from None
+        raise refusal or unreachable from None
+    try:
+        return newest, use(newest)
+    except NoSuchChoiceError as error:
+        raise error.reason from None
+
+
+def _listed(repository: str) -> Revision:
+    from stoker.sources.hub import client
+
+    commit, files = client.list_files(repository)
+    sizes, digests = {file.name: file.size for file in files}, {file.name: file.digest for file in files}
+    return Revision(repository, commit, sizes, online=True, digests=digests)
+
+
+def _size(path: Path) -> int | None:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return None
+
+
+def _recall(repository: str, entry: CacheEntry) -> list[Revision]:
+    """The revisions used before, the latest first. A damaged record counts as none."""
+    try:
+        return [
+            Revision(
+                repository,
+                str(item["commit"]),
+                dict(item["sizes"]),
+                Path(item["snapshot"]) if item["snapshot"] else None,
+            )
+            for item in json.loads((entry.folder / _RECORD).read_bytes())
+        ]
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
+
+
+def _remember(revision: Revision, entry: CacheEntry, progress: Progress) -> None:
+    with entry.writing(progress), storage.atomic_path(entry.folder / _RECORD) as partial:
+        earlier = _recall(revision.repository, entry)
+        for same in (other for other in earlier if other.commit == revision.commit):
+            revision.snapshot = revision.snapshot or same.snapshot
+        items = [
+            {"commit": kept.commit, "sizes": kept.sizes, "snapshot": kept.snapshot and str(kept.snapshot)}
+            for kept in (revision, *(other for other in earlier if other.commit != revision.commit))
+        ]
+        partial.write_text(json.dumps(items, indent=1), encoding="utf-8")

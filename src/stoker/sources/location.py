@@ -1,0 +1,76 @@
+"""What a model's name points to: a path or a hub repository, and perhaps a choice after a colon."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from stoker.errors import InputError, ModelFileError
+from stoker.files.diagnosis import unreadable
+from stoker.system.storage import expanded
+
+_HUB_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*/[A-Za-z0-9_][A-Za-z0-9_.-]*")
+_HUB_PREFIX = re.compile(r"(https://)?(hf|huggingface)\.co/")
+_FILE_SUFFIXES = (".gguf", ".ggml", ".safetensors", ".bin", ".pt", ".pth", ".json", ".onnx")
+# Two characters before the colon at least: one alone is a Windows drive.
+_WITH_CHOICE = re.compile(r"(..+):([^:/\\]+)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Local:
+    path: Path
+    choice: str | None = None
+
+
+@dataclass(frozen=True)
+class Remote:
+    repository: str
+    choice: str | None = None
+
+
+def locate(source: str | os.PathLike[str]) -> Local | Remote:
+    """What exists here comes first. Only a string that cannot well be a path is a hub name."""
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"A model is named by a string or a path, not by {type(source).__name__}.")
+    text = os.fsdecode(source)
+    if not text.strip():
+        raise ModelFileError("The model's name is empty. Give a .gguf file, a folder or a hub name.")
+    if (path := _existing(text)) is not None:
+        return Local(path)
+    name, choice = match.groups() if (match := _WITH_CHOICE.fullmatch(text)) else (text, None)
+    if (path := _existing(name)) is not None:
+        if not path.is_dir():
+            raise ModelFileError(f"{path} is a file, so there is no {choice} to choose. Leave :{choice} off.")
+        return Local(path, choice)
+    if not isinstance(source, str):
+        raise ModelFileError(f"{name} does not exist.")
+    return Remote(_hub_name(name), choice)
+
+
+def _hub_name(name: str) -> str:
+    if prefix := _HUB_PREFIX.match(name):
+        repository = name[prefix.end() :].removesuffix("/")
+        if not _HUB_NAME.fullmatch(repository):
+            raise ModelFileError(f"{name} is not a repository's address. Write org/repo or org/repo:TYPE.")
+        return repository
+    if name.lower().endswith(_FILE_SUFFIXES):
+        raise ModelFileError(f"{name} does not exist.")
+    if not _HUB_NAME.fullmatch(name):
+        raise ModelFileError(
+            f"{name} does not exist. Give a .gguf file, a folder, or a hub name: org/repo. "
+            "Ollama's names are not looked up."
+        )
+    if Path(name).parent.is_dir():
+        raise ModelFileError(f"{name} does not exist. If you mean the hub's model, write hf.co/{name}.")
+    return name
+
+
+def _existing(text: str) -> Path | None:
+    path = expanded(text)
+    try:
+        path.stat()
+    except PermissionError as error:
+        raise unreadable(path, error) from error
+    except (OSError, ValueError):
+        return None
+    return path

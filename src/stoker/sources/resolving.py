@@ -1,0 +1,80 @@
+"""From whatever a user calls a model to its GGUF file.
+
+Imports wait until they are needed: naming a file should not pay for the converter.
+"""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stoker.errors import ModelFileError, StokerWarning
+from stoker.progress import Progress, silent
+from stoker.sources.location import Remote, locate
+from stoker.system import storage
+from stoker.system.seals import Seal
+
+if TYPE_CHECKING:
+    from stoker.files.metadata import Metadata
+
+
+def resolve(source: str | os.PathLike[str], progress: Progress = silent) -> Path:
+    """The GGUF file for a file, a folder or a hub name, fetched and converted if that is still to do.
+
+    A folder or a hub name may end in `:TYPE`.
+    """
+    location = locate(source)
+    if isinstance(location, Remote):
+        from stoker.sources.hub import repository
+
+        return repository.resolve(location, progress)
+    if location.path.is_dir():
+        from stoker.sources import folder
+
+        return folder.resolve(location, progress)
+    if location.path.absolute().is_relative_to(storage.home().absolute() / "models"):  # as `pull` prints
+        seal = Seal(location.path)
+        if seal.path.exists() and seal.holds() is False:
+            raise ModelFileError(f"{location.path} is damaged. Pull its model again, which makes it anew.")
+    return location.path
+
+
+@contextmanager
+def original(source: str | os.PathLike[str], progress: Progress = silent) -> Iterator[Path]:
+    """The GGUF file to quantize. Safetensors are converted without loss, to a file that is not kept."""
+    from stoker.sources import folder
+    from stoker.sources.hub import repository
+
+    location = locate(source)
+    if isinstance(location, Remote):
+        found = repository.original(location, progress)
+    else:
+        found = folder.original(location) if location.path.is_dir() else location.path
+    if isinstance(found, Path):
+        yield found
+    else:
+        if location.choice:
+            note = (
+                f"The type {location.choice} in the source's name is left aside: its safetensors are exact."
+            )
+            warnings.warn(note, StokerWarning, stacklevel=4)
+        with found.entry.writing(progress), found.lossless(progress) as path:
+            yield path
+
+
+def read_metadata(source: str | os.PathLike[str], progress: Progress = silent) -> "Metadata":
+    """A model's metadata, vocabulary included, without fetching or converting its weights."""
+    location = locate(source)
+    if isinstance(location, Remote):
+        from stoker.sources.hub import repository
+
+        return repository.read_metadata(location, progress)
+    if location.path.is_dir():
+        from stoker.sources import folder
+
+        return folder.read_metadata(location)
+    from stoker.files.gguf import open_gguf
+
+    return open_gguf(location.path).metadata

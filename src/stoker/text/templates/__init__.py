@@ -1,0 +1,1 @@
+"""From messages to a prompt, by a model's chat template."""

@@ -1,0 +1,32 @@
+"""Writes the start of a reply into the model's open turn, so that the model goes on with it."""
+
+import dataclasses
+
+from stoker.text.reasoning import Thinking
+from stoker.text.templates.conversation import Message
+from stoker.text.templates.jinja import authorship
+
+
+def continued(prompt: str, thinking: Thinking | None, begun: Message) -> tuple[str, Thinking | None]:
+    """The longer prompt, and how it leaves the reasoning. Its answer is kept to the last space."""
+    answer, reasoning = begun.get("content", ""), begun.get("reasoning_content")
+    if thinking is None:
+        return authorship.join([prompt, answer]), None
+    markers, is_open, parts = thinking.markers, thinking.state == "open", [prompt]
+    gap = "\n" if markers.opener == "<think>" else ""  # as those models write it
+    label = markers.label.rstrip() + "\n" if markers.label else gap
+    if answer.lstrip().startswith(markers.opener):  # some clients keep the reasoning in the text
+        if is_open:
+            rest = answer.lstrip().removeprefix(markers.opener).removeprefix(label)
+            answer = authorship.between(answer, len(answer) - len(rest), len(answer))
+        is_open = markers.closer not in answer
+    else:
+        if reasoning and isinstance(reasoning, str) and thinking.state != "closed":
+            parts += [reasoning] if is_open else [authorship.written(markers.opener + label), reasoning]
+            is_open = True
+        if answer and is_open:
+            if markers.closer not in answer:
+                parts.append(authorship.written(gap + markers.closer + 2 * gap))
+            is_open = False
+    state = dataclasses.replace(thinking, state="open" if is_open else "closed")
+    return authorship.join([*parts, answer]), state

@@ -1,0 +1,1 @@
+"""Runs a template that a stranger wrote, within limits."""

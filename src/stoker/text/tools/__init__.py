@@ -1,0 +1,1 @@
+"""Tool calls: their grammar, and reading them in each family's syntax."""

@@ -1,0 +1,175 @@
+import inspect
+
+import gguf
+import numpy as np
+import pytest
+from devices.cpu.kernels import reference
+
+from stoker.devices.cpu.jit.builder import Builder
+from stoker.devices.cpu.jit.compiler import compile_object
+from stoker.devices.cpu.jit.kernel import Extent
+from stoker.devices.cpu.jit.machine import Machine
+from stoker.devices.cpu.jit.memory import allocate
+from stoker.devices.cpu.jit.pool import Plan
+from stoker.devices.cpu.jit.symbols import undefined_symbols
+from stoker.devices.cpu.kernels import encoder_rows
+from stoker.devices.cpu.kernels.attention.bidirectional import Spans, _attend, attend
+from stoker.devices.cpu.kernels.buffers import Rows
+from stoker.devices.cpu.kernels.formats import FORMATS
+from stoker.devices.cpu.kernels.functions import exact_gelu
+from stoker.devices.cpu.kernels.matmul import dense
+from stoker.devices.cpu.kernels.matmul.panels import Matrix, panel_shape, repack
+from stoker.devices.cpu.targets import available_targets
+from stoker.devices.cpu.targets.base import Target
+from stoker.models.padding import padded_vector
+
+TARGETS = available_targets()
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def rows_of(values, count=None):
+    """Rows past the count hold NaN, which must reach no result."""
+    count = count or Extent(len(values) + 7)
+    count.set(len(values))
+    rows = Rows(count, values.shape[1])
+    rows.memory[len(values) :] = np.nan
+    rows.values[:] = values
+    return rows
+
+
+def on_every_target(compute):
+    results = [compute(target) for target in TARGETS]
+    for rows in results:
+        assert rows.values.tobytes() == results[0].values.tobytes()
+        assert not rows.memory[: len(rows.values), rows.width :].any(), "the padding must stay zero"
+        assert np.isnan(rows.memory[len(rows.values) :]).all(), "later rows must not be written"
+    return results[0].values
+
+
+def in_place(values, call):
+    def compute(target):
+        rows = rows_of(values)
+        call(target, rows).run_here()
+        return rows
+
+    return on_every_target(compute)
+
+
+def multiplied(name, stored, inputs, bias, start=None):
+    format, shape = FORMATS[name], (len(stored), inputs.shape[1])
+
+    def compute(target):
+        matrix = Matrix(format, *shape, allocate(panel_shape(format, *shape), np.uint8))
+        repack(target, format, stored.view(np.uint8), matrix.panels).run_here()
+        chunks = dense.Chunks(len(inputs) + 7)
+        chunks.set(len(inputs))
+        rows = rows_of(inputs, chunks.tokens)
+        out = rows_of(np.full((len(inputs), len(stored)), np.nan) if start is None else start, chunks.tokens)
+        if name == "Q8_0":
+            floats, rows = rows, dense.Shorts(rows)
+            dense.shorten(target, floats, rows).run_here()
+        call = dense.dense(target, matrix, rows, chunks, padded_vector(bias), out, add=start is not None)
+        Plan([[call]]).run(3)
+        return out
+
+    return on_every_target(compute)
+
+
+@pytest.mark.parametrize(("name", "columns"), [("F32", 42), ("F16", 96), ("BF16", 70), ("Q8_0", 160)])
+@pytest.mark.parametrize("tokens", [1, 6, 97, 200])
+def test_dense_multiplies(name, columns, tokens):
+    kind = gguf.GGMLQuantizationType[name]
+    stored = gguf.quantize(normal(35, columns) * np.arange(35, dtype=np.float32)[:, None] / 35, kind)
+    inputs, bias, start = normal(tokens, columns), normal(35), normal(tokens, 35)
+    inputs[1:2] = 0
+    expected = inputs.astype(np.float64) @ gguf.dequantize(stored, kind).T + bias
+    tolerance = 0.02 if name == "Q8_0" else 1e-4  # int8 inputs would be ten times as far off
+    np.testing.assert_allclose(multiplied(name, stored, inputs, bias), expected, atol=tolerance)
+    np.testing.assert_allclose(
+        multiplied(name, stored, inputs, bias, start), expected + start, atol=tolerance
+    )
+
+
+@pytest.mark.parametrize("columns", [32, 4096])
+def test_the_largest_codes_and_aligned_inputs_do_not_overflow(columns):
+    blocks = np.zeros((4, columns // 32), [("d", "<f2"), ("codes", "i1", 32)])
+    blocks["d"] = [[1], [-65504], [6e-8], [0]]
+    blocks["d"][3, 0] = 3
+    blocks["codes"] = -128
+    blocks["codes"][2] = 127
+    weights = gguf.dequantize(blocks.view(np.uint8), gguf.GGMLQuantizationType.Q8_0).astype(np.float64)
+    inputs = np.concatenate([weights, -weights, np.eye(1, columns) * 1e-9])
+    products = multiplied("Q8_0", blocks, inputs, np.zeros(4, np.float32))
+    np.testing.assert_allclose(products, inputs @ weights.T, rtol=4e-3)
+
+
+@pytest.mark.parametrize(("heads", "size"), [(2, 32), (3, 14), (5, 1)])
+@pytest.mark.parametrize("first_only", [False, True])
+def test_attention_sees_all_of_its_own_sequence_and_no_other(heads, size, first_only):
+    lengths = [1, 131, 6, 17]
+    sequences = [normal(3, length, heads * size) * 2 for length in lengths]
+    sequences = [(q[:1] if first_only else q, k, v) for q, k, v in sequences]
+
+    def compute(target):
+        q, k, v = map(np.concatenate, zip(*sequences, strict=True))
+        queries, keys = rows_of(q), rows_of(k)
+        values, out = rows_of(v, keys.count), rows_of(q * np.nan, queries.count)
+        spans = Spans(queries.count, keys.count, max(lengths))
+        spans.set([(len(q), len(k)) for q, k, _ in sequences])
+        Plan([[attend(target, heads, spans, queries, keys, values, out)]]).run(3)
+        return out
+
+    expected = np.concatenate([reference.bidirectional_attention(heads, *one) for one in sequences])
+    np.testing.assert_allclose(on_every_target(compute), expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("width", [1, 42, 64])
+def test_layer_norm(width):
+    values, (weights, bias) = normal(5, width) + 30, normal(2, width)
+    normed = in_place(
+        values,
+        lambda t, rows: encoder_rows.layer_norm(t, rows, padded_vector(weights), padded_vector(bias), 1e-3),
+    )
+    np.testing.assert_allclose(normed, reference.layer_norm(values, weights, bias, 1e-3), atol=2e-5)
+
+
+def test_gelu_is_the_one_with_erf():
+    values = np.float32([[*np.linspace(-9, 9, 2001), -1e30, 1e30, -40, 40, 1e-20]])
+    bent = in_place(values, lambda target, rows: encoder_rows.activate(target, exact_gelu, rows))
+    np.testing.assert_allclose(bent, reference.exact_gelu(values), atol=4e-7, rtol=1e-7)
+
+
+def test_normalising_leaves_zeros_as_they_are():
+    values = normal(3, 42) * np.float32([[0], [1], [1e9]])
+    np.testing.assert_allclose(
+        in_place(values, encoder_rows.normalise), reference.normalised(values), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("largest", [False, True])
+def test_pooling_carries_nan_on(largest):
+    values, bounds = normal(20, 42), np.array([0, 1, 9, 20, *[0] * 7])
+    values[[1, 4, 8], [0, 1, 2]] = np.nan
+
+    def compute(target):
+        out = rows_of(np.zeros((3, 42)))
+        encoder_rows.pool(target, rows_of(values), bounds, out, largest=largest).run_here()
+        return out
+
+    expected = reference.pooled(values, bounds[:4], largest)
+    np.testing.assert_allclose(on_every_target(compute), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "machine",
+    [Machine("x86_64-pc-windows-msvc-elf", "nehalem", ""), Machine("arm64-apple-darwin", "apple-m1", "")],
+    ids=lambda machine: machine.cpu,
+)
+def test_the_largest_kernels_compile_for_other_systems(machine):
+    for kernel, variant in ((dense._dense, FORMATS["Q8_0"]), (dense._dense, FORMATS["F32"]), (_attend, 64)):
+        builder = Builder(Target(machine))
+        inspect.unwrap(kernel)(builder, variant)
+        assert undefined_symbols(compile_object(builder.source("kernel"), machine)) <= {"fmaf"}
