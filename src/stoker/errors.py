@@ -1,5 +1,10 @@
 """Every error that a user can cause, and the warning for what goes on regardless."""
 
+import sys
+import warnings
+
+_ON_THE_WAY = ("stoker", "contextlib", "functools")
+
 
 class StokerError(Exception):
     """The base of every error that a user can cause. Its message names the cause."""
@@ -31,3 +36,11 @@ class TemplateError(StokerError):
 
 class StokerWarning(UserWarning):
     """Stoker went on, but not quite as asked."""
+
+
+def warn(message: str) -> None:
+    """Points at the line of the program that called Stoker, however deep the cause lies."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _ON_THE_WAY:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, StokerWarning, stacklevel=level)

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +14,7 @@ from stoker.devices.cpu.device import Cpu
 from stoker.engine.cache.commons import count_weights
 from stoker.engine.engine import Engine, state_held
 from stoker.engine.longrope import LongRopeEngine
-from stoker.errors import InputError, StokerWarning
+from stoker.errors import InputError, warn
 from stoker.families import describe
 from stoker.families.qwen3_retrieval import as_published
 from stoker.files.gguf import GGUFFile, open_gguf
@@ -101,11 +100,9 @@ def load(
     count_weights(engine, weight_bytes)  # a draft's engine outlives its model
     model._runner.batcher.share.join(held, engine.state_bytes(1), engine.resize)
     if model.context > (trained := model._engine.decoder.spec.trained_context):
-        warnings.warn(
+        warn(
             f"The context of {model.context} tokens is longer than the {trained} that the model "
-            "was trained for. Past those, its answers degrade.",
-            StokerWarning,
-            stacklevel=2,
+            "was trained for. Past those, its answers degrade."
         )
     return model
 
@@ -138,7 +135,7 @@ def _warn_unless_it_generates(file: GGUFFile) -> None:
     kind = as_published(file.metadata, purpose_of(file.metadata, file.tensors))[1].kind
     if kind != "generation":
         instead = "stoker.Reranker" if kind == "rerank" else "stoker.Embedder"
-        warnings.warn(f"{file.path.name} was not made to write text. It is for {instead}.", StokerWarning, 4)
+        warn(f"{file.path.name} was not made to write text. It is for {instead}.")
 
 
 def known_kv_type(name: object) -> str:

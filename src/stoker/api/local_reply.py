@@ -1,13 +1,12 @@
 """A reply that this process computes: from a generation's tokens to events."""
 
-import warnings
 from collections.abc import Generator
 from contextlib import closing
 
 from stoker.api.reply import FinishReason, Outcome, Usage
 from stoker.engine.requests.generation import Generation
 from stoker.engine.sampler import TokenLogprob
-from stoker.errors import StokerWarning
+from stoker.errors import warn
 from stoker.text.events import Event
 from stoker.text.turn import TurnReader
 
@@ -34,7 +33,7 @@ class LocalSource:
             yield from reader.finish(cut=generation.finish_reason == "length")
         if reader.faults:
             message = f"The model wrote a tool call that was kept as text: {reader.faults[0]}."
-            warnings.warn(message, StokerWarning, stacklevel=2)
+            warn(message)
 
     def outcome(self) -> Outcome:
         generation = self._generation

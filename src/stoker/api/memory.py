@@ -3,14 +3,13 @@
 import math
 import os
 import sys
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from stoker.devices.cpu.arena import Arena
 from stoker.engine.cache.commons import weights_held
 from stoker.engine.engine import state_held
-from stoker.errors import StokerError, StokerWarning
+from stoker.errors import StokerError, warn
 from stoker.files.tensors import TensorInfo
 from stoker.models.decoder import DecoderSpec
 from stoker.models.parts import Vector
@@ -101,11 +100,9 @@ def state_budget(name: str, needs: Needs, *, mapped: bool = False) -> int:
             f"{room.bound}.\n{ways}"
         )
     if least > room.memory:
-        warnings.warn(
+        warn(
             f"{name} needs {megabytes(least)} of memory, but only {megabytes(room.memory)} is free. "
-            "The system will swap, which is slow.",
-            StokerWarning,
-            stacklevel=3,
+            "The system will swap, which is slow."
         )
     left = room.total - weights - needs.buffers - needs.tokenizer - _KERNEL_BYTES
     return max(left - min(left // (_STATE_A_SPARE_BYTE + 1), _MOST_MARGIN), needs.state)

@@ -5,7 +5,6 @@ Imports wait until they are needed: every model's name passes through here.
 
 import os
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from stoker.checks import thread_count
 from stoker.devices.cpu.device import Cpu
 from stoker.devices.onnx.session import Session
 from stoker.engine.engine import Engine
-from stoker.errors import InputError, StokerWarning, UnsupportedError
+from stoker.errors import InputError, UnsupportedError, warn
 from stoker.families.checkpoints.config import Config, section
 from stoker.files.metadata import Metadata
 from stoker.files.settings import read_settings
@@ -63,7 +62,7 @@ def open_onnx(
         values[f"{KEYS}.normalise"] = False
     elif not graph.pooled and not (files.folder / "modules.json").exists():
         values |= {f"{KEYS}.pooling": "mean", f"{KEYS}.normalise": True}
-        _warn(
+        warn(
             f"{os.fsdecode(source)} does not say how to pool, so its token vectors are averaged and "
             "normalised. If it needs another way, add its sentence-transformers files, such as modules.json."
         )
@@ -97,7 +96,7 @@ def open_engine(
         raise UnsupportedError(f"{name} does not generate text. Use stoker.{way}.")
     trained = next((config.integer(key, low=1) for key in _CONTEXT_KEYS if key in config), context)
     if trained is None:
-        _warn(f"{name} has no config.json that states a context, so it is {_USUAL_CONTEXT}. Ask for another.")
+        warn(f"{name} has no config.json that states a context, so it is {_USUAL_CONTEXT}. Ask for another.")
     decoder = OnnxDecoder(
         session,
         inputs,
@@ -107,7 +106,7 @@ def open_engine(
         weight_count=files.nbytes() // 4,
     )
     if not inputs.pasts:
-        _warn(f"{name} takes no past keys and values, so each new token runs the whole text again.")
+        warn(f"{name} takes no past keys and values, so each new token runs the whole text again.")
     if budget < (needed := decoder.spec.state_bytes(context or 1, decoder.batch)):
         raise InputError(f"kv_memory is {budget:,} bytes, but a context of {context or 1} takes {needed:,}.")
     if budget == sys.maxsize:
@@ -142,7 +141,3 @@ def _text_metadata(files: OnnxFiles, config: Metadata) -> dict[str, Any]:
         **sampling_metadata(generation),
         **vocabulary_metadata(files.folder, config, generation),
     }
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, StokerWarning, stacklevel=4)

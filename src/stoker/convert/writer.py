@@ -4,7 +4,6 @@ import errno
 import math
 import os
 import shutil
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.convert.ranges import check_range
-from stoker.errors import ModelFileError, StokerWarning
+from stoker.errors import ModelFileError, warn
 from stoker.families.checkpoints.placement import Placement
 from stoker.files.reader import TensorReader, widened
 from stoker.files.tensors import TYPES_BY_NAME, TensorInfo, TensorType
@@ -68,11 +67,9 @@ def _stored_types(placements: Sequence[Placement], wanted: TensorType) -> dict[s
     if awkward := [place for place in placements if place.shape[-1] % kinds[place.name].block_values]:
         kinds |= {place.name: _F16 for place in awkward}
         others = f" and {len(awkward) - 1} more" if len(awkward) > 1 else ""
-        warnings.warn(
+        warn(
             f"{wanted.name} needs widths that are multiples of {wanted.block_values}. "
-            f"Stored as F16 instead: {awkward[0].name} (width {awkward[0].shape[-1]}){others}.",
-            StokerWarning,
-            stacklevel=1,
+            f"Stored as F16 instead: {awkward[0].name} (width {awkward[0].shape[-1]}){others}."
         )
     return kinds
 

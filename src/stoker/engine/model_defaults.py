@@ -3,13 +3,12 @@
 import dataclasses
 import math
 import numbers
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from stoker.checks import number, whole_number
-from stoker.errors import InputError, StokerWarning
+from stoker.errors import InputError, warn
 from stoker.files.metadata import Metadata
 
 MAX_SEED = 2**64 - 1
@@ -79,13 +78,11 @@ def model_defaults(metadata: Metadata) -> Sampling:
         try:
             defaults = defaults.changed(**{name: value})
         except InputError as error:
-            warnings.warn(f"{metadata.origin} states a default that is left out: {error}", StokerWarning, 2)
+            warn(f"{metadata.origin} states a default that is left out: {error}")
     for key in _OTHER_SAMPLERS:
         value = metadata.get(f"general.sampling.{key}")
         if isinstance(value, str | int | float) and value:
-            warnings.warn(
-                f"{metadata.origin} asks for the sampler setting {key}, which Stoker lacks.", StokerWarning, 2
-            )
+            warn(f"{metadata.origin} asks for the sampler setting {key}, which Stoker lacks.")
     if "tokenizer.ggml.suppress_tokens" not in metadata:
         return defaults
     size = len(metadata.texts("tokenizer.ggml.tokens"))

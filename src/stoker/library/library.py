@@ -5,11 +5,10 @@ import numbers
 import os
 import reprlib
 import sys
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from stoker.errors import InputError, StokerWarning
+from stoker.errors import InputError, warn
 from stoker.library import forking, store
 from stoker.library.database import Database
 from stoker.library.forking import using_library
@@ -95,7 +94,7 @@ class Library:
         """
         passages, changes = self._search(question, k, keeps_unreachable=True)
         for change in changes:
-            warnings.warn(change, StokerWarning, stacklevel=2)
+            warn(change)
         return passages
 
     @using_library()

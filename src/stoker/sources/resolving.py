@@ -4,13 +4,12 @@ Imports wait until they are needed: naming a file should not pay for the convert
 """
 
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stoker.errors import ModelFileError, StokerWarning
+from stoker.errors import ModelFileError, warn
 from stoker.progress import Progress, silent
 from stoker.sources.location import Remote, locate
 from stoker.system import storage
@@ -59,7 +58,7 @@ def original(source: str | os.PathLike[str], progress: Progress = silent) -> Ite
             note = (
                 f"The type {location.choice} in the source's name is left aside: its safetensors are exact."
             )
-            warnings.warn(note, StokerWarning, stacklevel=4)
+            warn(note)
         with found.entry.writing(progress), found.lossless(progress) as path:
             yield path
 

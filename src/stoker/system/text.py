@@ -2,10 +2,9 @@
 
 import contextlib
 import re
-import warnings
 from pathlib import Path
 
-from stoker.errors import InputError, StokerWarning
+from stoker.errors import InputError, warn
 
 MAX_BYTES = 64 << 20
 _CERTAIN = ("utf-8", "utf-8-sig", "utf-16", "utf-32")  # by their structure, or by a byte-order mark
@@ -37,7 +36,7 @@ def decoded(content: bytes, name: str) -> str:
         raise InputError(f"{name} is longer than the limit of {MAX_BYTES >> 20} MiB.")
     text, doubts = decoded_by_guess(content, name)
     for doubt in doubts:
-        warnings.warn(doubt, StokerWarning, stacklevel=2)
+        warn(doubt)
     return text
 
 

@@ -42,8 +42,8 @@ def test_a_follow_up_is_the_whole_history_asked_afresh_but_computes_only_its_end
 
 def test_tools_that_are_not_shown_take_no_room(model):
     tools = [{"type": "function", "function": {"name": "f", "description": "x" * model.context}}]
-    chat = model.chat(tools=tools, max_tokens=1)
-    assert chat.send("Hi", tool_choice="none").usage == model.chat().send("Hi", 1).usage
+    chat = model.chat(tools=tools, max_tokens=1, seed=1)
+    assert chat.send("Hi", tool_choice="none").usage == model.chat().send("Hi", 1, seed=1).usage
     with pytest.raises(stoker.ContextError):
         chat.send("Hi")
 

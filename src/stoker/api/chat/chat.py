@@ -5,7 +5,6 @@ import dataclasses
 import math
 import os
 import threading
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -23,7 +22,7 @@ from stoker.api.chat.turns import (
 )
 from stoker.api.model import Model
 from stoker.api.reply import Reply
-from stoker.errors import ContextError, InputError, StokerWarning
+from stoker.errors import ContextError, InputError, warn
 from stoker.text.events import TextDelta
 from stoker.text.tokenizers.tokenizer import check_text
 
@@ -126,7 +125,7 @@ class Chat:
                 turns = brought_back(turns)
             if state and prompts and (obstacle := restore_state(prompts, turns, state)):
                 message = f"{obstacle}, so it is rebuilt from the messages with the next reply."
-                warnings.warn(message, StokerWarning, stacklevel=2)
+                warn(message)
         self.reset()
         self.system, self._turns = saved.system, turns
 
@@ -151,7 +150,7 @@ class Chat:
         if count := len(removable(turns)) - len(removable(asked)):
             which = "turn has" if count == 1 else f"{count} turns have"
             message = f"The context is full, so the oldest {which} left it."
-            warnings.warn(f"{message} The system prompt and pinned turns stay.", StokerWarning, stacklevel=3)
+            warn(f"{message} The system prompt and pinned turns stay.")
         self._pending = _Pending(reply, self._turns, asked)
         return reply
 

@@ -4,7 +4,6 @@ import itertools
 import json
 import socket
 import time
-import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from typing import Any
@@ -13,7 +12,7 @@ import httpx2
 
 from stoker.api.reply import FinishReason, Outcome, Usage
 from stoker.engine.requests.generation import Timings
-from stoker.errors import StokerError, StokerWarning
+from stoker.errors import StokerError, warn
 from stoker.text.events import Event, ReasoningDelta, TextDelta, ToolCallDelta
 
 _REASONS: dict[str, FinishReason] = {
@@ -64,7 +63,7 @@ class RemoteSource:
             self._reason = "tool_calls"
         most = self._max_tokens
         if self._reason == "length" and (most is None or 0 < self._usage.completion_tokens < most):
-            warnings.warn("The server cut the reply, at its own limit or its context's.", StokerWarning, 2)
+            warn("The server cut the reply, at its own limit or its context's.")
 
     def outcome(self) -> Outcome:
         self._timings.generation_steps = max(self._usage.completion_tokens - 1, 0)

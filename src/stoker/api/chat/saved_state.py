@@ -1,7 +1,6 @@
 """A conversation's KV state: what is worth saving, and whether a saved one is this model's."""
 
 import hashlib
-import warnings
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,7 +15,7 @@ from stoker.api.chat.prompts import Prompts
 from stoker.api.chat.saved_file import IncomingState, OutgoingState
 from stoker.api.chat.turns import Turn
 from stoker.api.model import Model
-from stoker.errors import StokerError, StokerWarning
+from stoker.errors import StokerError, warn
 from stoker.models import device
 from stoker.models.device import Bytes
 
@@ -31,7 +30,7 @@ def state_to_save(prompts: Prompts, turns: Sequence[Turn]) -> OutgoingState | No
     model, tokens = prompts.model, _next_start(prompts, turns)
     if not model._engine.saves_state:
         message = f"A model's state in {model.target} cannot be saved, so only the messages are."
-        warnings.warn(message, StokerWarning, stacklevel=2)
+        warn(message)
         return None
     if not tokens or not model._runner.batcher.cache.limit or prompts.settings.get("cache") is False:
         return None

@@ -1,10 +1,7 @@
 """A caller's inputs on their way through a model: checked, cut to fit, and batched a piece at a time."""
 
-import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
-from types import FrameType
 from typing import Literal, TypeVar, get_args
 
 import numpy as np
@@ -14,7 +11,7 @@ from stoker.api.retrieval.opening import Opened
 from stoker.cancel import Cancelled, stop_if_cancelled
 from stoker.engine.engine import Engine
 from stoker.engine.gatherer import Gatherer
-from stoker.errors import ContextError, InputError, StokerWarning
+from stoker.errors import ContextError, InputError, warn
 from stoker.models.sequences import Item
 from stoker.text.pairs import Framed
 
@@ -48,7 +45,7 @@ class Cuts:
 
     def warn(self) -> None:
         if self.inputs:
-            warnings.warn(self.message, StokerWarning, stacklevel=_level_of_caller())
+            warn(self.message)
 
 
 def too_long_message(what: str, tokens: int, cut: int) -> str:
@@ -131,12 +128,3 @@ class Feeder:
         Engine.finite(np.asarray(rows))
         placed = dict(zip(order, rows, strict=True))
         return [placed[place] for place in range(len(piece))]
-
-
-def _level_of_caller() -> int:
-    """The `stacklevel` of the first frame outside Stoker, however many generators lie between."""
-    frame: FrameType | None = sys._getframe(1)
-    level = 1
-    while frame and frame.f_globals.get("__name__", "").startswith("stoker."):
-        frame, level = frame.f_back, level + 1
-    return level

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from dataclasses import dataclass, replace
 
 from stoker.api.memory import encoder_bytes, estimate, state_budget
@@ -11,7 +10,7 @@ from stoker.checks import thread_count, whole_number
 from stoker.devices.cpu.device import Cpu
 from stoker.engine.cache.commons import count_weights
 from stoker.engine.last_token import LastTokenModel
-from stoker.errors import InputError, StokerWarning, UnsupportedError
+from stoker.errors import InputError, UnsupportedError, warn
 from stoker.families import DECODERS, describe_encoder
 from stoker.families import qwen3_retrieval as qwen3
 from stoker.families.pooled import describe_pooled
@@ -80,11 +79,9 @@ def _open_gguf(source: str | os.PathLike[str], kind: Kind, threads: int, progres
             _check_kind(source, purpose, kind)
         encoder = load_encoder(file, describe_encoder(file), Cpu.chosen(threads), progress)
         if metadata.flag(f"{KEYS}.assumed", False):
-            warnings.warn(
+            warn(
                 f"{source} does not say how to pool, so its token vectors are averaged and not normalised. "
-                "If it needs another way, add its sentence-transformers files, such as modules.json.",
-                StokerWarning,
-                stacklevel=4,
+                "If it needs another way, add its sentence-transformers files, such as modules.json."
             )
         purpose = _with_published_limit(source, metadata, purpose)
         return _encoder(encoder, metadata, purpose, file.size)

@@ -8,14 +8,13 @@ import select
 import stat
 import sys
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import cast
 
 from stoker.cli.flags.habits import refuse_model_as_text, unescaped
 from stoker.cli.output.display import note
-from stoker.errors import InputError, StokerWarning
+from stoker.errors import InputError, warn
 from stoker.sources.defaults import DEFAULT_MODEL
 from stoker.system.storage import expanded
 from stoker.system.text import MAX_BYTES, decoded, doubts_about, encoding_of, read_text_file
@@ -115,7 +114,7 @@ def _decoded_parts(stream: io.FileIO, name: str) -> Iterator[str]:
             held = held[plain.end() :]
     encoding = encoding_of(held) or "utf-8-sig"  # then the lines that are no text are named
     for doubt in doubts_about(encoding, name):
-        warnings.warn(doubt, StokerWarning, stacklevel=2)
+        warn(doubt)
     decoder = codecs.getincrementaldecoder(encoding)(_AS_SURROGATE)
     yield newlines.decode(decoder.decode(held))
     while held and (part := stream.read(_READ_BYTES)):

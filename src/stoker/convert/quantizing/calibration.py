@@ -1,6 +1,5 @@
 """Running a model on the user's text, to learn which inputs of each matrix are large."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from stoker.convert.quantizing.pieces import Pieces
 from stoker.convert.recipes import tensor_types
 from stoker.devices.cpu.survey import Survey, Tally
 from stoker.engine.engine import Advance, Engine
-from stoker.errors import InputError, ModelFileError, StokerWarning
+from stoker.errors import InputError, ModelFileError, warn
 from stoker.files.gguf import GGUFFile
 from stoker.files.tensors import TensorInfo
 from stoker.models.decoder import Decoder, DecoderSpec
@@ -49,7 +48,7 @@ def passages(calibration: Calibration, tokenizer: Tokenizer, context: int) -> li
     chosen = [cut for cut in _spread(cuts, count) if cut]
     used = sum(map(len, chosen))
     if sampled or len(cuts) > count:
-        _warn(
+        warn(
             f"Calibrating on {used:,} tokens, taken evenly from a longer text. "
             "For more, raise --calibration-tokens."
         )
@@ -58,7 +57,7 @@ def passages(calibration: Calibration, tokenizer: Tokenizer, context: int) -> li
             f"The calibration text has {used} tokens. It needs {LEAST_TOKENS}, and does best with thousands."
         )
     elif used < _ADVISED_TOKENS:
-        _warn(f"The calibration text has only {used} tokens, so it counts for less. A few thousand do best.")
+        warn(f"The calibration text has only {used} tokens, so it counts for less. A few thousand do best.")
     return [tokenizer.with_bos(cut)[-length:] for cut in chosen]
 
 
@@ -112,11 +111,7 @@ def _spread(items: Sequence[_Item], most: int) -> list[_Item]:
 def _warn_of_idle_experts(spec: DecoderSpec, tallies: dict[str, Tally]) -> None:
     stacks = [linear for linear in spec.linears if linear.experts and ".ffn_down" in linear.name]
     if idle := sum(int(np.count_nonzero(tallies[linear.tensor].tokens == 0)) for linear in stacks):
-        _warn(
+        warn(
             f"The text never reached {idle:,} of the {sum(linear.experts for linear in stacks):,} experts "
             "in all layers, so those are not calibrated. A longer or more varied text reaches more."
         )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, StokerWarning, stacklevel=2)

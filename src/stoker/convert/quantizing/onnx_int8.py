@@ -1,7 +1,6 @@
 """An int8 copy of an ONNX model, by ONNX Runtime's dynamic quantization."""
 
 import logging
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from stoker.convert.onnx_graph import graphs_in, read_graph
 from stoker.devices.onnx.session import Session, package, reason
-from stoker.errors import InputError, ModelFileError, StokerError, StokerWarning, UnsupportedError
+from stoker.errors import InputError, ModelFileError, StokerError, UnsupportedError, warn
 from stoker.files.diagnosis import open_binary
 
 _QUANTIZED = {"MatMulInteger", "DynamicQuantizeMatMul", "MatMulNBits", "QAttention", "DequantizeLinear"}
@@ -26,7 +25,7 @@ def write_int8(source: Path, destination: Path) -> None:
         raise InputError(f"{source} is already quantized. Start from the float32 model.")
     if any(value.name.startswith("past") for value in model.graph.input):
         message = "Int8 can change a causal model's answers much. Check the copy, or use GGUF's Q8_0."
-        warnings.warn(message, StokerWarning, stacklevel=2)
+        warn(message)
     try:
         with _no_advice():
             quantization.quantize_dynamic(

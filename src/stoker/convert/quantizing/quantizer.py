@@ -1,7 +1,6 @@
 """Writing a GGUF model anew, with its matrices in another type."""
 
 import math
-import warnings
 from collections import defaultdict
 from typing import BinaryIO
 
@@ -11,7 +10,7 @@ from stoker.convert.quantizing.pieces import Pieces
 from stoker.convert.recipes import FLOAT_TYPES, RECIPES, tensor_types, wanted_types
 from stoker.devices.cpu.device import Cpu
 from stoker.devices.cpu.kernels.quantizing.encoder import is_searched
-from stoker.errors import InputError, StokerWarning
+from stoker.errors import InputError, warn
 from stoker.families import describe
 from stoker.files.gguf import GGUFFile
 from stoker.files.reader import TensorReader
@@ -80,11 +79,9 @@ class Quantizer:
             names = [name for group in changes.values() for name in group]
             widths = sorted({self._file.tensors[name].shape[-1] for name in names})
             counts = ", ".join(f"{len(group)} from {change}" for change, group in changes.items())
-            warnings.warn(
+            warn(
                 f"Rows of {' or '.join(map(str, widths))} values are not whole blocks, so their tensors "
-                f"fall back to larger types: {counts}.",
-                StokerWarning,
-                stacklevel=2,
+                f"fall back to larger types: {counts}."
             )
 
 

@@ -1,7 +1,6 @@
 """A tokenizer's files as GGUF's `tokenizer.*` metadata."""
 
 import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +19,7 @@ from stoker.convert.vocabulary.encoders import (
 from stoker.convert.vocabulary.pretokenizers import is_byte_level, merge_pairs, pre_tokenizer_name, steps
 from stoker.convert.vocabulary.special_tokens import pair_metadata, special_metadata
 from stoker.convert.vocabulary.tokens import Token
-from stoker.errors import ModelFileError, StokerWarning, UnsupportedError
+from stoker.errors import ModelFileError, UnsupportedError, warn
 from stoker.files.metadata import Metadata
 from stoker.files.settings import expected_structure, read_settings, read_text
 from stoker.text.tokenizers.vocabulary import Kind
@@ -153,11 +152,9 @@ def _table(tokens: dict[int, Token], config: Metadata, folder: Path) -> list[Tok
             f"The tokenizer in {folder} has {max(tokens) + 1:,} tokens, but the model has only {size:,}."
         )
     if beyond:
-        warnings.warn(
+        warn(
             f"The model has no embeddings for {len(beyond)} added token(s), such as {beyond[0].text!r}. "
-            "They are left out.",
-            StokerWarning,
-            stacklevel=1,
+            "They are left out."
         )
     return [
         tokens.get(number) or Token(f"[PAD{number}]", Kind.UNUSED, _PADDING_SCORE) for number in range(size)

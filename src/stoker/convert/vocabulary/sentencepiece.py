@@ -2,7 +2,6 @@
 
 import re
 import struct
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 from stoker.convert.vocabulary.pretokenizers import merge_pairs, steps
 from stoker.convert.vocabulary.tokens import Token
-from stoker.errors import ModelFileError, StokerWarning, UnsupportedError
+from stoker.errors import ModelFileError, UnsupportedError, warn
 from stoker.files.diagnosis import SNIFF_BYTES, wrong_format
 from stoker.files.metadata import Metadata
 from stoker.files.settings import read_bytes
@@ -41,11 +40,7 @@ class Pieces:
 def read_model(path: Path) -> Pieces:
     pieces = _read(path, _BPE, "BPE")
     if pieces.charsmap or pieces.squeezes_spaces:
-        warnings.warn(
-            f"{path} normalizes Unicode or spaces, which GGUF does not record. Some tokens may differ.",
-            StokerWarning,
-            stacklevel=1,
-        )
+        warn(f"{path} normalizes Unicode or spaces, which GGUF does not record. Some tokens may differ.")
     return pieces
 
 

@@ -1,11 +1,10 @@
 """Which tokens begin, end and pad a text, gathered from the four files that may say so."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from stoker.convert.vocabulary.pretokenizers import steps
-from stoker.errors import StokerWarning, UnsupportedError
+from stoker.errors import UnsupportedError, warn
 from stoker.files.metadata import Metadata
 
 # transformers' name for each role, and GGUF's.
@@ -103,10 +102,6 @@ def _other_endings(texts: list[str], eos: int | None, endings: list[int]) -> dic
     others = [number for number in endings if number != eos]
     if len(others) > 2:
         dropped = ", ".join(repr(texts[number]) for number in others[2:])
-        warnings.warn(
-            f"GGUF records three tokens that end a reply, so these are not recorded: {dropped}.",
-            StokerWarning,
-            stacklevel=1,
-        )
+        warn(f"GGUF records three tokens that end a reply, so these are not recorded: {dropped}.")
     kept = sorted(others[:2], key=lambda number: ("eom" in texts[number]) - ("eot" in texts[number]))
     return dict(zip(("eot", "eom"), kept, strict=False))

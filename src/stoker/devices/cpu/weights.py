@@ -1,6 +1,5 @@
 """Loading a model's weights into the CPU's memory, where they are held once."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -10,7 +9,7 @@ from stoker.devices.cpu.arena import Arena, Repacker
 from stoker.devices.cpu.jit.memory import allocate, lock_in_memory, touching_meanwhile
 from stoker.devices.cpu.targets.base import Target
 from stoker.devices.cpu.weight_cache import cached_arena
-from stoker.errors import ModelFileError, StokerWarning
+from stoker.errors import ModelFileError, warn
 from stoker.files.gguf import GGUFFile
 from stoker.files.reader import TensorReader
 from stoker.models.parts import Linear, Vector
@@ -44,11 +43,9 @@ def loading_weights(
         )
     if widening:
         types = ", ".join(sorted({slot.format.name for slot in arena.slots if slot.widening}))
-        warnings.warn(
+        warn(
             f"{file.path.name} has {types} weights, which are widened at load, without loss. Its matrices "
-            f"take {arena.size / 1e6:,.1f} MB of memory, {widening / 1e6:,.1f} MB more than in the file.",
-            StokerWarning,
-            stacklevel=4,  # past `contextlib` and `load`
+            f"take {arena.size / 1e6:,.1f} MB of memory, {widening / 1e6:,.1f} MB more than in the file."
         )
     with TensorReader(mmap) as reader:
         vectors = {p.name: read_vector(reader, file.tensors[p.name]) for p in parts if isinstance(p, Vector)}

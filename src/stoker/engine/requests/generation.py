@@ -4,7 +4,6 @@ import dataclasses
 import math
 import queue
 import time
-import warnings
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -16,7 +15,7 @@ from stoker.checks import whole_number
 from stoker.engine.engine import Engine
 from stoker.engine.model_defaults import MAX_SEED, Sampling
 from stoker.engine.sampler import TokenLogprob
-from stoker.errors import ContextError, InputError, StokerWarning
+from stoker.errors import ContextError, InputError, warn
 
 FinishReason = Literal["stop", "length", "cancelled"]
 Choice = tuple[int, TokenLogprob | None]
@@ -119,7 +118,7 @@ class Generation:
         if self.finish_reason == "length" and self.limit != self.request.max_tokens:
             self.notes.append(self._cut_note)
         for note in self.notes:
-            warnings.warn(note, StokerWarning, stacklevel=2)
+            warn(note)
 
     def _next(self, count: int) -> Choice | FinishReason | BaseException:
         self.demand = count + _LOOKAHEAD

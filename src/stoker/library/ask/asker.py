@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import secrets
-import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from stoker.api.reply import FinishReason, Outcome, Reply, Usage
 from stoker.api.settings import Constraints, SamplingSettings, check_names, given
 from stoker.checks import whole_number
 from stoker.engine.model_defaults import MAX_SEED
-from stoker.errors import InputError, StokerWarning
+from stoker.errors import InputError, warn
 from stoker.library.ask import prompting
 from stoker.library.ask.answer import Answer
 from stoker.library.ask.checking import Checker
@@ -100,7 +99,7 @@ class _Answering:
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)
-        warnings.warn(message, StokerWarning, stacklevel=5)
+        warn(message)
 
     def cancel(self) -> None:
         self._is_cancelled = True

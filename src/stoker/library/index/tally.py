@@ -1,9 +1,8 @@
 """What a run of indexing tells its caller: progress as it goes, and a report."""
 
-import warnings
 from pathlib import Path
 
-from stoker.errors import StokerError, StokerWarning
+from stoker.errors import StokerError, warn
 from stoker.library.passage import IndexReport
 from stoker.library.store import shown
 from stoker.progress import Progress
@@ -32,8 +31,8 @@ class Tally:
         reason = error.strerror if isinstance(error, OSError) else f"its reader failed ({error!r:.200})"
         cause = str(error) if isinstance(error, StokerError) else f"{path} cannot be read: {reason}."
         self.report.failed[shown(path)] = shown(cause)
-        warnings.warn(shown(cause), StokerWarning, stacklevel=2)
+        warn(shown(cause))
 
     def warn(self, message: str) -> None:
         self.report.warnings.append(shown(message))
-        warnings.warn(shown(message), StokerWarning, stacklevel=2)
+        warn(shown(message))

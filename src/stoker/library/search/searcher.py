@@ -2,14 +2,13 @@
 
 import functools
 import math
-import warnings
 from dataclasses import replace
 from sqlite3 import Connection
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.errors import StokerWarning
+from stoker.errors import warn
 from stoker.library import store
 from stoker.library.database import Database
 from stoker.library.index import moving
@@ -77,20 +76,20 @@ class Searcher:
             lambda db: (store.state(db), store.records(db, f"{store.LACKS_VECTORS} LIMIT 1"))
         )
         if is_behind and not (state.probe is None and self._stages.is_automatic):
-            _warn("Some documents have no vectors yet, so only keywords find them. stoker index adds those.")
+            warn("Some documents have no vectors yet, so only keywords find them. stoker index adds those.")
         if state.probe is None:
             return None, 0
         try:
             vectorizer = self._stages.recorded(state)
         except Unavailable as error:
-            _warn(f"{error} Only keywords are searched.")
+            warn(f"{error} Only keywords are searched.")
             return None, 0
         if not vectorizer.reads(question):
-            _warn("The library's embedder cannot read the question's language, so its vectors are left out.")
+            warn("The library's embedder cannot read the question's language, so its vectors are left out.")
             return None, 0
         vector, cut = vectorizer.question(question)
         if cut:
-            _warn("The question is too long for the embedder, which read its start. Keywords use all of it.")
+            warn("The question is too long for the embedder, which read its start. Keywords use all of it.")
         return vector, state.generation
 
     def _fuse(
@@ -120,7 +119,7 @@ class Searcher:
         try:
             reranker = self._stages.reranker()
         except Unavailable as error:
-            _warn(f"{error} The search goes without it.")
+            warn(f"{error} The search goes without it.")
             return passages
         texts = {
             passage.id: with_heading(passage.text, passage.heading)
@@ -128,13 +127,13 @@ class Searcher:
             if can_read(reranker.tokenizer, passage.text)
         }
         if not texts or not can_read(reranker.tokenizer, question):
-            _warn("The reranker cannot read this language, so it is left out.")
+            warn("The reranker cannot read this language, so it is left out.")
             return passages
         if len(texts) < len(passages):
-            _warn("The reranker cannot read the language of some passages, so it leaves those as they are.")
+            warn("The reranker cannot read the language of some passages, so it leaves those as they are.")
         results = list(reranker.stream(question, list(texts.values()), too_long="cut"))
         if any(result.cut for result in results):
-            _warn("The question and a passage are too long for the reranker, which read their starts.")
+            warn("The question and a passage are too long for the reranker, which read their starts.")
         logits = {id: result.score for id, result in zip(texts, results, strict=True)}
         best = max(logits.values())  # which is what a passage that it cannot read is taken to have
         rescored = [
@@ -162,7 +161,3 @@ def _best(scores: Scores, count: int) -> Rows:
     if least == -math.inf:
         return above
     return np.concatenate([above, np.flatnonzero(scores == least)[: count - len(above)]])
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, StokerWarning, stacklevel=2)

@@ -4,12 +4,11 @@ import hashlib
 import json
 import math
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stoker.errors import ContextError, InputError, StokerWarning
+from stoker.errors import ContextError, InputError, warn
 from stoker.families import describe
 from stoker.files.gguf import open_gguf
 from stoker.measure.bench import Speed
@@ -73,7 +72,7 @@ def check_vocabularies(base: Entrant, entrants: Sequence[Entrant], *, insist: bo
         message = f"There is no KL divergence from {base.name} for another vocabulary: {strangers}."
         if insist:
             raise InputError(f"{message} Without --base, they are compared by bits a byte.")
-        warnings.warn(f"{message} Compare by bits a byte, not by perplexity.", StokerWarning, stacklevel=2)
+        warn(f"{message} Compare by bits a byte, not by perplexity.")
 
 
 def share_tokens(base: Entrant, entrants: Sequence[Entrant]) -> None:
@@ -82,7 +81,7 @@ def share_tokens(base: Entrant, entrants: Sequence[Entrant]) -> None:
         if each.shares_vocabulary(base):
             if each.windows != base.windows:
                 message = f"{each.name} splits the text otherwise than {base.name}, whose tokens are used."
-                warnings.warn(message, StokerWarning, stacklevel=2)
+                warn(message)
             each.windows, each.text_tokens = base.windows, base.text_tokens
 
 

@@ -7,12 +7,11 @@ import json
 import re
 import string
 import unicodedata
-import warnings
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoker.errors import InputError, StokerWarning
+from stoker.errors import InputError, warn
 from stoker.measure.evaluation.records import (
     ANSWER_NAMES,
     CHOICES_NAMES,
@@ -70,7 +69,7 @@ def _answer_kind(rows: list["_Row"], name: str) -> str:
             if "from-0" in whole and all(each.is_like_mmlu for each in rows):
                 others = " or ".join(f"--answers {kind}" for kind in whole if kind != "from-0")
                 message = f"{name}: answers are read as indices from 0, as in MMLU, though no row settles it."
-                warnings.warn(f"{message} If that is wrong, add {others}.", StokerWarning, stacklevel=2)
+                warn(f"{message} If that is wrong, add {others}.")
                 return "from-0"
             raise row.record.wrong(
                 f"the answer {row.answer!r} could be {' or '.join(ANSWER_KINDS[kind] for kind in whole)}, "

@@ -7,13 +7,12 @@ import json
 import re
 import string
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoker.errors import InputError, StokerWarning
+from stoker.errors import InputError, warn
 from stoker.system.text import decoded_by_guess
 
 MAX_BYTES = 256 << 20
@@ -66,7 +65,7 @@ def _text(path: Path) -> str:
         raise InputError(f"{path.name} is {kind}. Save it as CSV or JSON Lines.")
     text, doubts = decoded_by_guess(content, path.name)
     for doubt in doubts:
-        warnings.warn(doubt, StokerWarning, stacklevel=2)
+        warn(doubt)
     return re.sub(r"\r\r?\n|\r", "\n", text).replace("\ufeff", "")
 
 

@@ -1,13 +1,12 @@
 """Turns messages into a model's prompt, with the chat template that its file carries."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
 import jinja2
 
-from stoker.errors import StokerError, StokerWarning, TemplateError
+from stoker.errors import StokerError, TemplateError, warn
 from stoker.files.metadata import Metadata
 from stoker.text.quoting import PromptTokenizer
 from stoker.text.templates.conversation import Conversation
@@ -94,11 +93,7 @@ class ChatTemplate:
             return self._for_tools.write(conversation, add_generation_prompt, warns=warns)
         for name in conversation.optional_parts() if warns else ():
             if name not in self.source:
-                warnings.warn(
-                    f"The chat template has no place for {name}, so the model will not see that.",
-                    StokerWarning,
-                    stacklevel=3,
-                )
+                warn(f"The chat template has no place for {name}, so the model will not see that.")
         messages = conversation.messages
         values = {
             **self._token_names,

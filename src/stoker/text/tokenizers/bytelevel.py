@@ -6,14 +6,13 @@ takes most of a second to build.
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Iterator
 
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
 from stoker.cancel import with_checkpoints
-from stoker.errors import InputError, StokerWarning
+from stoker.errors import InputError, warn
 from stoker.files.metadata import Metadata
 from stoker.text.tokenizers.lean_splitting import words_of
 from stoker.text.tokenizers.merging import Memo, MergeRanks, merge
@@ -58,11 +57,9 @@ class ByteLevelBpe:
             # Python's is quadratic in a run of marks.
             text = "".join(map(normalizers.NFC().normalize_str, _parts(text, _COMPOSITION_GAP)))
         if lost := text.encode().translate(None, self._known_bytes):
-            warnings.warn(
+            warn(
                 f"The vocabulary has no token for the byte 0x{lost[0]:02X}, "
-                f"so {len(lost)} byte(s) of the text were left out.",
-                StokerWarning,
-                stacklevel=2,
+                f"so {len(lost)} byte(s) of the text were left out."
             )
         tokens: list[int] = []
         for part in with_checkpoints(_parts(text, _WORD_GAP), 1):

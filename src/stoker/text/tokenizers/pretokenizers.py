@@ -1,10 +1,9 @@
 """How each value of `tokenizer.ggml.pre` cuts text into the words that byte-level BPE merges."""
 
 import reprlib
-import warnings
 from typing import NamedTuple
 
-from stoker.errors import StokerWarning, UnsupportedError
+from stoker.errors import UnsupportedError, warn
 from stoker.files.metadata import Metadata
 
 
@@ -85,10 +84,8 @@ def read_pretokenizer(metadata: Metadata) -> PreTokenizer:
             "and another would give the model wrong tokens."
         )
     if name == "default":
-        warnings.warn(
+        warn(
             f"{metadata.origin} does not name its pre-tokenizer, so text may be cut differently than in "
-            "training. Convert the model again to fix that.",
-            StokerWarning,
-            stacklevel=2,
+            "training. Convert the model again to fix that."
         )
     return PRETOKENIZERS[name]

@@ -2,12 +2,11 @@
 
 import re
 import reprlib
-import warnings
 from abc import ABC, abstractmethod
 from itertools import chain, pairwise
 
 from stoker.cancel import with_checkpoints
-from stoker.errors import InputError, StokerWarning
+from stoker.errors import InputError, warn
 from stoker.files.metadata import Metadata
 from stoker.text.tokenizers.merging import Memo, MergeRanks, merge
 from stoker.text.tokenizers.vocabulary import Kind, Vocabulary
@@ -66,11 +65,7 @@ class _CharacterBpe(ABC):
             return [self._token_of[byte] for byte in symbol.encode()]
         if self._unknown is None:
             raise InputError(f"The vocabulary has no token for the character {symbol!r}.")
-        warnings.warn(
-            f"The vocabulary has no token for the character {symbol!r}, so it became the unknown token.",
-            StokerWarning,
-            stacklevel=2,
-        )
+        warn(f"The vocabulary has no token for the character {symbol!r}, so it became the unknown token.")
         return [self._unknown]
 
 

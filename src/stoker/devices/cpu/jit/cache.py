@@ -4,10 +4,9 @@ import contextlib
 import hashlib
 import os
 import sys
-import warnings
 from pathlib import Path
 
-from stoker.errors import StokerWarning
+from stoker.errors import warn
 from stoker.system import storage
 
 _FOLDER = "kernels-v1"
@@ -34,11 +33,9 @@ def write(key: str, code: bytes) -> None:
         # Windows refuses to replace a file that is being read, but then another process has saved it.
         if folder not in _warned_of and read(key) is None:
             _warned_of.add(folder)
-            warnings.warn(
+            warn(
                 f"Kernels cannot be cached in {folder} ({error.strerror}), so every start compiles them. "
-                "Set STOKER_HOME to a folder of your own.",
-                StokerWarning,
-                stacklevel=2,
+                "Set STOKER_HOME to a folder of your own."
             )
 
 

@@ -4,14 +4,13 @@ import contextlib
 import functools
 import hashlib
 import inspect
-import warnings
 from pathlib import Path
 
 import llvmlite
 
 from stoker.devices.cpu.jit import cache
 from stoker.devices.cpu.targets.base import Target
-from stoker.errors import StokerWarning
+from stoker.errors import warn
 
 
 def guarded(target: Target) -> Target:
@@ -21,11 +20,9 @@ def guarded(target: Target) -> Target:
     portable = Target(target.machine)
     if _fault(portable):  # LLVM gives it too the instructions that the CPU claims
         portable = Target(target.machine.plain())
-    warnings.warn(
+    warn(
         f"The {target.name} kernels failed their check on this CPU ({target.machine.cpu}): {fault}. "
-        "Stoker uses slower, portable ones. STOKER_TARGET chooses another target.",
-        StokerWarning,
-        stacklevel=1,  # whoever asks, it is said once
+        "Stoker uses slower, portable ones. STOKER_TARGET chooses another target."
     )
     return portable
 

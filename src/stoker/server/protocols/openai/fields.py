@@ -1,7 +1,6 @@
 """How a request's fields are read. Each is used, known to be harmless, or refused by name."""
 
 import functools
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, NoReturn
@@ -9,7 +8,7 @@ from typing import Any, ClassVar, NoReturn
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from stoker.errors import StokerError, StokerWarning
+from stoker.errors import StokerError, warn
 from stoker.server.errors import as_api_error
 from stoker.text.blame import blamed
 
@@ -62,7 +61,7 @@ def _names_in(shape: type[BaseModel]) -> set[str]:
 
 def passed_over(field: str, reason: str) -> None:
     """For what agents send with every request, and their users cannot turn off."""
-    warnings.warn(f"{field} has no effect. {reason}.", StokerWarning, stacklevel=2)
+    warn(f"{field} has no effect. {reason}.")
 
 
 def refuse(field: str, reason: str) -> NoReturn:
