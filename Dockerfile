@@ -1,4 +1,4 @@
-# See docs/deploying.md. llvmlite has no wheels for musl, so the base cannot be Alpine.
+# See docs/guide/deploying.md. llvmlite has no wheels for musl, so the base cannot be Alpine.
 FROM python:3.13-slim AS build
 # Such as "grpc,onnx".
 ARG EXTRAS=""

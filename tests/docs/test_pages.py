@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 from support.paths import ROOT
 
-DOCS = sorted(ROOT.glob("docs/*.md"))
+DOCS = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [*ROOT.glob("README*.md"), ROOT / "CONTRIBUTING.md", *DOCS]
 
 
@@ -44,7 +44,7 @@ def broken_links(page):
     ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_every_link_and_anchor_resolves(page):
     assert broken_links(page) == []
 

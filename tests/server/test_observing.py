@@ -54,7 +54,7 @@ def test_the_alerts_and_the_manual_use_series_that_exist(guarded):
     assert set(re.findall(r"stoker_\w+", ALERTS.read_text())) <= exported
     guarded.http.post("/v1/completions", json={"prompt": "a", "max_tokens": 1})
     families = re.findall(r"# TYPE (stoker_\w+)", guarded.http.get("/metrics").text)
-    manual = (ALERTS.parents[1] / "docs" / "server.md").read_text(encoding="utf-8")
+    manual = (ALERTS.parents[1] / "docs" / "guide" / "server.md").read_text(encoding="utf-8")
     assert set(re.findall(r"stoker_\w+", manual)) == {
         name for name in families if not name.endswith("_created")
     }

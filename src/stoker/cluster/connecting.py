@@ -15,7 +15,7 @@ from stoker.server.config import is_loopback
 _ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):(\d{1,5})", re.ASCII)
 _CONNECT_SECONDS = 10
 # Not Ray's own command, which without more settings reports to its makers.
-_WAY_OUT = "Start one as docs/cluster.md shows, and run this on one of its nodes."
+_WAY_OUT = "Start one as docs/guide/cluster.md shows, and run this on one of its nodes."
 
 
 def import_ray(address: str) -> None:

@@ -42,7 +42,7 @@ def test_one_warning_gives_the_types_and_the_memory(mixed):
     with pytest.warns(stoker.StokerWarning) as caught:
         stoker.load(mixed)
     (warning,) = caught
-    # The bytes of a block, from docs/formats.md. A matrix has whole panels of sixteen rows.
+    # The bytes of a block, from docs/reference/weight-formats.md. A matrix has whole panels of sixteen rows.
     sizes = dict.fromkeys(["IQ1_M", "IQ2_XS", "IQ2_S"], 114) | dict.fromkeys(["IQ3_XXS", "IQ3_S"], 138)
     size = sum(
         math.ceil(t.shape[1] / 16) * 16 * int(t.shape[0]) // 256 * sizes.get(t.tensor_type.name, 106)

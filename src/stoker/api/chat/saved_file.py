@@ -1,4 +1,4 @@
-"""The file of a saved conversation. docs/chat.md gives its format, which every later release must read."""
+"""The file of a saved conversation, which every later release must open. The docs give its format."""
 
 import codecs
 import json
