@@ -26,6 +26,10 @@ class ContextError(InputError):
     """The tokens do not fit the context."""
 
 
+class KvMemoryError(ContextError):
+    """The memory for keys and values holds fewer tokens than the context, and too few."""
+
+
 class NoMemoryError(StokerError):
     """The system refused an allocation."""
 

@@ -18,6 +18,7 @@ import stoker
 from stoker.engine import speculation
 from stoker.engine.engine import Advance, Engine
 from stoker.engine.model_defaults import Sampling
+from stoker.engine.prompt import Prompt
 from stoker.engine.requests.batcher import Batcher
 from stoker.engine.requests.generation import Generation, Request
 from stoker.engine.sampler import Sampler, log_probabilities
@@ -35,12 +36,12 @@ def decoders(generated_family):
 def alone(engine, request):
     """With no scheduler, no cache and no drafts."""
     sampler, tokens, choices = (
-        Sampler(engine.decoder.device, request.sampling, request.prompt, request.seed),
+        Sampler(engine.decoder.device, request.sampling, request.prompt.ids, request.seed),
         [],
         [],
     )
     with engine.stream() as stream:
-        unseen = request.prompt
+        unseen = request.prompt.ids.tolist()
         while len(tokens) < request.max_tokens:
             for _, chunk in engine.chunks(unseen):
                 (rows,) = engine.step([Advance(stream, chunk, 1)])
@@ -62,7 +63,7 @@ def drawn_request(rng, earlier):
         rng.choice([0, 0.3, 1.5]), logit_bias=FEW_TOKENS, presence_penalty=rng.choice([0, 0.5])
     )
     return Request(
-        prompt,
+        Prompt(prompt),
         sampling,
         seed=rng.randrange(100),
         end_tokens=frozenset(rng.choice([[], [], [2]])),
@@ -103,7 +104,7 @@ def test_each_request_has_the_bits_of_running_alone_and_no_page_leaks(decoders, 
             if len(generations) < 7 and rng.random() < (0.25 if batcher.has_work else 1):
                 request = drawn_request(rng, texts)
                 expected.append(alone(oracle, request))
-                texts.append(request.prompt + [token for token, _ in expected[-1][:-1]])
+                texts.append(request.prompt.ids.tolist() + [token for token, _ in expected[-1][:-1]])
                 generations.append(Generation(engine, request, lambda: None))
                 generations[-1].demand = math.inf
                 batcher.arrivals.append(generations[-1])
@@ -203,7 +204,7 @@ def test_logits_and_loaded_states_take_their_room_from_the_cache(generated):
     model = stoker.load(generated, kv_memory=2 * (2 * 2 * 64 * 64 * 2))
     (pool,) = model._engine.pools.values()
     for seed in range(3):
-        model._load_state(text(seed, 100), lambda page: page.fill(0))
+        model._load_state(Prompt(text(seed, 100)), lambda page: page.fill(0))
     assert pool.in_use + len(pool.spare) == 2
     model.logits(text(9, 100))
     assert pool.in_use + len(pool.spare) == 2
@@ -250,7 +251,7 @@ def test_an_unread_prompt_goes_first_while_a_reply_that_is_read_waits_for_it(gen
     batcher = Batcher(engine, 1 << 30)
 
     def submit(prompt, demand):
-        generation = Generation(engine, Request(prompt, Sampling(), 0, frozenset(), 1), lambda: None)
+        generation = Generation(engine, Request(Prompt(prompt), Sampling(), 0, frozenset(), 1), lambda: None)
         generation.demand = demand
         batcher.arrivals.append(generation)
         return generation

@@ -11,6 +11,7 @@ from stoker.api.reply import Reply
 from stoker.api.settings import Constraints, SamplingSettings, Settings, check_names, given
 from stoker.checks import whole_number
 from stoker.engine.model_defaults import MAX_SEED, Sampling
+from stoker.engine.prompt import Prompt
 from stoker.engine.requests.generation import Constraint, Request
 from stoker.engine.requests.runner import Runner
 from stoker.errors import InputError
@@ -63,7 +64,7 @@ class Asker:
                 for _ in range(2)
             )
         request = Request(
-            prompt,
+            Prompt(prompt),
             sampling.changed(logit_bias=dict.fromkeys(layout.banned, -math.inf)),
             seed=seed,
             end_tokens=self._tokenizer.end_tokens,

@@ -16,6 +16,7 @@ from stoker.api.tokenizer import Tokenizer
 from stoker.checks import token_ids
 from stoker.engine.engine import Engine
 from stoker.engine.model_defaults import model_defaults
+from stoker.engine.prompt import Prompt
 from stoker.engine.requests.batcher import Batcher
 from stoker.engine.requests.runner import Runner
 from stoker.engine.speculation import DraftModel
@@ -128,18 +129,18 @@ class Model:
         """The messages in the model's chat template, as token ids: the prompt that `respond` continues."""
         return self._prompter.encode(messages, tools, variables, opens=add_generation_prompt)[0]
 
-    def _dump_state(self, tokens: Sequence[int]) -> tuple[int, Iterator[Bytes]]:
+    def _dump_state(self, prompt: Prompt) -> tuple[int, Iterator[Bytes]]:
         """For how many of the first tokens the prefix cache has state, and that state's pages."""
         self._runner.settle()
-        stream = self._runner.batcher.cache.find(tokens).stream
+        stream = self._runner.batcher.cache.find(prompt).stream
         return (stream.length, stream.dump()) if stream else (0, iter(()))
 
-    def _load_state(self, tokens: Sequence[int], fill: Callable[[Bytes], None]) -> None:
-        """Gives the prefix cache these tokens' state. `fill` writes each dumped page, or raises."""
-        self._make_room(len(tokens))
+    def _load_state(self, prompt: Prompt, fill: Callable[[Bytes], None]) -> None:
+        """Gives the prefix cache this prompt's state. `fill` writes each dumped page, or raises."""
+        self._make_room(len(prompt))
         stream = self._engine.stream()
-        stream.load(len(tokens), fill)
-        self._runner.batcher.cache.add(token_ids(tokens, self.tokenizer.size), stream)
+        stream.load(len(prompt), fill)
+        self._runner.batcher.cache.add(prompt, stream)
 
     def _make_room(self, length: int) -> None:
         self._engine.check_fits(length)

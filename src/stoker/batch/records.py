@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from stoker.api.reply import Reply
 from stoker.batch.entries import KINDS, Entry
 from stoker.cancel import cancelled_by
-from stoker.errors import ContextError, StokerError
+from stoker.errors import KvMemoryError, StokerError
 from stoker.server.config import Config
 from stoker.server.errors import ApiError, as_api_error
 from stoker.server.protocols.openai.answers import Json, Occasion
@@ -86,7 +86,7 @@ class Answerer:
                     status, body = 200, self._answer(entry, call)
             except Exception as error:
                 refusal = as_api_error(error)
-                if _is_for_lack_of_memory(refusal):
+                if isinstance(error, KvMemoryError) or refusal.code == "out_of_memory":
                     raise StokerError(
                         f"Line {entry.number} needs more memory than there is. {refusal.message}\n{_WAY_ON}"
                     ) from None
@@ -132,18 +132,11 @@ class Answerer:
         occasion = Occasion(lease.model, lease.name, entry.digest, 0, most, watch, lambda: call.ended)
         answer: Json = kind(request, occasion).whole()
         if any(engine.capacity <= reply.usage.total_tokens < engine.context for reply in replies):
-            raise ContextError(f"The reply outgrew {engine.capacity_name}.")
+            raise KvMemoryError(f"The reply outgrew {engine.capacity_name}.")
         del answer["timings"]
         usage = answer["usage"]
         usage.get("prompt_tokens_details", usage.get("input_tokens_details"))["cached_tokens"] = 0
         return answer
-
-
-def _is_for_lack_of_memory(refusal: ApiError) -> bool:
-    """Whether a machine with more would have answered."""
-    if refusal.code == "context_length_exceeded":
-        return "of KV memory" in refusal.message
-    return refusal.code == "out_of_memory"
 
 
 def _in_no_record(record: logging.LogRecord) -> bool:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from stoker.engine.cache.pages import PagePool
 from stoker.engine.cache.states import new_state
 from stoker.engine.cache.stream import Stream
-from stoker.errors import ContextError, ModelFileError
+from stoker.errors import ContextError, KvMemoryError, ModelFileError
 from stoker.models.decoder import Decoder
 from stoker.models.device import Brake, Device, Feed
 from stoker.models.padding import round_up
@@ -97,6 +97,10 @@ class Engine:
             return f"the context of {self.context}"
         return f"the {self.capacity} tokens that {self.budget / 1e6:,.0f} MB of KV memory hold"
 
+    def lack_of_room(self, message: str) -> ContextError:
+        """The error for what outgrows `capacity`."""
+        return (ContextError if self.capacity == self.context else KvMemoryError)(message)
+
     def state_bytes(self, length: int) -> int:
         return self._state_bytes(round_up(length, PAGE_TOKENS))
 
@@ -114,7 +118,7 @@ class Engine:
                 f"for a larger context; the model was trained for {self.decoder.spec.trained_context}."
             )
         if length > self.capacity:
-            raise ContextError(
+            raise KvMemoryError(
                 f"{what} has {length} tokens, more than {self.capacity_name}. {self.more_room}"
             )
 
@@ -154,6 +158,7 @@ class Engine:
         self.check_fits(len(tokens))
         logits = np.empty((len(tokens), self.decoder.vocabulary), np.float32)
         with self.stream() as stream:
+            stream.expected = len(tokens)  # with LongRoPE, the whole text's length picks every row's factors
             for start, chunk in self.chunks(tokens):
                 (rows,) = self.step([Advance(stream, chunk, len(chunk))])
                 logits[start : start + len(chunk)] = self.finite(rows)

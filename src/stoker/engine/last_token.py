@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.engine.cache.prefixes import common_length
 from stoker.engine.cache.stream import Stream
 from stoker.engine.engine import Advance, Engine
+from stoker.engine.prompt import common_length
 from stoker.models.pooled import PooledDecoder
 from stoker.models.sequences import Item
 

@@ -55,17 +55,6 @@ class LongRopeEngine(Engine):
     def stream(self) -> LongRopeStream:
         return LongRopeStream(super().stream().states)
 
-    def logits(self, tokens: Sequence[int]) -> NDArray[np.float32]:
-        """Of one whole text, whose length picks the factors for every row."""
-        self.check_fits(len(tokens))
-        logits = np.empty((len(tokens), self.decoder.vocabulary), np.float32)
-        with self.stream() as stream:
-            stream.expected = len(tokens)
-            for start, chunk in self.chunks(tokens):
-                (rows,) = self.step([Advance(stream, chunk, len(chunk))])
-                logits[start : start + len(chunk)] = self.finite(rows)
-        return logits
-
     def _compute(self, batch: Sequence[Advance], brake: Brake | None) -> list[NDArray[np.float32]]:
         parts = [self._parts(advance) for advance in batch]
         rows: dict[Stream, list[NDArray[np.float32]]] = {advance.stream: [] for advance in batch}

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from stoker.engine.cache.prefixes import PrefixCache, common_length
+from stoker.engine.cache.prefixes import PrefixCache
 from stoker.engine.cache.stream import Stream
 from stoker.engine.engine import Advance, Engine
+from stoker.engine.prompt import Prompt, common_length
 from stoker.engine.sampler import Sampler
 
 MOST_DRAFTED = 11
@@ -116,8 +117,8 @@ class DraftModel:
 class ModelDrafts:
     """One reply's guesses from a draft model. Drawn with the reply's random numbers, more are right."""
 
-    def __init__(self, model: DraftModel, sampler: Sampler) -> None:
-        self._model, self._sampler = model, sampler
+    def __init__(self, model: DraftModel, sampler: Sampler, prompt: Prompt) -> None:
+        self._model, self._sampler, self._prompt = model, sampler, prompt
         self._stream = model.engine.stream()
         self._guesses: list[int] = []
         self._start = model.engine.stream()  # as it was before them: a recurrence cannot go back so far
@@ -147,7 +148,7 @@ class ModelDrafts:
         return drafted
 
     def close(self, tokens: Sequence[int]) -> None:
-        self._model.cache.add(tokens, self._settled(tokens))
+        self._model.cache.add(self._prompt.with_ids(tokens), self._settled(tokens))
 
     def _settled(self, tokens: Sequence[int]) -> Stream:
         """The stream without the guesses that were wrong, and short of at least the last token."""
@@ -161,5 +162,5 @@ class ModelDrafts:
             self._stream.rewind(self._stream.rewind_point(length))
             self._guesses, self._start = [], self._model.engine.stream()
         elif not self._stream.length:
-            self._stream = self._model.cache.find(tokens[:-1]).stream or self._stream
+            self._stream = self._model.cache.find(self._prompt.with_ids(tokens[:-1])).stream or self._stream
         return self._stream

@@ -30,7 +30,7 @@ def prompts(loaded, monkeypatch):
     for model in loaded.values():
 
         def submit(request, model=model, submit=model._runner.submit):
-            seen.append(model.tokenizer.decode(request.prompt, special=True).removeprefix("<s>"))
+            seen.append(model.tokenizer.decode(request.prompt.ids, special=True).removeprefix("<s>"))
             return submit(request)
 
         monkeypatch.setattr(model._runner, "submit", submit)

@@ -7,8 +7,7 @@ from typing import Any
 from stoker.api.chat.turns import Message, Turn, fitted, prompt_budget, seen_messages, tool_message
 from stoker.api.model import Model
 from stoker.checks import whole_number
-from stoker.engine.cache.prefixes import common_length
-from stoker.errors import ContextError
+from stoker.engine.prompt import common_length
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Prompts:
             return turns
         turns = fitted(turns, lambda turns: len(self.tokens(turns)), budget)
         if (length := len(self.tokens(turns))) >= self.context:
-            raise ContextError(
+            raise self.model._engine.lack_of_room(
                 f"With the system prompt and pinned turns, the message takes {length} tokens, which leaves "
                 f"no room for a reply in {self.model._engine.capacity_name}. Shorten it, or ask for more."
             )

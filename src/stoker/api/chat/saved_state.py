@@ -1,6 +1,5 @@
 """A conversation's KV state: what is worth saving, and whether a saved one is this model's."""
 
-import hashlib
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,6 +14,7 @@ from stoker.api.chat.prompts import Prompts
 from stoker.api.chat.saved_file import IncomingState, OutgoingState
 from stoker.api.chat.turns import Turn
 from stoker.api.model import Model
+from stoker.engine.prompt import Prompt
 from stoker.errors import StokerError, warn
 from stoker.models import device
 from stoker.models.device import Bytes
@@ -34,13 +34,13 @@ def state_to_save(prompts: Prompts, turns: Sequence[Turn]) -> OutgoingState | No
         return None
     if not tokens or not model._runner.batcher.cache.limit or prompts.settings.get("cache") is False:
         return None
-    length, pages = model._dump_state(tokens)
+    length, pages = model._dump_state(Prompt(tokens))
     # A window or a recurrence goes on only from a snapshot, and the last may lie before the last reply.
     if 0 < len(tokens) - length <= max(length, _MOST_TOPPED_UP) and len(tokens) < prompts.context:
         with suppress(StokerError):  # the messages must be saved regardless
             list(model.generate(tokens, 1, temperature=0))
-        length, pages = model._dump_state(tokens)
-    return OutgoingState(_label(model, tokens[:length]), pages) if length else None
+        length, pages = model._dump_state(Prompt(tokens))
+    return OutgoingState(_label(model, Prompt(tokens[:length])), pages) if length else None
 
 
 def restore_state(prompts: Prompts, turns: Sequence[Turn], state: IncomingState) -> str | None:
@@ -50,8 +50,8 @@ def restore_state(prompts: Prompts, turns: Sequence[Turn], state: IncomingState)
         return f"A model in {model.target} cannot use a saved state"
     if type(length) is not int or length < 1 or (extent := state.extent()) is None:
         return "The saved state is damaged or cut short"
-    tokens = _next_start(prompts, turns)[:length]
-    ours = _label(model, tokens)
+    prompt = Prompt(_next_start(prompts, turns)[:length])
+    ours = _label(model, prompt)
     for key, origin in (
         ("arithmetic", "by another release of Stoker"),
         ("kv_type", "with another KV type"),
@@ -61,11 +61,11 @@ def restore_state(prompts: Prompts, turns: Sequence[Turn], state: IncomingState)
     ):
         if state.label.get(key) != ours[key]:
             return f"The saved state was made {origin}"
-    if length != len(tokens) or length > prompts.context:
+    if length != len(prompt) or length > prompts.context:
         return f"The saved state has {length} tokens, and does not fit {model._engine.capacity_name}"
     try:
         with ThreadPoolExecutor(1) as checker:
-            model._load_state(tokens, _PageReader(state.file, *extent, checker).fill)
+            model._load_state(prompt, _PageReader(state.file, *extent, checker).fill)
     except _DamageError:
         return "The saved state is damaged"
     return None
@@ -94,15 +94,15 @@ def _next_start(prompts: Prompts, turns: Sequence[Turn]) -> list[int]:
         return []
 
 
-def _label(model: Model, tokens: Sequence[int]) -> dict[str, Any]:
+def _label(model: Model, prompt: Prompt) -> dict[str, Any]:
     metadata = (
         repr((key, value.tolist() if isinstance(value, np.ndarray) else value))
         for key, value in sorted(model.metadata.items())
         if not key.startswith(("tokenizer.", "split."))  # the label has the tokens themselves
     )
     return {
-        "length": len(tokens),
-        "tokens": hashlib.sha256(np.array(tokens, "<i4").tobytes()).hexdigest(),
+        "length": len(prompt),
+        "tokens": prompt.digest(),
         "arithmetic": f"{stoker.__version__} {device.EXPECTED_DIGEST}",
         **model._engine.state_label("".join(metadata).encode()),
     }

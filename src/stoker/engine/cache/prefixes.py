@@ -1,23 +1,19 @@
 """The prefix cache: streams that earlier requests left, for later ones that begin alike."""
 
 import threading
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
 from stoker.engine.cache.stream import Stream
+from stoker.engine.prompt import Prompt
 
 _MOST_ENTRIES = 256
-Tokens = Sequence[int] | NDArray[np.int32]
 
 
 @dataclass(frozen=True, eq=False)
 class _Entry:
     """Its stream never moves. For a window or a recurrence, it is a snapshot of one length."""
 
-    tokens: NDArray[np.int32]
+    prompt: Prompt
     stream: Stream
 
 
@@ -25,12 +21,6 @@ class _Entry:
 class Match:
     stream: Stream | None  # the caller's own
     common: int  # the longest start shared with any entry, whether or not that entry can go back to it
-
-
-def common_length(first: Tokens, second: Tokens) -> int:
-    length = min(len(first), len(second))
-    different = np.flatnonzero(np.not_equal(first[:length], second[:length]))
-    return int(different[0]) if len(different) else length
 
 
 class PrefixCache:
@@ -42,26 +32,26 @@ class PrefixCache:
         self._entries: list[_Entry] = []  # the last used last
         self._lock = threading.Lock()
 
-    def find(self, tokens: Tokens) -> Match:
+    def find(self, prompt: Prompt) -> Match:
         """A stream of as many of the first tokens as any entry can give."""
-        wanted, best, reach, longest = np.asarray(tokens, np.int32), None, 0, 0
+        best, reach, longest = None, 0, 0
         with self._lock:
             for entry in self._entries:
-                common = common_length(entry.tokens, wanted)
+                common = entry.prompt.shared_with(prompt)
                 longest = max(longest, common)
                 if common > reach and (point := entry.stream.rewind_point(common)) > reach:
                     best, reach = entry, point
             if best is None:
                 return Match(None, longest)
-            if 2 * reach >= len(best.tokens):  # sharing a first few tokens is no reason to keep the rest
+            if 2 * reach >= len(best.prompt):  # sharing a first few tokens is no reason to keep the rest
                 self._entries = [*(entry for entry in self._entries if entry is not best), best]
             return Match(best.stream.fork(reach), longest)
 
-    def add(self, tokens: Tokens, stream: Stream) -> None:
-        """Keeps a fork of the stream, which has seen the first of these tokens."""
+    def add(self, prompt: Prompt, stream: Stream) -> None:
+        """Keeps a fork of the stream, which has seen the first of the prompt's tokens."""
         if not stream.length or not self.limit:
             return
-        new = _Entry(np.array(tokens[: stream.length], np.int32), stream.fork(stream.length))
+        new = _Entry(prompt.with_ids(prompt.ids[: stream.length]), stream.fork(stream.length))
         with self._lock:
             new = next((entry for entry in self._entries if _covers(entry, new)), new)
             self._keep([*(entry for entry in self._entries if not _covers(new, entry)), new], self.limit, 1)
@@ -87,5 +77,5 @@ class PrefixCache:
 
 
 def _covers(entry: _Entry, other: _Entry) -> bool:
-    length = len(other.tokens)
-    return common_length(entry.tokens, other.tokens) == length == entry.stream.rewind_point(length)
+    length = len(other.prompt)
+    return entry.prompt.shared_with(other.prompt) == length == entry.stream.rewind_point(length)

@@ -126,7 +126,7 @@ class Batcher:
 
     def _remember(self, job: Job) -> None:
         if job.request.cache:
-            self.cache.add(job.tokens, job.stream)
+            self.cache.add(job.prompt.with_ids(job.tokens), job.stream)
 
     def _set_aside(self, jobs: list[Job]) -> None:
         for job in jobs:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import queue
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from stoker.checks import whole_number
 from stoker.engine.engine import Engine
 from stoker.engine.model_defaults import MAX_SEED, Sampling
+from stoker.engine.prompt import Prompt
 from stoker.engine.sampler import TokenLogprob
-from stoker.errors import ContextError, InputError, warn
+from stoker.errors import InputError, warn
 
 FinishReason = Literal["stop", "length", "cancelled"]
 Choice = tuple[int, TokenLogprob | None]
@@ -37,7 +38,7 @@ class Constraint(Protocol):
 
 @dataclass(frozen=True)
 class Request:
-    prompt: Sequence[int]
+    prompt: Prompt
     sampling: Sampling
     seed: int
     end_tokens: frozenset[int]
@@ -153,7 +154,7 @@ def _checked(engine: Engine, request: Request) -> Request:
     engine.check_fits(length, "The prompt")
     needed = max(request.min_tokens, 1)
     if length + needed > engine.capacity:
-        raise ContextError(
+        raise engine.lack_of_room(
             f"The prompt's {length} tokens leave no room for a reply of {needed} "
             f"in {engine.capacity_name}. Shorten it, or ask for more room."
         )

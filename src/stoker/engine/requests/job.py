@@ -17,8 +17,9 @@ class Job:
     def __init__(self, generation: Generation, engine: Engine, draft: DraftModel | None) -> None:
         self.generation = generation
         self.request = request = generation.request
-        self.tokens = list(request.prompt)
-        self.prompt = np.array(request.prompt, np.int32)
+        self.prompt = request.prompt
+        self.tokens: list[int] = self.prompt.ids.tolist()
+        self._prompt_length = len(self.tokens)
         self.stream = engine.stream()
         self.marks: set[int] = set()  # lengths at which a step ends, and the prefix cache gets the stream
         self.leader: tuple[Job, int] | None = None  # it waits for this job to reach this length
@@ -27,10 +28,10 @@ class Job:
         self.masker = Masker(request.constraint, generation.wake) if request.constraint else None
         self._engine = engine
         self._sampler = Sampler(
-            engine.decoder.device, request.sampling, request.prompt, request.seed, request.choice
+            engine.decoder.device, request.sampling, self.tokens, request.seed, request.choice
         )
-        self._lookup = Lookup(len(request.prompt))
-        self._drafts = ModelDrafts(draft, self._sampler) if draft and request.speculate else None
+        self._lookup = Lookup(self._prompt_length)
+        self._drafts = ModelDrafts(draft, self._sampler, self.prompt) if draft and request.speculate else None
 
     @property
     def known(self) -> int:
@@ -38,7 +39,7 @@ class Job:
 
     @property
     def made(self) -> int:
-        return len(self.tokens) - len(self.request.prompt)
+        return len(self.tokens) - self._prompt_length
 
     @property
     def ready(self) -> int:

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stoker.api.chat.turns import Message, prompt_budget
-from stoker.errors import ContextError
 from stoker.library.passage import Passage, with_heading
 
 if TYPE_CHECKING:
@@ -116,7 +115,7 @@ def fitted(
                     f"Only {count} of the {len(passages)} passages fit {model._engine.capacity_name}."
                 )
             return Prompt(messages, list(passages[:count]), warnings)
-    raise ContextError(
+    raise model._engine.lack_of_room(
         f"The question and its best passage take {length} tokens, which leaves no room for an answer in "
         f"{model._engine.capacity_name}. Ask for more room."
     )
