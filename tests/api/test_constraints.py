@@ -332,3 +332,35 @@ def test_a_poem_comes_out_as_the_schema_says_with_or_without_speculation(smollm)
     cases.validate(plain.text, schema)
     assert (fast.logprobs, len(json.loads(fast.text))) == (plain.logprobs, 4)
     assert fast.timings.drafted_tokens > 0
+
+
+PERSON = {
+    "properties": {"name": {"enum": ["A, b", "李"]}, "age": {"enum": [12]}},
+    "required": ["name", "age"],
+    "additionalProperties": False,
+    "type": "object",
+}
+
+
+def continuing(text):
+    return [*ASK, {"role": "assistant", "content": text}]
+
+
+@pytest.mark.parametrize("thought", ["", "<think>\nHm.\n</think>\n\n"])
+@pytest.mark.parametrize(
+    "begun", ["{", '{"name": "A, ', '{\n  "name": "李",\n  "age": 1', ' {"name": "李", "age": 12\n}']
+)
+def test_a_schema_holds_for_a_begun_answer_with_its_continuation(model, thought, begun):
+    reply = model.respond(continuing(thought + begun), 60, schema=PERSON, seed=0)
+    cases.validate(begun + reply.text, PERSON)
+
+
+def test_a_regex_and_choices_go_on_from_a_begun_answer(model):
+    assert re.fullmatch(r"\d\d", model.respond(continuing("No. 1"), 9, regex=r"No\. [0-9]{3}", seed=0).text)
+    assert model.respond(continuing("ma"), 9, choices=["yes", "maybe"], seed=0).text == "ybe"
+
+
+@pytest.mark.parametrize("begun", ["Here it is: ", '{"nome', '{"name": "李", "age": 1 2'])
+def test_a_begun_answer_that_cannot_suit_its_schema_is_refused(model, begun):
+    with pytest.raises(stoker.InputError, match="no answer that suits the schema begins with"):
+        model.respond(continuing(begun), schema=PERSON)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 import secrets
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -21,9 +22,11 @@ from stoker.text.tokenizers.tokenizer import Tokenizer
 from stoker.text.turn import Layout, TurnReader
 
 if TYPE_CHECKING:
-    from stoker.text.grammar.matcher import Pieces
+    from stoker.text.grammar.matcher import Matcher, Pieces
 
 _NAMES = {"schema": "The schema", "regex": "The regex", "choices": "The choices", "grammar": "The grammar"}
+# A JSON string, or white space that parts no two words or numbers.
+_JSON_LAYOUT = re.compile(r'("(?:\\.|[^"\\])*+"?)|(?<![\w.+-])[ \t\r\n]+|[ \t\r\n]++(?=[,\]}])')
 
 
 class Asker:
@@ -94,6 +97,8 @@ class Asker:
         what, lark = _grammar(asked, layout)
         pieces = self._read_pieces()
         matcher = Matcher(pieces, lark, what, layout.shown)
+        if asked and layout.begun:
+            matcher = _after(matcher, layout.begun, next(iter(asked)))
         layout = dataclasses.replace(
             layout, constrained=True, calls_first=bool(asked), starts_text=layout.starts_text and not asked
         )
@@ -127,6 +132,17 @@ def _grammar(asked: Mapping[str, Any], layout: Layout) -> tuple[str, str]:
             f"An answer that suits the {kind} could be taken for a tool call. Add tool_choice='none'."
         )
     return "The schema" if asked else "The tools' schemas", tools.grammar(asked.get("schema"))
+
+
+def _after(matcher: "Matcher", begun: str, kind: str) -> "Matcher":
+    """A constraint holds for the whole answer. A schema's grammar has one line, but JSON may be indented."""
+    text = _JSON_LAYOUT.sub(r"\1", begun) if kind == "schema" else begun
+    if (moved := matcher.after(text.encode())) is None:
+        raise InputError(
+            f"The assistant's last message is continued, but no answer that suits the {kind} begins with "
+            f"{begun!r:.60}. Change that message, or leave it out."
+        )
+    return moved
 
 
 def _stopping(reader: TurnReader) -> Callable[[int], bool]:

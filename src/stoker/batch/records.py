@@ -86,7 +86,8 @@ class Answerer:
                     status, body = 200, self._answer(entry, call)
             except Exception as error:
                 refusal = as_api_error(error)
-                if isinstance(error, KvMemoryError) or refusal.code == "out_of_memory":
+                lacks_kv = any(isinstance(each, KvMemoryError) for each in (error, error.__context__))
+                if lacks_kv or refusal.code == "out_of_memory":  # a machine with more would have answered
                     raise StokerError(
                         f"Line {entry.number} needs more memory than there is. {refusal.message}\n{_WAY_ON}"
                     ) from None

@@ -27,6 +27,7 @@ class Layout:
     constrained: bool = False  # then only its own token opens the reasoning: the answer may spell the marker
     skips_gap: bool = True  # between reasoning and answer
     calls_first: bool = False  # a turn that does not begin with a call has none
+    begun: str = ""  # the start of the answer, if the prompt holds it
 
 
 class TurnReader:

@@ -7,11 +7,11 @@ from stoker.text.templates.conversation import Message
 from stoker.text.templates.jinja import authorship
 
 
-def continued(prompt: str, thinking: Thinking | None, begun: Message) -> tuple[str, Thinking | None]:
-    """The longer prompt, and how it leaves the reasoning. Its answer is kept to the last space."""
+def continued(prompt: str, thinking: Thinking | None, begun: Message) -> tuple[str, Thinking | None, str]:
+    """The longer prompt, how it leaves the reasoning, and the answer so far, kept to the last space."""
     answer, reasoning = begun.get("content", ""), begun.get("reasoning_content")
     if thinking is None:
-        return authorship.join([prompt, answer]), None
+        return authorship.join([prompt, answer]), None, authorship.plain(answer)
     markers, is_open, parts = thinking.markers, thinking.state == "open", [prompt]
     gap = "\n" if markers.opener == "<think>" else ""  # as those models write it
     label = markers.label.rstrip() + "\n" if markers.label else gap
@@ -29,4 +29,5 @@ def continued(prompt: str, thinking: Thinking | None, begun: Message) -> tuple[s
                 parts.append(authorship.written(gap + markers.closer + 2 * gap))
             is_open = False
     state = dataclasses.replace(thinking, state="open" if is_open else "closed")
-    return authorship.join([*parts, answer]), state
+    _, closer, rest = (said := authorship.plain(answer)).partition(markers.closer)
+    return authorship.join([*parts, answer]), state, "" if is_open else rest.lstrip("\n") if closer else said

@@ -67,17 +67,16 @@ class Prompter:
         """The prompt's tokens, and how to read what follows them."""
         opening_token = self.tokens.get(self.dialect.opener)
         chosen = choose_tools(tools, choice, parallel, self.dialect, opening_token)
-        prompt, thinking, goes_on = self._encode(messages, tools if chosen else None, variables, True)
+        prompt, thinking, begun = self._encode(messages, tools if chosen else None, variables, True)
         shown = [self.tokens[marker] for marker in self.dialect.markers if chosen and marker in self.tokens]
         banned = [opening_token] if tools and not chosen and opening_token is not None else []
-        return prompt, Layout(
-            not goes_on, {*shown, *(thinking.tokens if thinking else ())}, banned, thinking, chosen
-        )
+        shown += thinking.tokens if thinking else ()
+        return prompt, Layout(begun is None, set(shown), banned, thinking, chosen, begun=begun or "")
 
     def _encode(
         self, messages: object, tools: object, variables: Mapping[str, Any], opens: bool
-    ) -> tuple[list[int], Thinking | None, bool]:
-        """The last value says whether the prompt ends within a reply."""
+    ) -> tuple[list[int], Thinking | None, str | None]:
+        """The last value is the answer so far, if the prompt ends within a reply."""
         _check_variables(variables)
         names = [function["name"] for function in check_tools([] if tools is None else tools)]
         conversation = self._template.read(messages, tools or None, variables)
@@ -87,10 +86,10 @@ class Prompter:
         text = self._write(conversation, opens)
         if missing := [name for name in names if name not in text]:
             raise TemplateError(f"With these messages, the chat template leaves out the tool {missing[0]}.")
-        thinking = self._thinking(text)
-        if goes_on := bool(begun.get("content") or begun.get("reasoning_content")):
-            text, thinking = continued(text, thinking, begun)
-        return self._template.tokens_of(text), thinking, goes_on
+        thinking, answer = self._thinking(text), None
+        if begun.get("content") or begun.get("reasoning_content"):
+            text, thinking, answer = continued(text, thinking, begun)
+        return self._template.tokens_of(text), thinking, answer
 
     def _write(self, conversation: Conversation, opens: bool) -> str:
         messages = conversation.messages
