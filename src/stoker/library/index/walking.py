@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stoker.errors import InputError
-from stoker.library.readers import is_supported, size_limit
+from stoker.library.readers import format_of, is_supported
 from stoker.library.store import Record, shown
 from stoker.system.storage import expanded
 
@@ -101,7 +101,7 @@ def stamp(status: os.stat_result) -> str:
 
 def digest_of(path: Path) -> bytes:
     """Empty for a file that its reader will refuse by its size alone."""
-    if path.stat().st_size > size_limit(path):
+    if path.stat().st_size > format_of(path).most_bytes:
         return b""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stoker.library.document import Document
-from stoker.library.readers import tables
-from stoker.library.readers.outline import outlined
 from stoker.library.readers.source import MAX_CELLS, exceeds, read_text, too_large
+from stoker.library.readers.structure import tables
+from stoker.library.readers.structure.outline import outlined
 from stoker.system.text import MAX_BYTES
 
 _SEPARATORS = "\t;,|"  # of two that fit equally, the first: commas stand in decimals and in prose

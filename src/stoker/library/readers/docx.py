@@ -8,11 +8,10 @@ from pathlib import Path
 
 from stoker.errors import InputError
 from stoker.library.document import Document
-from stoker.library.readers import tables, titles
 from stoker.library.readers.archive import Archive, Element, linked, opened
 from stoker.library.readers.docx_styles import Styles, attribute, is_on, setting, whole_number
-from stoker.library.readers.outline import Draft, outlined
-from stoker.library.readers.raised import RAISED, with_carets
+from stoker.library.readers.structure import tables, titles
+from stoker.library.readers.structure.outline import RAISED, Draft, outlined, with_carets
 
 # Page breaks: typed by the author, asked for by a style, and recorded by Word when it last laid the text out.
 # XML cannot hold these characters, and Python takes them for white space.

@@ -8,12 +8,10 @@ from lxml import etree
 
 from stoker.errors import InputError
 from stoker.library.document import Document, Kind
-from stoker.library.readers import tables, titles
 from stoker.library.readers.archive import Element
-from stoker.library.readers.html_lines import lines_in, marked, unmarked
-from stoker.library.readers.outline import Draft, outlined
-from stoker.library.readers.raised import RAISED, with_carets
 from stoker.library.readers.source import MAX_TAGS, damaged, too_large, with_plain_line_ends
+from stoker.library.readers.structure import tables, titles
+from stoker.library.readers.structure.outline import RAISED, Draft, outlined, with_carets
 from stoker.system.text import decoded_by_guess
 
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
@@ -33,6 +31,14 @@ _OUTSIDE_CELLS = (
     "[not(ancestor::*[self::td or self::th or self::caption or self::script or self::style or self::table]"
     "[1][not(self::table)])])"
 )
+_MARK = re.compile("\ufdd0([0-9]{1,9})\ufdd1")  # Unicode keeps these two for a program's own use
+_RUN = re.compile(
+    r"<!--(?:-?>|.*?(?:--!?>|\Z))"
+    r"|<(script|style)(?![\w-])[^>]*+(?<!/)>.*?(?:</\1[^>]*+>?|\Z)"
+    r"""|<[a-z/!?](?:[^>=]++|=\s*+(?:"[^"]*+"|'[^']*+')?)*+>?"""
+    r"|(?P<text>\S[^<\n]*)",
+    re.DOTALL | re.IGNORECASE,
+)
 _CHARSET = re.compile(
     rb"""<(?:meta|\?xml)[^<>]{0,200}?(?:charset|encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE
 )
@@ -42,7 +48,7 @@ _MEANT = {"gb2312": "gb18030", "gbk": "gb18030", "big5": "cp950", "iso-8859-1": 
 
 def read(path: Path) -> Document:
     root, warnings = parsed(path.read_bytes(), str(path), with_lines=True)
-    title = Draft("", level=titles.UNNUMBERED, title=unmarked(root.findtext("head/title")))
+    title = Draft("", level=titles.UNNUMBERED, title=_unmarked(root.findtext("head/title")))
     return outlined([title, *Walk().drafts_of(root)], warnings)
 
 
@@ -54,13 +60,35 @@ def parsed(content: bytes, name: str, *, with_lines: bool = False) -> tuple[Elem
     parser = etree.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True, remove_pis=True)
     # Browsers show what follows the end tags; the parser would drop it.
     text = with_plain_line_ends(text).replace("\ufeff", "")
-    text = re.sub(r"(?i)</(?:body|html)\s*>", "", marked(text) if with_lines else text)
+    text = re.sub(r"(?i)</(?:body|html)\s*>", "", _marked(text) if with_lines else text)
     root = etree.fromstring(text.encode(errors="replace") or b" ", parser)
     for error in parser.error_log.filter_from_fatals():
         if "depth" in error.message:
             raise InputError(f"{name} is nested too deeply: the limit is 2,048 levels.")
         raise damaged(name, error.message)
     return etree.Element("html") if root is None else root, warnings
+
+
+def _marked(page: str) -> str:
+    """With its line before each run of text: the parser counts lines only for start tags, and to 65,535."""
+    line, counted = 1, 0
+
+    def mark(run: re.Match[str]) -> str:
+        nonlocal line, counted
+        if run["text"] is None:
+            return run[0]
+        line, counted = line + page.count("\n", counted, run.start()), run.start()
+        return f"\ufdd0{line}\ufdd1{run[0]}"
+
+    return _RUN.sub(mark, page)
+
+
+def _unmarked(text: str | None) -> str:
+    return _MARK.sub("", text or "")
+
+
+def _lines_in(text: str) -> list[int]:
+    return [int(line) for line in _MARK.findall(text)]
 
 
 class Walk:
@@ -109,8 +137,8 @@ class Walk:
 
     def _write(self, text: str | None) -> None:
         if text:
-            self._lines += lines_in(text)
-            text = unmarked(text)
+            self._lines += _lines_in(text)
+            text = _unmarked(text)
         if text and self._open[-1:] == ["pre"]:
             self._words.append(text)
         elif text and (text.strip() or self._words[-1:] != ["\n"]):
@@ -135,7 +163,7 @@ class Walk:
         if "pagebreak" not in element.get("epub:type", "") + element.get("role", "") or len(element):
             return False
         self._flush()
-        text = unmarked(element.text)
+        text = _unmarked(element.text)
         number = re.search(r"\d{1,6}", element.get("title") or element.get("aria-label") or text)
         self._page = int(number[0]) if number else None
         return len(text) < 20
@@ -156,7 +184,7 @@ class Walk:
         drafts = [Draft(_cell_text(caption), "item") for caption in captions]
         drafts += tables.table_drafts(texts, has_header=all(cell.tag == "th" for cell in rows[0]))
         for draft, element in zip(drafts, captions + shown, strict=True):
-            lines = lines_in("".join(element.itertext()))
+            lines = _lines_in("".join(element.itertext()))
             draft.page, draft.lines = self._page, (lines[0], lines[-1]) if lines else None
         self._drafts += drafts
         return True

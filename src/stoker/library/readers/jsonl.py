@@ -7,9 +7,9 @@ from pathlib import Path
 
 from stoker.errors import InputError
 from stoker.library.document import Document
-from stoker.library.readers import tables
-from stoker.library.readers.outline import Draft, outlined
 from stoker.library.readers.source import MAX_CELLS, MAX_LINES, exceeds, numbered, read_text, too_large
+from stoker.library.readers.structure import tables
+from stoker.library.readers.structure.outline import Draft, outlined
 from stoker.system.text import MAX_BYTES
 
 _MAX_LINE = 8 << 20

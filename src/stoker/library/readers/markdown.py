@@ -8,8 +8,8 @@ from markdown_it import MarkdownIt
 
 from stoker.library.document import Document
 from stoker.library.readers import plain
-from stoker.library.readers.outline import outlined
 from stoker.library.readers.source import read_text
+from stoker.library.readers.structure.outline import outlined
 
 _MAX_LINES = 250_000  # the parser keeps a kilobyte or two for each
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(?=[\w-]+:)(?:.*\n){1,200}?(?:---|\.\.\.)[ \t]*$", re.MULTILINE)

@@ -15,9 +15,10 @@ from typing import Any
 
 from stoker.errors import InputError
 from stoker.library.document import Document
-from stoker.library.readers import layout, pdf_worker, titles
-from stoker.library.readers.outline import Draft, outlined
+from stoker.library.readers import pdf_worker
 from stoker.library.readers.source import damaged, encrypted, numbered, too_large
+from stoker.library.readers.structure import layout, titles
+from stoker.library.readers.structure.outline import Draft, outlined
 
 _FAULTS = {
     "scan": "is scanned, with no text to read, on {}. Run OCR on it, for example with ocrmypdf.",

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from stoker.library.document import Document
-from stoker.library.readers import layout, titles
-from stoker.library.readers.outline import Draft, outlined
 from stoker.library.readers.source import read_text
+from stoker.library.readers.structure import layout, titles
+from stoker.library.readers.structure.outline import Draft, outlined
 
 
 def read(path: Path) -> Document:

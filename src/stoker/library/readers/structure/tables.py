@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from stoker.library.readers.outline import Draft
+from stoker.library.readers.structure.outline import Draft
 
 _LONGEST_NAME = 120
 _TITLE_NAMES = ("title", "heading", "chapter", "标题", "標題", "章节", "章節")

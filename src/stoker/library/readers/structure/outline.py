@@ -1,13 +1,15 @@
 """What every reader drafts, and the headings that follow from the titles among the drafts."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from stoker.library.document import HEADING_SEPARATOR, Block, Document, Kind
 from stoker.library.punctuation import ends_sentence
-from stoker.library.readers import titles
-from stoker.library.readers.titles import Number
+from stoker.library.readers.structure import titles
+from stoker.library.readers.structure.titles import Number
 
+RAISED = "\ufdd2"  # stands before a superscript. Unicode keeps it for a program's own use
 _LONGEST_TITLE = 200
 _DEEPEST = 8
 
@@ -21,6 +23,11 @@ class Draft:
     page: int | None = None
     lines: tuple[int, int] | None = None
     gap: str = "\n\n"
+
+
+def with_carets(text: str) -> str:
+    """An exponent or a note's mark must not become a digit of the number before it."""
+    return re.sub(rf"(?<=\d){RAISED}(?=[-−+]?\d)", "^", text).replace(RAISED, "")
 
 
 def outlined(drafts: Sequence[Draft], warnings: Iterable[str] = (), *, plain: bool = False) -> Document:

@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from stoker.library.punctuation import ends_sentence
-from stoker.library.readers import titles
-from stoker.library.readers.titles import width
+from stoker.library.readers.structure import titles
+from stoker.library.readers.structure.titles import width
 
 ITEM = re.compile(
     r"[-*+]\s|[•●▪◦·\uf0b7]|\(?(?:\d{1,3}|[a-z])[.)]\s|\d{1,3}、|[（(][\d一二三四五六七八九十]{1,3}[）)]"
