@@ -62,5 +62,5 @@ def test_the_readme_lists_every_page(readme):
 
 def test_the_command_reference_is_up_to_date():
     tool = runpy.run_path(str(ROOT / "tools" / "make_command_reference.py"))
-    is_current = tool["PAGE"].read_text(encoding="utf-8") == tool["reference"]()
+    is_current = all(page.read_text(encoding="utf-8") == text for page, text in tool["pages"]().items())
     assert is_current, "Run: python tools/make_command_reference.py"

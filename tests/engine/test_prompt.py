@@ -11,10 +11,10 @@ import pytest
 import stoker
 from stoker.engine import speculation
 from stoker.engine.engine import Engine
-from stoker.engine.model_defaults import Sampling
 from stoker.engine.prompt import Prompt, Span
 from stoker.engine.requests.batcher import Batcher
 from stoker.engine.requests.generation import Generation, Request
+from stoker.options import Sampling
 
 IDS = random.Random(0).choices(range(3, 259), k=150)
 CAT, DOG, LATER = Span(50, 80, "cat"), Span(50, 80, "dog"), Span(100, 120, "cat")

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from support import engine_cases as cases
 
 from stoker.devices.cpu.device import Cpu
-from stoker.engine.model_defaults import Sampling
 from stoker.engine.sampler import Sampler, highest, log_probabilities
+from stoker.options import Sampling
 
 CPU = Cpu.chosen(1)
 PLAIN = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0}

@@ -17,12 +17,12 @@ from support.rewriting import rewrite
 import stoker
 from stoker.engine import speculation
 from stoker.engine.engine import Advance, Engine
-from stoker.engine.model_defaults import Sampling
 from stoker.engine.prompt import Prompt
 from stoker.engine.requests.batcher import Batcher
 from stoker.engine.requests.generation import Generation, Request
 from stoker.engine.sampler import Sampler, log_probabilities
 from stoker.measure import synthetic
+from stoker.options import Sampling
 
 FEW_TOKENS = dict.fromkeys(range(10, 259), -math.inf)  # so that texts repeat, and guesses are often right
 ENDLESS = {"logit_bias": {2: -math.inf}}

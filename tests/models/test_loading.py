@@ -59,6 +59,7 @@ def test_the_weight_cache_is_made_once_and_again_when_stale_or_cut(
     weights = {tensor.name: tensor.data for tensor in gguf.GGUFReader(generated).tensors}
     rewrite(generated, path, tensors={"token_embd.weight": -weights["token_embd.weight"]})
     assert logits(path, weight_cache=True) == logits(path) != expected
+    (cache,) = tmp_path.glob("weights/*.panels")
     assert {file.name for file in cache.parent.iterdir()} - {"lock"} == {cache.name, f"{cache.name}.seal"}
 
 

@@ -9,13 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from stoker.api.local_reply import LocalSource
 from stoker.api.reply import Reply
-from stoker.api.settings import Constraints, SamplingSettings, Settings, check_names, given
-from stoker.checks import whole_number
-from stoker.engine.model_defaults import MAX_SEED, Sampling
 from stoker.engine.prompt import Prompt
 from stoker.engine.requests.generation import Constraint, Request
 from stoker.engine.requests.runner import Runner
 from stoker.errors import InputError
+from stoker.options import (
+    SETTINGS,
+    Form,
+    Replying,
+    Sampling,
+    options_of,
+    refuse_unknown,
+)
 from stoker.text.blame import blaming
 from stoker.text.events import call_ids
 from stoker.text.tokenizers.tokenizer import Tokenizer
@@ -41,18 +46,18 @@ class Asker:
         prompt: list[int],
         max_tokens: int | None,
         defaults: Sampling,
-        settings: Settings,
+        settings: Mapping[str, Any],
         layout: Layout,
         taken_ids: Collection[object] = (),
     ) -> Reply:
-        check_names(settings)
-        seed, stop = settings.get("seed"), settings.get("stop")
-        seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0, MAX_SEED)
-        stops = list(stop) if isinstance(stop, Iterator) else () if stop is None else stop
-        min_tokens = whole_number("min_tokens", settings.get("min_tokens", 0))
-        sampling = defaults.changed(**given(settings, SamplingSettings))
-        asked = given(settings, Constraints)
-        choice = whole_number("choice_index", settings.get("choice_index", 0))
+        refuse_unknown(settings, *SETTINGS)
+        reply, sampling = Replying().changed(**settings), defaults.changed(**settings)
+        seed = secrets.randbits(32) if reply.seed is None else reply.seed
+        stops = (
+            list(reply.stop) if isinstance(reply.stop, Iterator) else () if reply.stop is None else reply.stop
+        )
+        asked = {name: settings[name] for name in options_of(Form) if settings.get(name) is not None}
+        min_tokens, choice = reply.min_tokens, reply.choice_index
         with blaming(next(iter(asked), "tools")):
             constraint, layout = self._constraint(asked, layout)
         with blaming("stop"):
@@ -73,10 +78,10 @@ class Asker:
             end_tokens=self._tokenizer.end_tokens,
             max_tokens=max_tokens,
             min_tokens=min_tokens,
-            logprobs=settings.get("logprobs"),
+            logprobs=reply.logprobs,
             choice=choice,
-            speculate=bool(settings.get("speculate", True)),
-            cache=bool(settings.get("cache", True)),
+            speculate=reply.speculate,
+            cache=reply.cache,
             constraint=constraint,
             stops=_stopping(watcher) if stops or (layout.tools and layout.tools.single) else None,
         )

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.api.asker import Asker
 from stoker.api.reply import Reply
-from stoker.api.settings import Settings
 from stoker.api.statistics import Statistics, statistics_of
 from stoker.api.tokenizer import Tokenizer
 from stoker.checks import token_ids
@@ -79,7 +78,7 @@ class Model:
         max_tokens: int | None = None,
         *,
         parse_special: bool = True,
-        **settings: Unpack[Settings],
+        **settings: Any,
     ) -> Reply:
         """Continues a text or token ids, with no chat template. A setting left at None is the model's."""
         if isinstance(prompt, str):
@@ -97,7 +96,7 @@ class Model:
         tool_choice: str | Mapping[str, Any] = "auto",
         parallel_tool_calls: bool = True,
         variables: Mapping[str, Any] | None = None,
-        **settings: Unpack[Settings],
+        **settings: Any,
     ) -> Reply:
         """The assistant's next turn, for messages in OpenAI's shape. `variables` go to the template."""
         prompt, layout = self._prompter.turn(

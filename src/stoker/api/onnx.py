@@ -18,6 +18,9 @@ from stoker.families.checkpoints.config import Config, section
 from stoker.files.metadata import Metadata
 from stoker.files.settings import read_settings
 from stoker.models.sequences import KEYS, SequenceModel, purpose_of
+from stoker.options import (
+    Loading,
+)
 from stoker.progress import Progress, silent
 from stoker.sources.onnx_files import GENAI_CONFIG, OnnxFiles, find
 from stoker.sources.onnx_files import is_onnx as is_onnx
@@ -71,23 +74,17 @@ def open_onnx(
 
 
 def open_engine(
-    source: str | os.PathLike[str],
-    threads: int,
-    context: int | None,
-    batch: int | None,
-    budget: int,
-    optimization: str | None,
-    provider: str | None,
-    progress: Progress,
+    source: str | os.PathLike[str], options: Loading, progress: Progress
 ) -> tuple[Path, Metadata, Engine]:
-    """A causal model. A `budget` of `sys.maxsize` takes what the system has left."""
+    """A causal model."""
     from stoker.convert.purpose import purpose_metadata
     from stoker.devices.onnx.decoder import OnnxDecoder
     from stoker.devices.onnx.encoder import VECTORS
     from stoker.devices.onnx.inputs import TokenInputs
     from stoker.engine.pasts import PastsEngine
 
-    session, files = open_session(source, threads, optimization, provider, progress)
+    context, budget = options.context, options.kv_memory or sys.maxsize
+    session, files = open_session(source, options.threads, options.optimization, options.provider, progress)
     name, config = os.fsdecode(source), _config(files)
     inputs = TokenInputs(session, config)
     gives_vectors = session.output("logits").name in VECTORS
@@ -100,9 +97,9 @@ def open_engine(
     decoder = OnnxDecoder(
         session,
         inputs,
-        Cpu.chosen(threads),
+        Cpu.chosen(session.threads),
         trained_context=trained or _USUAL_CONTEXT,
-        batch=batch,
+        batch=options.batch,
         weight_count=files.nbytes() // 4,
     )
     if not inputs.pasts:

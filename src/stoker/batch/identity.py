@@ -7,6 +7,10 @@ from typing import Any
 
 from stoker.batch.fingerprints import Fingerprints, origin
 from stoker.models import device
+from stoker.options import (
+    Loading,
+    options_of,
+)
 from stoker.server.config import Config
 from stoker.sources import conversions
 
@@ -14,7 +18,7 @@ Job = dict[str, Any]
 
 _RELEASE = ("stoker", "arithmetic", "converter")
 # With their defaults. Other options change only the speed.
-_SETTINGS = {"context": None, "kv_type": "F16", "provider": None, "optimization": None}
+_SETTINGS = {name: option.default for name, option in options_of(Loading).items() if option.changes_bits}
 _LIMITS = ("body_bytes", "nesting", "values", "documents", "choices")
 
 

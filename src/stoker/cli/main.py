@@ -13,6 +13,9 @@ import typer
 
 import stoker
 from stoker.cli.flags.arguments import Command
+from stoker.cli.flags.groups import (
+    with_groups,
+)
 from stoker.cli.flags.habits import refuse_foreign_flags, with_help_as_flag
 from stoker.cli.manage import bench, eval, inspect, pull, quantize, selftest
 from stoker.cli.output.display import note
@@ -44,7 +47,9 @@ for module in (
     selftest,
 ):
     summary = (module.command.__doc__ or "").partition(".")[0]  # by default, a long one would be cut
-    app.command(module.__name__.rpartition(".")[2], cls=Command, short_help=f"{summary}.")(module.command)
+    app.command(module.__name__.rpartition(".")[2], cls=Command, short_help=f"{summary}.")(
+        with_groups(module.command)
+    )
 
 
 def _print_version(wanted: bool) -> None:

@@ -5,21 +5,17 @@ from typing import Any
 import numpy as np
 
 from stoker.files.metadata import Metadata
-
-# Their name, GGUF's name, and the largest value that makes sense.
-_NUMBERS = (
-    ("temperature", "temp", 1e6),
-    ("top_p", "top_p", 1.0),
-    ("min_p", "min_p", 1.0),
-    ("repetition_penalty", "penalty_repeat", 1e6),
+from stoker.options import (
+    Sampling,
+    options_of,
 )
 
 
 def sampling_metadata(generation: Metadata) -> dict[str, Any]:
     values = {
-        ours: generation.number(theirs, low=0, high=high)
-        for theirs, ours, high in _NUMBERS
-        if theirs in generation
+        option.stated: generation.number(name, low=0, high=1 if option.within == (0, 1) else 1e6)
+        for name, option in options_of(Sampling).items()
+        if option.stated and option.type is float and name in generation
     }
     if "top_k" in generation:
         values["top_k"] = max(0, generation.integer("top_k", low=-1))  # vLLM writes -1 for no limit

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.engine.model_defaults import Sampling
 from stoker.models.device import MOST_BANNED, MOST_CANDIDATES, Device, Floats
+from stoker.options import Sampling
 
 Ids = NDArray[np.intp]
 _DECIMALS = decimal.Context(prec=20, rounding=decimal.ROUND_HALF_EVEN)
@@ -44,7 +44,9 @@ class Sampler:
         top_k = settings.top_k if settings.temperature else 1
         self._draw = None
         if 1 <= top_k <= MOST_CANDIDATES and np.isfinite(self._biases).all():
-            self._draw = device.drawer(top_k, settings.temperature or 1, settings.top_p, settings.min_p)
+            self._draw = device.drawer(
+                settings if settings.temperature else settings.changed(top_k=1, temperature=1)
+            )
 
     def sample_quickly(self, logits: Floats, banned: Collection[int]) -> int | None:
         """What `sample` gives, for the usual settings and finite logits. Otherwise None."""

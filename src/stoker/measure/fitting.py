@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stoker.api.loading import MAX_BATCH, known_kv_type
 from stoker.api.memory import Needs, estimate
 from stoker.checks import whole_number
 from stoker.convert.recipes import FLOAT_TYPES, TYPES, tensor_types
@@ -14,6 +13,9 @@ from stoker.families import describe
 from stoker.files.gguf import GGUFFile
 from stoker.files.tensors import TensorInfo
 from stoker.models.weights import READABLE
+from stoker.options import (
+    Loading,
+)
 
 USUAL_CONTEXT = 4096
 
@@ -41,14 +43,14 @@ class Fitting:
         return next((name for name, fit in self.types.items() if fit.fits and name not in FLOAT_TYPES), None)
 
 
-def fitting(file: GGUFFile, memory: int, context: int | None, batch: int | None, kv_type: str) -> Fitting:
+def fitting(file: GGUFFile, memory: int, context: int | None, options: Loading) -> Fitting:
     """A context of 0 is the model's own. Only the file's header is read."""
     context = None if context is None else whole_number("context", context)
-    kv_type = known_kv_type(kv_type)
+    kv_type = options.kv_type
     spec = describe(file, context or None, kv_type)
     trained = spec.trained_context
     chosen = min(USUAL_CONTEXT, trained) if context is None else context or trained
-    step = spec.default_batch(file.size) if batch is None else whole_number("batch", batch, 1, MAX_BATCH)
+    step = options.batch or spec.default_batch(file.size)
 
     @functools.cache
     def at(length: int) -> Needs:

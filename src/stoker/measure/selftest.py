@@ -20,7 +20,7 @@ from stoker.measure.synthetic_encoder import write_encoder
 from stoker.models.device import EXPECTED_DIGEST
 from stoker.models.encoder import load_encoder
 from stoker.models.sequences import Item, SequenceModel
-from stoker.models.state import KV_TYPES
+from stoker.options import KV_TYPES
 
 _PROMPT_TOKENS = 270  # into the second of attention's stretches
 _TEXT_TOKENS = (1, 5, 17, 40, 70)

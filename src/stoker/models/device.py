@@ -19,6 +19,10 @@ from stoker.models.rope import Rope
 from stoker.models.sequences import Pooling
 from stoker.models.state import KeysAndValues, Recurrence, StateSpec
 from stoker.models.weights import Weights
+from stoker.options import (
+    Loading,
+    Sampling,
+)
 from stoker.progress import Progress
 
 # What `stoker selftest` must give. It changes only with the arithmetic, and so only between releases.
@@ -223,10 +227,8 @@ class Device(Protocol):
         self,
         file: GGUFFile,
         parts: Sequence[Linear | Vector],
+        options: Loading = ...,
         *,
-        mmap: bool = ...,
-        mlock: bool = ...,
-        cache: bool = ...,
         progress: Progress = ...,
     ) -> AbstractContextManager[Weights]:
         """Of a file that `describe` has accepted. The matrices are filled by the end of the block."""
@@ -243,7 +245,7 @@ class Device(Protocol):
     def page_table(self, pages: Sequence[Any], page_bytes: int, first: int = 0) -> PageTable:
         """A sequence's pages from the number `first` on. The caller keeps them alive."""
 
-    def drawer(self, top_k: int, temperature: float, top_p: float, min_p: float) -> Draw: ...
+    def drawer(self, sampling: Sampling) -> Draw: ...
 
     def exponentials(self, values: Floats) -> Floats:
         """NumPy's own differ between CPUs."""

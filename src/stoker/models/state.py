@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from stoker.models.padding import ROW_MULTIPLE, round_up
 
 PAGE_TOKENS = 64  # also attention's tile, so changing it changes the bits
-KV_TYPES = ("F16", "Q8_0")
 _VECTOR = 16  # numbers: the parts of a page are padded to whole vectors
 
 

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -13,9 +13,12 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
+    create_model,
     model_validator,
 )
 
+from stoker import options
+from stoker.options import Loading, options_of
 from stoker.sources.defaults import DEFAULT_EMBEDDER, DEFAULT_MODEL, DEFAULT_RERANKER
 from stoker.system.sizes import parse_size
 
@@ -25,14 +28,6 @@ _DEFAULTS: dict[Kind, str] = {
     "chat": DEFAULT_MODEL,
     "embedding": DEFAULT_EMBEDDER,
     "rerank": DEFAULT_RERANKER,
-}
-_SHARED = {"threads", "provider", "optimization"}
-_CHAT = {"batch", "kv_type", "kv_memory", "cache_memory", "draft", "mmap", "mlock", "weight_cache"}
-OPTIONS: dict[Kind, set[str]] = {
-    "chat": _SHARED | _CHAT | {"context"},
-    "embedding": _SHARED | {"context"},
-    "rerank": _SHARED | {"context"},
-    "scorer": _SHARED | {"query_input"},
 }
 
 
@@ -74,21 +69,26 @@ class Limits(_Settings):
     drain_seconds: Seconds = 300  # that running requests get after SIGTERM
 
 
-class Options(_Settings):
+if TYPE_CHECKING:
+
+    class _Loading(_Settings):
+        threads: int | None = None
+        draft: str | None = None
+else:
+    _TYPES = {int: PositiveInt, options.Size: Size}
+    _Loading = create_model(
+        "Loading",
+        __base__=_Settings,
+        **{
+            name: (_TYPES.get(each.type, each.type) | None, None)
+            for name, each in options_of(Loading).items()
+        },
+    )
+
+
+class Options(_Loading):
     """Arguments of `stoker.load`, and of the other kinds' classes."""
 
-    threads: PositiveInt | None = None
-    context: PositiveInt | None = None
-    batch: PositiveInt | None = None
-    kv_type: str | None = None
-    kv_memory: Size | None = None
-    cache_memory: Size | None = None
-    draft: str | None = None
-    mmap: bool | None = None
-    mlock: bool | None = None
-    weight_cache: bool | None = None
-    provider: str | None = None
-    optimization: str | None = None
     query_input: str | None = None
 
     def options(self) -> dict[str, Any]:
@@ -111,7 +111,8 @@ class ModelConfig(Options):
 
     @model_validator(mode="after")
     def _has_only_its_own_options(self) -> Self:
-        if foreign := self.options().keys() - OPTIONS[self.kind]:
+        own = {name for name, option in options_of(Loading).items() if self.kind in option.kinds}
+        if foreign := self.options().keys() - own - ({"query_input"} if self.kind == "scorer" else set()):
             raise ValueError(f"A model of the kind {self.kind} takes no {' or '.join(sorted(foreign))}")
         return self
 

@@ -17,6 +17,10 @@ from stoker.devices.cpu.targets import choose_target
 from stoker.families import describe
 from stoker.files.gguf import open_gguf
 from stoker.measure.synthetic import write_model
+from stoker.options import (
+    Loading,
+)
+from stoker.progress import silent
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*widened at load")
 
@@ -95,7 +99,7 @@ def test_the_guard_on_memory_allows_for_widening_but_not_for_padding(tmp_path, m
     stoker.load(file.path)
     thin = [dataclasses.replace(linears[0], rows=1, first=row, fused_rows=256) for row in range(256)]
     with pytest.raises(stoker.ModelFileError, match="so narrow"):
-        weights.loading_weights(file, thin * 4, target, 1).__enter__()
+        weights.loading_weights(file, thin * 4, target, 1, Loading(), silent).__enter__()
 
 
 def test_a_model_without_codebooks_does_not_import_them(generated):

@@ -12,12 +12,20 @@ import httpx2
 from stoker.api.chat.remote_reply import RemoteSource
 from stoker.api.reply import Reply
 from stoker.errors import ContextError, InputError, StokerError
+from stoker.options import (
+    SETTINGS,
+    options_of,
+)
 from stoker.system import network
 
 # Each setting's names in a request. Beyond OpenAI's are those that both llama.cpp's server and vLLM read.
-_SAME = "max_tokens temperature top_k top_p min_p presence_penalty frequency_penalty logit_bias seed stop"
-FIELDS = {name: [name] for name in (*_SAME.split(), "tools", "tool_choice", "parallel_tool_calls")} | {
-    "repetition_penalty": ["repetition_penalty", "repeat_penalty"],
+FIELDS = {
+    **{
+        name: option.fields.split() or [name]
+        for name, option in options_of(*SETTINGS).items()
+        if option.remote
+    },
+    **{name: [name] for name in ("tools", "tool_choice", "parallel_tool_calls")},
     "variables": ["chat_template_kwargs"],
 }
 _OVERFLOW = re.compile(

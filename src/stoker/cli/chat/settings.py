@@ -4,40 +4,42 @@ import difflib
 from collections.abc import Callable, Collection
 from typing import Any
 
-from stoker.checks import whole_number
+from stoker.cli.flags.groups import (
+    parse_biases,
+)
 from stoker.cli.flags.habits import unescaped
-from stoker.cli.flags.sampling import parse_biases
-from stoker.engine.model_defaults import MAX_SEED, Sampling
 from stoker.errors import InputError
+from stoker.options import (
+    Option,
+    Replying,
+    Sampling,
+    options_of,
+)
 
 _SWITCH = {"on": True, "true": True, "yes": True, "off": False, "false": False, "no": False}
 _Kind = tuple[str, Callable[[str], Any]]
-_NUMBER: _Kind = ("a number, as in 0.7", float)
-_WHOLE: _Kind = ("a whole number", int)
-_LIMIT: _Kind = ("a whole number", lambda text: None if int(text) == -1 else int(text))
-_KINDS: dict[str, _Kind] = {
-    "temperature": _NUMBER,
-    "top_k": _WHOLE,
-    "top_p": _NUMBER,
-    "min_p": _NUMBER,
-    "repetition_penalty": _NUMBER,
-    "repetition_window": _WHOLE,
-    "presence_penalty": _NUMBER,
-    "frequency_penalty": _NUMBER,
+_OPTIONS = {name: option for name, option in options_of(Sampling, Replying).items() if option.flags}
+
+
+def _kind(option: Option) -> _Kind:
+    if option.type is bool:
+        return "on or off", lambda text: _SWITCH[text.lower()]
+    if option.type is int:
+        return "a whole number", lambda text: None if int(text) == option.unset else int(text)
+    return "a number, as in 0.7", float
+
+
+_KINDS: dict[str, _Kind] = {name: _kind(option) for name, option in _OPTIONS.items()} | {
     "logit_bias": ("ID+BIAS", lambda text: parse_biases(text.split())),
-    "max_tokens": _LIMIT,
-    "min_tokens": _WHOLE,
-    "seed": _LIMIT,
     "stop": ("a text", lambda text: [unescaped(without_quotes(text))]),
-    "speculate": ("on or off", lambda text: _SWITCH[text.lower()]),
     "think": ("on or off", lambda text: {"enable_thinking": _SWITCH[text.lower()]}),
 }
 _KEYWORDS = {name: name for name in _KINDS} | {"think": "variables"}
-_ALIASES = {  # the flags' names, and Ollama's
-    "temp": "temperature",
-    "repeat_penalty": "repetition_penalty",
-    "repeat_last_n": "repetition_window",
-    **dict.fromkeys(("n", "predict", "n_predict", "num_predict"), "max_tokens"),
+_ALIASES = {"num_predict": "max_tokens"} | {  # Ollama's name, and the flags'
+    flag.lstrip("-").replace("-", "_"): name
+    for name, option in _OPTIONS.items()
+    for flag in option.flags.split()
+    if option.type is not bool
 }
 
 
@@ -50,11 +52,10 @@ def checked(settings: dict[str, Any], known: Collection[str] | None) -> dict[str
     settings = {name: value for name, value in settings.items() if value is not None}
     if refused := [name for name in settings if known is not None and name not in known]:
         raise InputError(f"A server cannot be given {' or '.join(refused)}.")
-    Sampling().changed(**{name: settings[name] for name in settings if name in Sampling.__annotations__})
-    whole_number("seed", settings.get("seed", 0), 0, MAX_SEED)
-    least = whole_number("min_tokens", settings.get("min_tokens", 0))
-    if least > (most := whole_number("max_tokens", settings.get("max_tokens", least))):
-        raise InputError(f"min_tokens ({least}) is more than max_tokens ({most}).")
+    Sampling().changed(**settings)
+    reply = Replying().changed(**settings)
+    if reply.max_tokens is not None and reply.min_tokens > reply.max_tokens:
+        raise InputError(f"min_tokens ({reply.min_tokens}) is more than max_tokens ({reply.max_tokens}).")
     if "" in settings.get("stop", ()):
         raise InputError("A stop text cannot be empty.")
     return settings

@@ -4,6 +4,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from stoker.cli.flags.groups import (
+    Given,
+    Group,
+)
 from stoker.cli.flags.reading import argument_text, read_text
 from stoker.errors import InputError
 
@@ -21,13 +25,13 @@ RegexOption = Annotated[str | None, Option("--regex", help="The whole answer mat
 ChoiceOption = Annotated[list[str] | None, Option("--choice", help="One of the answers allowed. Repeatable.")]
 
 
-def setting(
-    schema: str | None,
-    schema_file: str | None,
-    grammar: str | None,
-    grammar_file: str | None,
-    regex: str | None,
-    choices: list[str] | None,
+def _setting(
+    schema: SchemaOption = None,
+    schema_file: SchemaFileOption = None,
+    grammar: GrammarOption = None,
+    grammar_file: GrammarFileOption = None,
+    regex: RegexOption = None,
+    choices: ChoiceOption = None,
 ) -> dict[str, Any]:
     """The one that was given, as a keyword argument of `respond`."""
     flags = {
@@ -50,3 +54,6 @@ def setting(
         raise InputError(f"{flag} takes the text itself. To read {value[-60:]}, use {flag}-file.")
     text = read_text(value) if flag.endswith("-file") else argument_text(value, escape=False)
     return {flag.removesuffix("-file").rpartition("-")[2]: text}
+
+
+FormFlags = Annotated[Given, Group.of(_setting)]

@@ -51,4 +51,4 @@ def open_library(
     from stoker.library.library import Library
 
     stages = [None if keyword_only or name == "none" else name or "auto" for name in (embedder, reranker)]
-    return Library(file, *stages, threads=None if threads == -1 else threads)
+    return Library(file, *stages, threads=threads)

@@ -21,12 +21,6 @@ ModelsOption = Annotated[
 AliasesOption = Annotated[Texts, Option("-a", "--alias", help="The name of each -m, in order.")]
 EmbeddersOption = Annotated[Texts, Option(metavar="MODEL", help="An embedding model. Repeatable.")]
 RerankersOption = Annotated[Texts, Option(metavar="MODEL", help="A reranker. Repeatable.")]
-# With no default, so that the file's setting stands.
-KvTypeOverride = Annotated[
-    str | None,
-    Option("--kv-type", "-ctk", "-ctv", help="F16, or Q8_0 to halve the memory of keys and values."),
-]
-KvMemoryOption = Annotated[str | None, Option(help="The most KV memory of a chat model, such as 4G.")]
 
 
 def named_models(aliases: Texts, chat: Texts, **others: Texts) -> list[dict[str, str]]:

@@ -5,8 +5,16 @@ from typing import Annotated
 
 from typer import Option
 
+import stoker
 from stoker.cli.flags import common
+from stoker.cli.flags.groups import (
+    Given,
+    flags_of,
+)
 from stoker.cli.output.display import inert
+from stoker.options import (
+    Loading,
+)
 from stoker.sources.defaults import DEFAULT_MODEL
 
 _UNITS = {
@@ -26,19 +34,14 @@ def command(
         bool, Option("--no-limits", help="Do not measure the machine's own limits.")
     ] = False,
     as_json: common.JsonOption = False,
-    threads: common.ThreadsOption = None,
-    context: common.ContextOption = 0,
-    batch: common.BatchOption = None,
-    kv_type: common.KvTypeOption = "F16",
-    mlock: common.MlockOption = False,
-    no_mmap: common.NoMmapOption = False,
-    weight_cache: common.WeightCacheOption = False,
+    *,
+    loading: Annotated[Given, flags_of(Loading, without=["draft"])],
 ) -> None:
     """Measure how fast a model reads a prompt and generates, sampling included."""
     from stoker.measure.bench import limits, measure
 
     model = common.one_model(name, model)
-    loaded = common.load_model(model, threads, context, batch, mlock, no_mmap, weight_cache, kv_type=kv_type)
+    loaded = stoker.load(model, **loading)
     speeds = measure(loaded, prompt_tokens, new_tokens, repetitions, depth)
     bounds = {} if no_limits else limits(loaded)
     if as_json:

@@ -7,9 +7,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 from stoker.cli.flags import common
+from stoker.cli.flags.groups import (
+    Given,
+    flags_of,
+)
 from stoker.cli.flags.reading import read_text
 from stoker.cli.output.display import note
 from stoker.errors import InputError, StokerError
+from stoker.options import (
+    Loading,
+)
 from stoker.progress import progress_bar
 from stoker.system.storage import atomic_path, expanded
 
@@ -62,10 +69,8 @@ def command(
     repetitions: Annotated[int, Option("-r", "--repetitions", help="Runs of each timing.")] = 3,
     chart: Annotated[str | None, Option(metavar="FILE", help="Also save the chart, as an .svg file.")] = None,
     as_json: common.JsonOption = False,
-    threads: common.ThreadsOption = None,
-    batch: common.BatchOption = None,
-    kv_type: common.KvTypeOption = "F16",
-    weight_cache: common.WeightCacheOption = False,
+    *,
+    loading: Annotated[Given, flags_of(Loading, only=["threads", "batch", "kv_type", "weight_cache"])],
 ) -> None:
     """Compare models' size, speed and quality, on your own text or questions."""
     from dataclasses import asdict
@@ -89,18 +94,7 @@ def command(
     if content is None and not questions:
         note("Only size and speed are measured. For quality, add --text FILE or --choices FILE.")
     with progress_bar() as progress:
-        comparison = compare(
-            sources,
-            base,
-            content,
-            questions,
-            settings,
-            progress,
-            threads=threads,
-            batch=batch,
-            kv_type=kv_type,
-            weight_cache=weight_cache,
-        )
+        comparison = compare(sources, base, content, questions, settings, progress, **loading)
     captions, plots = (
         list(comparing.captions(comparison, settings, largest=not base)),
         comparing.charts(comparison),

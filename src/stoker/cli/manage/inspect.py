@@ -8,8 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stoker.cli.flags import common
+from stoker.cli.flags.groups import (
+    Given,
+    flags_of,
+)
 from stoker.cli.output.columns import printable, table
 from stoker.errors import InputError
+from stoker.options import (
+    Loading,
+)
 from stoker.progress import progress_bar
 from stoker.sources.defaults import DEFAULT_MODEL
 from stoker.sources.resolving import resolve
@@ -33,15 +40,16 @@ def command(
             "-c", "--ctx-size", "--context", help="With --fit: by default 4096 tokens; 0 takes the model's."
         ),
     ] = None,
-    batch: common.BatchOption = None,
-    kv_type: common.KvTypeOption = "F16",
     as_json: common.JsonOption = False,
+    *,
+    loading: Annotated[Given, flags_of(Loading, only=["batch", "kv_type"])],
 ) -> None:
     """Show a model's metadata and tensors, or with --fit the memory that it needs."""
     from stoker.files.gguf import open_gguf
     from stoker.system.sizes import parse_size
 
-    if fit is None and (context, batch, kv_type.upper()) != (None, None, "F16"):
+    options = Loading(**loading)
+    if fit is None and (context is not None or options.where()):
         raise InputError("-c, -b and --kv-type need --fit MEMORY, as in --fit 8G.")
     memory = None if fit is None else parse_size(fit, "--fit")
     with progress_bar() as progress:
@@ -53,7 +61,7 @@ def command(
         from stoker.cli.output.fit import fit_lines, fit_report
         from stoker.measure.fitting import fitting
 
-        result = fitting(file, memory, context, batch, kv_type)
+        result = fitting(file, memory, context, options)
         report, lines = fit_report(result), fit_lines(result)
     typer.echo(json.dumps(report, indent=2, allow_nan=False) if as_json else "\n".join(lines))
 

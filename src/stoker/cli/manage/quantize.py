@@ -9,7 +9,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from stoker.cli.flags.common import JsonOption, ThreadsOption
+from stoker.cli.flags.common import JsonOption
+from stoker.cli.flags.groups import (
+    ThreadsFlag,
+)
 from stoker.cli.flags.reading import read_text
 from stoker.cli.output.display import inert
 
@@ -31,8 +34,9 @@ def command(
     allow_requantize: Annotated[
         bool, Option("--allow-requantize", help="Accept a source that is already quantized.")
     ] = False,
-    threads: ThreadsOption = None,
     as_json: JsonOption = False,
+    *,
+    loading: ThreadsFlag,
 ) -> None:
     """Write a model as a smaller GGUF or ONNX file."""
     from stoker.api.quantizing import quantize
@@ -49,7 +53,7 @@ def command(
         calibration_tokens=calibration_tokens,
         force=force,
         allow_requantize=allow_requantize,
-        threads=threads,
+        threads=loading.get("threads"),
     )
     if type_name.lower() == "int8":
         size = find(path, silent).nbytes()

@@ -9,14 +9,24 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from stoker.cli.flags import common, sampling
+import stoker
+from stoker.cli.flags import common
 from stoker.cli.flags import library as library_options
+from stoker.cli.flags.groups import (
+    Given,
+    LoadingFlags,
+    flags_of,
+)
 from stoker.cli.flags.reading import read_text, stdin_is_piped, typed_text
 from stoker.cli.output.display import inert, note
 from stoker.cli.output.streaming import stream
 from stoker.cli.use.index import print_report
 from stoker.cli.use.search import place_of
 from stoker.errors import InputError
+from stoker.options import (
+    Replying,
+    Sampling,
+)
 from stoker.sources.defaults import DEFAULT_MODEL
 from stoker.system.storage import expanded, home
 
@@ -35,22 +45,12 @@ def command(
     reranker: library_options.RerankerOption = None,
     as_json: common.JsonOption = False,
     think: Annotated[bool, Option("--think", help="Let a reasoning model think first.")] = False,
-    max_tokens: sampling.MaxTokensOption = -1,
-    temperature: sampling.TemperatureOption = 0.0,
-    top_k: sampling.TopKOption = None,
-    top_p: sampling.TopPOption = None,
-    min_p: sampling.MinPOption = None,
-    repeat_penalty: sampling.RepeatPenaltyOption = None,
-    seed: sampling.SeedOption = -1,
-    threads: common.ThreadsOption = None,
-    context: common.ContextOption = 0,
-    batch: common.BatchOption = None,
-    kv_type: common.KvTypeOption = "F16",
-    mlock: common.MlockOption = False,
-    no_mmap: common.NoMmapOption = False,
-    weight_cache: common.WeightCacheOption = False,
+    *,
+    settings: Annotated[Given, flags_of(Replying, Sampling, without=["logit_bias", "min_tokens", "stop"])],
+    loading: LoadingFlags,
 ) -> None:
-    """Answer a question from your documents, with quotes that say where."""
+    """Answer a question from your documents, with quotes that say where. The temperature is 0 by default."""
+    common.refuse_idle_draft(loading, settings)
     question = typed_text(words, prompt, model, escape=False)
     if question == "-" or (question is None and stdin_is_piped()):
         question = read_text("-")
@@ -63,29 +63,15 @@ def command(
     if paths and library is None:
         file = _cached_library(paths, "none" if keyword_only else embedder)
     with library_options.open_library(
-        file, embedder, reranker, keyword_only, threads, create=bool(paths)
+        file, embedder, reranker, keyword_only, loading.get("threads"), create=bool(paths)
     ) as opened:
         if paths:
             print_report(opened.add(*paths))
         if not opened.documents():
             where = ", ".join(docs) if docs else opened.path
             raise InputError(f"There is no document to ask in {where}.")
-        loaded = common.load_model(
-            model, threads, context, batch, mlock, no_mmap, weight_cache, kv_type=kv_type
-        )
-        answer = opened.ask(
-            question,
-            loaded,
-            None if max_tokens == -1 else max_tokens,
-            k=k,
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            min_p=min_p,
-            repetition_penalty=repeat_penalty,
-            seed=None if seed == -1 else seed,
-            variables={"enable_thinking": think},
-        )
+        loaded = stoker.load(model, **loading)
+        answer = opened.ask(question, loaded, k=k, variables={"enable_thinking": think}, **settings)
     if as_json:
         from stoker.library.ask.answer import as_json as result
 

@@ -9,7 +9,10 @@ from typer import Argument, Option
 
 from stoker.cli.flags import served
 from stoker.cli.flags.cluster import RayOption, ReplicasOption, check_replicas
-from stoker.cli.flags.common import BatchOption, ContextOption, JsonOption, ThreadsOption, WeightCacheOption
+from stoker.cli.flags.common import JsonOption
+from stoker.cli.flags.groups import (
+    ServedFlags,
+)
 from stoker.cli.output.display import note
 from stoker.system.storage import expanded
 
@@ -25,15 +28,11 @@ def command(
     seed: Annotated[
         int, Option("-s", "--seed", min=0, max=2**63, help="Changes the draws of requests that have no seed.")
     ] = 0,
-    threads: ThreadsOption = None,
-    context: ContextOption = 0,
-    batch: BatchOption = None,
-    kv_type: served.KvTypeOverride = None,
-    kv_memory: served.KvMemoryOption = None,
-    weight_cache: WeightCacheOption = False,
     ray: RayOption = None,
     replicas: ReplicasOption = None,
     as_json: JsonOption = False,
+    *,
+    loading: ServedFlags,
 ) -> None:
     """Answer a file of requests in OpenAI's batch format. Run it again to resume."""
     from stoker.batch.job import Runner, in_this_process, run_job
@@ -41,12 +40,8 @@ def command(
 
     check_replicas(ray, replicas)
     models = served.named_models(alias, model, embedding=embedder, rerank=reranker)
-    chat = {"context": context, "batch": batch, "kv_type": kv_type, "weight_cache": weight_cache}
-    chat["kv_memory"] = kv_memory
-    flags = {"models": models, "chat": {name: value for name, value in chat.items() if value}}
-    settings = configure(
-        expanded(config) if config else None, flags | ({} if threads in (None, -1) else {"threads": threads})
-    )
+    threads = {"threads": loading.pop("threads")} if "threads" in loading else {}
+    settings = configure(expanded(config) if config else None, {"models": models, "chat": loading, **threads})
     runner: Runner = in_this_process
     if ray is not None:
         from stoker.cluster.connecting import import_ray

@@ -24,9 +24,6 @@ FormatOption = Annotated[
     Format | None, Option("--format", help="The input's format; by default, as its name or start shows.")
 ]
 FieldOption = Annotated[str | None, Option("--field", help="The field of JSON Lines to read, if not text.")]
-LimitOption = Annotated[
-    int, Option("-c", "--ctx-size", "--context", help="The most tokens of an input; 0 takes the model's.")
-]
 TooLongOption = Annotated[
     Literal["warn", "cut", "refuse"],
     Option("--too-long", help="Cut a long input and warn, only cut it, or refuse it."),

@@ -6,8 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from stoker.cli.flags.common import ModelOption, OptimizationOption, ProviderOption, ThreadsOption
+from stoker.cli.flags.common import ModelOption
 from stoker.cli.flags.entries import checked_words, entry_groups
+from stoker.cli.flags.groups import (
+    EncoderFlags,
+)
 from stoker.cli.flags.reading import argument_text
 from stoker.cli.use import bulk
 from stoker.sources.defaults import DEFAULT_EMBEDDER
@@ -25,11 +28,9 @@ def command(
     ] = None,
     prefix: Annotated[str | None, Option("--prefix", help="Put this before each text.")] = None,
     too_long: bulk.TooLongOption = "warn",
-    context: bulk.LimitOption = 0,
-    threads: ThreadsOption = None,
-    provider: ProviderOption = None,
-    optimization: OptimizationOption = None,
     as_json: Annotated[bool, Option("--json", help="The output is JSON Lines with or without this.")] = False,
+    *,
+    loading: EncoderFlags,
 ) -> None:
     """Print a vector for each text, as JSON Lines."""
     typed = checked_words(words or [], texts or [], model_is_named=model != DEFAULT_EMBEDDER)
@@ -37,7 +38,7 @@ def command(
 
     from stoker.api.retrieval.embedder import Embedder
 
-    embedder = Embedder(model, threads, context or None, provider=provider, optimization=optimization)
+    embedder = Embedder(model, **loading)
     prefix = None if prefix is None else argument_text(prefix, escape=False)
     compute = partial(embedder.stream, prompt_name=prompt_name, prefix=prefix, too_long="cut")
     numbers = ", ".join(["%.9g"] * embedder.width)  # the digits that give a float32 back

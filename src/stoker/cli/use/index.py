@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from stoker.cli.flags.common import JsonOption, ThreadsOption
+from stoker.cli.flags.common import JsonOption
+from stoker.cli.flags.groups import (
+    ThreadsFlag,
+)
 from stoker.cli.flags.library import EmbedderOption, KeywordOnlyOption, LibraryOption, open_library
 from stoker.cli.output.display import inert, note
 from stoker.errors import InputError
@@ -28,8 +31,9 @@ def command(
     ] = False,
     remove: Annotated[bool, Option("--remove", help="Forget the paths instead. The files stay.")] = False,
     listing: Annotated[bool, Option("--list", help="List the library's documents instead.")] = False,
-    threads: ThreadsOption = None,
     as_json: JsonOption = False,
+    *,
+    loading: ThreadsFlag,
 ) -> None:
     """Add documents to a library, or bring it up to date."""
     paths = paths or []
@@ -40,7 +44,9 @@ def command(
     if not (paths or listing or rebuild):
         raise InputError("There is nothing to index. Try: stoker index notes/")
     creates = bool(paths) and not remove
-    with open_library(library, embedder, None, keyword_only, threads, create=creates) as opened:
+    with open_library(
+        library, embedder, None, keyword_only, loading.get("threads"), create=creates
+    ) as opened:
         if listing:
             _list(opened, as_json)
         elif remove:

@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from stoker.cli.flags.common import ModelOption, OptimizationOption, ProviderOption, ThreadsOption
+from stoker.cli.flags.common import ModelOption
 from stoker.cli.flags.entries import checked_words, entry_groups
+from stoker.cli.flags.groups import (
+    EncoderFlags,
+)
 from stoker.cli.flags.reading import argument_text
 from stoker.cli.output.columns import table
 from stoker.cli.use import bulk
@@ -43,11 +46,9 @@ def command(
         str | None, Option("--instruction", help="What a Qwen3 reranker is to look for.")
     ] = None,
     too_long: bulk.TooLongOption = "warn",
-    context: bulk.LimitOption = 0,
-    threads: ThreadsOption = None,
-    provider: ProviderOption = None,
-    optimization: OptimizationOption = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON Lines, for programs.")] = False,
+    *,
+    loading: EncoderFlags,
 ) -> None:
     """Sort documents by how well they answer a query."""
     words, named = words or [], model != DEFAULT_RERANKER
@@ -63,7 +64,7 @@ def command(
 
     from stoker.api.retrieval.reranker import Reranker
 
-    reranker = Reranker(model, threads, context or None, provider=provider, optimization=optimization)
+    reranker = Reranker(model, **loading)
     instruction = None if instruction is None else argument_text(instruction, escape=False)
     query = argument_text(query, escape=False)
     compute = partial(reranker.stream, query, instruction=instruction, too_long="cut")

@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
-from stoker.cli.flags import common, constraints, sampling
+import stoker
+from stoker.cli.flags import common
+from stoker.cli.flags.constraints import FormFlags
+from stoker.cli.flags.groups import (
+    LoadingFlags,
+    ReplyFlags,
+)
 from stoker.cli.flags.habits import IF_IT_IS_TEXT, begins_with_model
 from stoker.cli.flags.reading import argument_text, read_text, stdin_has_input, stdin_is_piped, typed_text
 from stoker.cli.output.display import note
@@ -37,53 +43,27 @@ def command(
     prompt: common.PromptOption = None,
     file: common.FileOption = None,
     escape: common.EscapeOption = False,
-    system: sampling.SystemOption = None,
+    system: common.SystemOption = None,
     raw: Annotated[
         bool, Option("--raw", "-no-cnv", help="Continue the text, with no chat template.")
     ] = False,
-    max_tokens: sampling.MaxTokensOption = -1,
-    min_tokens: sampling.MinTokensOption = 0,
-    stop: sampling.StopOption = None,
-    json_schema: constraints.SchemaOption = None,
-    json_schema_file: constraints.SchemaFileOption = None,
-    grammar: constraints.GrammarOption = None,
-    grammar_file: constraints.GrammarFileOption = None,
-    regex: constraints.RegexOption = None,
-    choices: constraints.ChoiceOption = None,
     logprobs: Annotated[
         int | None, Option(help="With --json, give log-probabilities and this many alternatives.")
     ] = None,
     verbose_prompt: Annotated[bool, Option("--verbose-prompt", help="List the prompt's tokens.")] = False,
     as_json: common.JsonOption = False,
-    temperature: sampling.TemperatureOption = None,
-    top_k: sampling.TopKOption = None,
-    top_p: sampling.TopPOption = None,
-    min_p: sampling.MinPOption = None,
-    repeat_penalty: sampling.RepeatPenaltyOption = None,
-    repeat_last_n: sampling.RepeatLastNOption = None,
-    presence_penalty: sampling.PresencePenaltyOption = None,
-    frequency_penalty: sampling.FrequencyPenaltyOption = None,
-    logit_bias: sampling.LogitBiasOption = None,
-    seed: sampling.SeedOption = -1,
-    draft: sampling.DraftOption = None,
-    no_speculate: sampling.NoSpeculateOption = False,
-    threads: common.ThreadsOption = None,
-    context: common.ContextOption = 0,
-    batch: common.BatchOption = None,
-    kv_type: common.KvTypeOption = "F16",
-    mlock: common.MlockOption = False,
-    no_mmap: common.NoMmapOption = False,
-    weight_cache: common.WeightCacheOption = False,
-    provider: common.ProviderOption = None,
-    optimization: common.OptimizationOption = None,
+    *,
+    form: FormFlags,
+    settings: ReplyFlags,
+    loading: LoadingFlags,
 ) -> None:
     """Stream a model's answer to a prompt. Sampling defaults are the model's, where it states them."""
     if raw and system is not None:
         raise InputError("--system needs the chat template, which --raw leaves out.")
     if logprobs is not None and not as_json:
         raise InputError("--logprobs needs --json, which is where they are printed.")
-    settings: dict[str, Any] = sampling.settings(invocation.params) | {"logprobs": logprobs}
-    settings |= constraints.setting(json_schema, json_schema_file, grammar, grammar_file, regex, choices)
+    common.refuse_idle_draft(loading, settings)
+    settings |= form | {"logprobs": logprobs}
     named_first = None
     if words and not common.is_given(invocation, "model") and begins_with_model(words):
         named_first, model, words = words[0], words[0], words[1:]
@@ -91,19 +71,7 @@ def command(
         words, file = None, "-"
     text = _prompt_text(typed_text(words, prompt, "", escape=escape), file, raw, named_first)
     system = system and argument_text(system, escape=escape)
-    loaded = common.load_model(
-        model,
-        threads,
-        context,
-        batch,
-        mlock,
-        no_mmap,
-        weight_cache,
-        kv_type=kv_type,
-        draft=draft,
-        provider=provider,
-        optimization=optimization,
-    )
+    loaded = stoker.load(model, **loading)
     if not raw and system is None and not loaded.has_chat_template:
         note(f"{loaded.path.name} has no chat template, so it continues the text, as with --raw.")
         raw = True

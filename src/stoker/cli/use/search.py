@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from stoker.cli.flags.common import ThreadsOption
+from stoker.cli.flags.groups import (
+    ThreadsFlag,
+)
 from stoker.cli.flags.library import (
     EmbedderOption,
     KeywordOnlyOption,
@@ -30,8 +32,9 @@ def command(
     embedder: EmbedderOption = None,
     reranker: RerankerOption = None,
     keyword_only: KeywordOnlyOption = False,
-    threads: ThreadsOption = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON Lines, for programs.")] = False,
+    *,
+    loading: ThreadsFlag,
 ) -> None:
     """Find the passages of your documents that answer a question."""
     question = argument_text(" ".join(words), escape=False) if words else None
@@ -39,7 +42,9 @@ def command(
         question = read_text("-")
     if not question:
         raise InputError('There is no question. Try: stoker search "How long is the warranty?"')
-    with open_library(library, embedder, reranker, keyword_only, threads, create=False) as opened:
+    with open_library(
+        library, embedder, reranker, keyword_only, loading.get("threads"), create=False
+    ) as opened:
         passages = opened.search(question, top_k)
         if not passages:
             note(

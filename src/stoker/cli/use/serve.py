@@ -8,15 +8,11 @@ from typer import Option
 from stoker.cli.flags import served
 from stoker.cli.flags.cluster import RayOption, ReplicasOption, check_replicas
 from stoker.cli.flags.common import (
-    BatchOption,
-    ContextOption,
-    MlockOption,
     ModelArgument,
-    NoMmapOption,
-    ThreadsOption,
-    WeightCacheOption,
 )
-from stoker.cli.flags.sampling import DraftOption
+from stoker.cli.flags.groups import (
+    ServedFlags,
+)
 from stoker.system.storage import expanded
 
 
@@ -58,20 +54,10 @@ def command(
         int | None, Option(help="The most requests that one model holds; by default 128.")
     ] = None,
     log_prompts: Annotated[bool, Option("--log-prompts", help="Put each request's body in the log.")] = False,
-    threads: ThreadsOption = None,
-    context: ContextOption = 0,
-    batch: BatchOption = None,
-    kv_type: served.KvTypeOverride = None,
-    kv_memory: served.KvMemoryOption = None,
-    cache_memory: Annotated[
-        str | None, Option(help="The most of that for its prefix cache; by default 1G.")
-    ] = None,
-    draft: DraftOption = None,
-    mlock: MlockOption = False,
-    no_mmap: NoMmapOption = False,
-    weight_cache: WeightCacheOption = False,
     ray: RayOption = None,
     replicas: ReplicasOption = None,
+    *,
+    loading: ServedFlags,
 ) -> None:
     """Serve models over HTTP, with OpenAI's API and a web page."""
     from stoker.server.config_file import configure
@@ -80,19 +66,10 @@ def command(
     check_replicas(ray, replicas)
     model = [source, *(model or ())] if source else model
     models = served.named_models(alias, model, embedding=embedder, rerank=reranker, scorer=scorer)
-    chat = _given(
-        context=context or None,
-        batch=batch,
-        kv_type=kv_type,
-        kv_memory=kv_memory,
-        cache_memory=cache_memory,
-        draft=draft,
-        mlock=mlock,
-        weight_cache=weight_cache,
-    )
     flags = _given(
         models=models,
-        chat=chat | ({"mmap": False} if no_mmap else {}),
+        threads=loading.pop("threads", None),
+        chat=loading,
         limits=_given(queue=queue),
         models_dir=_path(models_dir),
         library=_path(library),
@@ -105,7 +82,6 @@ def command(
         allowed_hosts=list(allow_host or ()),
         allowed_origins=list(allow_origin or ()),
         log_prompts=log_prompts,
-        threads=None if threads == -1 else threads,
     )
     if ray is None:
         serve(configure(_path(config), flags))

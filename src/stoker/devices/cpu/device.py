@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -24,6 +24,13 @@ from stoker.models.device import Bytes, Draw, Floats
 from stoker.models.parts import Linear, Vector
 from stoker.models.state import StateSpec
 from stoker.models.weights import Weights
+from stoker.options import (
+    Loading,
+    Sampling,
+)
+from stoker.progress import Progress, silent
+
+_USUAL = Loading()
 
 
 class HostMemory:
@@ -55,9 +62,14 @@ class Cpu:
         return self.target.name
 
     def loading(
-        self, file: GGUFFile, parts: Sequence[Linear | Vector], **options: Any
+        self,
+        file: GGUFFile,
+        parts: Sequence[Linear | Vector],
+        options: Loading = _USUAL,
+        *,
+        progress: Progress = silent,
     ) -> AbstractContextManager[Weights]:
-        return loading_weights(file, parts, self.target, self.threads, **options)
+        return loading_weights(file, parts, self.target, self.threads, options, progress)
 
     def fingerprint(self, matrices: Sequence[Matrix]) -> bytes:
         shapes = repr([(matrix.format.name, matrix.panels.shape) for matrix in matrices]).encode()
@@ -76,8 +88,8 @@ class Cpu:
         addresses = np.array([0] * first + [page.address for page in pages], np.int64)
         return PageTable(addresses, page_bytes, first)
 
-    def drawer(self, top_k: int, temperature: float, top_p: float, min_p: float) -> Draw:
-        return Drawer(self.target, top_k, temperature, top_p, min_p).draw
+    def drawer(self, sampling: Sampling) -> Draw:
+        return Drawer(self.target, sampling).draw
 
     def exponentials(self, values: Floats) -> Floats:
         return exponentials(self.target, values)

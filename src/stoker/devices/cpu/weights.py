@@ -14,7 +14,10 @@ from stoker.files.gguf import GGUFFile
 from stoker.files.reader import TensorReader
 from stoker.models.parts import Linear, Vector
 from stoker.models.weights import Weights, read_vector
-from stoker.progress import Progress, silent
+from stoker.options import (
+    Loading,
+)
+from stoker.progress import Progress
 
 _SLACK_BYTES = 16 << 20  # the padding that a small model may have
 
@@ -25,11 +28,8 @@ def loading_weights(
     parts: Sequence[Linear | Vector],
     target: Target,
     threads: int,
-    *,
-    mmap: bool = True,
-    mlock: bool = False,
-    cache: bool = False,
-    progress: Progress = silent,
+    options: Loading,
+    progress: Progress,
 ) -> Iterator[Weights]:
     """The matrices have their places, and their content on exit.
 
@@ -47,11 +47,11 @@ def loading_weights(
             f"{file.path.name} has {types} weights, which are widened at load, without loss. Its matrices "
             f"take {arena.size / 1e6:,.1f} MB of memory, {widening / 1e6:,.1f} MB more than in the file."
         )
-    with TensorReader(mmap) as reader:
+    with TensorReader(options.mmap) as reader:
         vectors = {p.name: read_vector(reader, file.tensors[p.name]) for p in parts if isinstance(p, Vector)}
         repacker = Repacker(reader, target, threads, progress)
-        if cache:
-            memory = cached_arena(file, arena, repacker, mmap=mmap)
+        if options.weight_cache:
+            memory = cached_arena(file, arena, repacker, mmap=options.mmap)
             yield Weights(arena.matrices(memory), vectors)
         else:
             memory = allocate((arena.size,), np.uint8, huge=True)
@@ -59,5 +59,5 @@ def loading_weights(
                 yield Weights(arena.matrices(memory), vectors)
             for piece in arena.pieces():
                 repacker.fill(piece, memory[piece.start : piece.stop], arena.size)
-    if mlock:
+    if options.mlock:
         lock_in_memory(memory)

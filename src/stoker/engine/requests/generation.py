@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from stoker.checks import whole_number
 from stoker.engine.engine import Engine
-from stoker.engine.model_defaults import MAX_SEED, Sampling
 from stoker.engine.prompt import Prompt
 from stoker.engine.sampler import TokenLogprob
 from stoker.errors import InputError, warn
+from stoker.options import MAX_SEED, Sampling
 
 FinishReason = Literal["stop", "length", "cancelled"]
 Choice = tuple[int, TokenLogprob | None]

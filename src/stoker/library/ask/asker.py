@@ -8,9 +8,7 @@ from typing import Any
 
 from stoker.api.model import Model
 from stoker.api.reply import FinishReason, Outcome, Reply, Usage
-from stoker.api.settings import Constraints, SamplingSettings, check_names, given
 from stoker.checks import whole_number
-from stoker.engine.model_defaults import MAX_SEED
 from stoker.errors import InputError, warn
 from stoker.library.ask import prompting
 from stoker.library.ask.answer import Answer
@@ -20,6 +18,12 @@ from stoker.library.ask.evidence import Match, weigh
 from stoker.library.ask.sentences import unmarked
 from stoker.library.ask.words import is_unspaced
 from stoker.library.passage import Passage
+from stoker.options import (
+    MAX_SEED,
+    SETTINGS,
+    Form,
+    refuse_unknown,
+)
 from stoker.text.events import Event, ReasoningDelta, TextDelta
 from stoker.text.tokenizers.tokenizer import check_text
 
@@ -64,10 +68,10 @@ def ask(
 
 def _completed(settings: Mapping[str, Any], model: Model) -> dict[str, Any]:
     rest = {name: value for name, value in settings.items() if name != "variables"}
-    check_names(rest)
-    if constraints := given(rest, Constraints):
+    refuse_unknown(rest, *SETTINGS)
+    if constraints := Form().changed(**rest).where():
         raise InputError(f"An answer with citations takes no {next(iter(constraints))}. Leave it out.")
-    model.defaults.changed(**given(rest, SamplingSettings))  # refuses bad ones, even if the model never runs
+    model.defaults.changed(**rest)  # refuses bad ones, even if the model never runs
     rest = {"temperature": 0.0, "seed": secrets.randbits(32)} | {
         n: v for n, v in rest.items() if v is not None
     }

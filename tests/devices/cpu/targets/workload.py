@@ -26,7 +26,10 @@ from stoker.library.search.scanning import dot_products
 from stoker.measure.synthetic import GENERATED_FAMILIES, random_bytes, random_matrix
 from stoker.models.encoder import load_encoder
 from stoker.models.sequences import Item
-from stoker.models.state import KV_TYPES
+from stoker.options import (
+    KV_TYPES,
+    Sampling,
+)
 
 THREADS = 3
 TOKENS = 11  # whole tiles of every target, and some left over
@@ -88,7 +91,7 @@ def others(target):
 
 
 def drawn(target):
-    drawer, scores = Drawer(target, 40, 0.8, 0.95, 0.01), floats("scores", 1, 999)[0] * 64
+    drawer, scores = Drawer(target, Sampling(0.8, 40, 0.95, 0.01)), floats("scores", 1, 999)[0] * 64
     return [drawer.draw(scores, [int(scores.argmax())], point / 20) for point in range(20)]
 
 

@@ -16,12 +16,16 @@ from stoker.devices.cpu.kernels.buffers import require
 from stoker.devices.cpu.kernels.functions import exp
 from stoker.devices.cpu.targets.base import LANES, Target
 from stoker.models.device import MOST_BANNED, MOST_CANDIDATES
+from stoker.options import (
+    Sampling,
+)
 
 _CHUNK = 4 * LANES
 
 
 class Drawer:
-    def __init__(self, target: Target, top_k: int, temperature: float, top_p: float, min_p: float) -> None:
+    def __init__(self, target: Target, sampling: Sampling) -> None:
+        top_k, temperature = sampling.top_k, sampling.temperature
         require(1 <= top_k <= MOST_CANDIDATES and temperature > 0, "a short list and a temperature")
         # The scores' address and count, the number of banned tokens, the result, and the banned tokens.
         words, point = np.zeros(4 + MOST_BANNED, np.int64), np.zeros(1, np.float64)
@@ -33,9 +37,9 @@ class Drawer:
             best=np.zeros(top_k, np.float32),
             ids=np.zeros(top_k, np.int64),
             top_k=top_k,
-            temperature=float(temperature),
-            top_p=float(top_p),
-            min_p=float(min_p),
+            temperature=temperature,
+            top_p=sampling.top_p,
+            min_p=sampling.min_p,
         )
 
     def draw(self, scores: NDArray[np.float32], banned: Collection[int], point: float) -> int | None:

@@ -4,10 +4,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from stoker.options import MAX_COUNT
 from stoker.server.errors import ApiError
 from stoker.server.protocols.openai.answers import Json
 from stoker.server.protocols.openai.fields import Echoed, Fields, passed_over, refuse
-from stoker.server.protocols.openai.sampling import MAX_COUNT
 from stoker.server.protocols.openai.turns import (
     MAX_MESSAGES,
     Effort,

@@ -5,8 +5,14 @@ import secrets
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, create_model, field_validator, model_validator
 
+from stoker.options import (
+    MAX_COUNT,
+    Option,
+    Sampling,
+    options_of,
+)
 from stoker.server.errors import ApiError
 from stoker.server.protocols.openai.fields import Fields, refuse
 
@@ -16,9 +22,13 @@ if TYPE_CHECKING:
 MAX_STOPS = 64
 MAX_STOP_LENGTH = 1000
 MAX_ALTERNATIVES = 20
-MAX_COUNT = 2**31 - 1
 _BAN = -100
-_AS_THEY_ARE = ("temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty", "stop")
+# Each of the sampler's numbers, with its names in a request.
+_NUMBERS = {
+    name: (option, option.fields.split() or [name])
+    for name, option in options_of(Sampling).items()
+    if option.within
+}
 
 Stop = Annotated[str, Field(min_length=1, max_length=MAX_STOP_LENGTH)]
 Limit = Annotated[int, Field(ge=-1, le=MAX_COUNT, description="-1 is as many as the context holds.")]
@@ -31,7 +41,25 @@ class StreamOptions(Fields):
     include_usage: bool = False
 
 
-class Sampled(Fields):
+def _field(option: Option) -> Any:
+    low, high = option.in_request or option.within or (None, None)
+    return option.type | None, Field(None, ge=low, le=high, description=option.help)
+
+
+if TYPE_CHECKING:
+
+    class _Numbers(Fields):
+        temperature: float | None = None
+        top_p: float | None = None
+else:
+    _Numbers = create_model(
+        "Numbers",
+        __base__=Fields,
+        **{field: _field(option) for option, names in _NUMBERS.values() for field in names},
+    )
+
+
+class Sampled(_Numbers):
     """A setting that is left out is the model's own."""
 
     harmless = frozenset(
@@ -54,15 +82,6 @@ class Sampled(Fields):
     model: str | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, ge=0, le=1)
-    top_k: int | None = Field(None, ge=-1, le=MAX_COUNT, description="0 and -1 keep all.")
-    min_p: float | None = Field(None, ge=0, le=1)
-    presence_penalty: float | None = Field(None, ge=-2, le=2)
-    frequency_penalty: float | None = Field(None, ge=-2, le=2)
-    repeat_penalty: float | None = Field(None, ge=0.001, le=1000)
-    repetition_penalty: float | None = Field(None, ge=0.001, le=1000, description="As repeat_penalty.")
-    repeat_last_n: int | None = Field(None, ge=-1, le=MAX_COUNT)
     logit_bias: dict[str, Annotated[float, Field(ge=_BAN, le=100)]] = Field({}, description="-100 bans.")
     seed: int = Field(-1, ge=-(2**63), lt=2**64, description="-1 draws one.")
     stop: Stop | Annotated[list[Stop], Field(max_length=MAX_STOPS)] | None = None
@@ -84,7 +103,7 @@ class Sampled(Fields):
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
-        for names in (self.limits, ("repeat_penalty", "repetition_penalty")):
+        for names in (self.limits, *(names for _, names in _NUMBERS.values())):
             given = [name for name in names if getattr(self, name) is not None]
             if len({getattr(self, name) for name in given}) > 1:
                 refuse(given[-1], f"It is another name for {given[0]}, but its value differs")
@@ -101,13 +120,17 @@ class Sampled(Fields):
 
     def settings(self, model: "Model") -> dict[str, Any]:
         """For `generate` or `respond`. Without a seed, each call draws one."""
-        return {name: getattr(self, name) for name in _AS_THEY_ARE} | {
+        numbers = {
+            name: max(value, option.within[0])  # a top_k of -1 is 0
+            for name, (option, fields) in _NUMBERS.items()
+            for field in fields
+            if (value := getattr(self, field)) is not None and option.within
+        }
+        return numbers | {
+            "stop": self.stop,
             "grammar": self.grammar or None,
             "max_tokens": self.most,
             "min_tokens": self.min_tokens,
-            "top_k": self.top_k and max(self.top_k, 0),
-            "repetition_penalty": self.repeat_penalty or self.repetition_penalty,
-            "repetition_window": self.repeat_last_n,
             "logit_bias": self._biases(model),
             "seed": secrets.randbits(32) if self.seed == -1 else self.seed % 2**64,
             "cache": self.cache_prompt,
