@@ -134,6 +134,7 @@ def test_mmlus_own_layout_counts_from_0_and_says_so(read, choices, other):
         ("Q?,x,y,A\nWell, Q?,x,y,A\nQ?,x,y,B", "line 2 has 5 cells, but most rows have 4"),
         ("question,A,B,answer\nWell, Q?,x,y,A", "line 2 has more cells than the header"),
         ('Q?,x,y,A\n"Q?,x,y,A\nQ?,x,y,B', "line 2: a quote is not closed"),
+        ('Q?,x,y,A\n\n\n"Q?,x,y,A', "line 4: a quote is not closed"),
         ("1,Q?,x,y,A\n2,R?,x,y,B", "first column holds numbers"),
         ("id,question,A,B\n0,Q?,x,y", "line 2: there is no answer"),
         ("id,stem,A,B,answer\n0,Q?,x,y,A", "line 2: there is no question"),

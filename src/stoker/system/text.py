@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from stoker.errors import InputError, warn
@@ -31,21 +32,21 @@ def read_text_file(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def decoded(content: bytes, name: str) -> str:
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{name} is longer than the limit of {MAX_BYTES >> 20} MiB.")
+def decoded(content: bytes, name: str, limit: int = MAX_BYTES) -> str:
+    if len(content) > limit:
+        raise InputError(f"{name} is longer than the limit of {limit >> 20} MiB.")
     text, doubts = decoded_by_guess(content, name)
     for doubt in doubts:
         warn(doubt)
     return text
 
 
-def decoded_by_guess(content: bytes, name: str, declared: str | None = None) -> tuple[str, list[str]]:
+def decoded_by_guess(content: bytes, name: str, declared: Sequence[str] = ()) -> tuple[str, list[str]]:
     """Text in any usual encoding, and a warning if that had to be guessed or some bytes make no sense."""
     encoding = encoding_of(content)
-    if declared and encoding not in _CERTAIN:
+    for codec in () if encoding in _CERTAIN else declared:
         with contextlib.suppress(LookupError, ValueError):
-            return content.decode(declared), []
+            return content.decode(codec).replace("\0", " "), []
     if encoding is None:
         raise InputError(
             f"{name} is binary, or text in an unknown encoding. If it is text, save it as UTF-8."
@@ -60,13 +61,20 @@ def decoded_by_guess(content: bytes, name: str, declared: str | None = None) -> 
     return text.rstrip("\0\x1a").replace("\0", " "), doubts  # padding, and the end mark of DOS
 
 
+def with_plain_line_ends(text: str) -> str:
+    """Of decoded text, which has no NUL. It also loses the byte-order marks of files that were joined."""
+    # A pattern would take many times the text's memory if most of it is line ends.
+    text = text.replace("\r\r\n", "\0").replace("\r\n", "\0").replace("\r", "\n").replace("\0", "\n")
+    return text.replace("\ufeff", "")
+
+
 def encoding_of(content: bytes) -> str | None:
     """None if it is binary."""
     if _is_utf8(content):
         return "utf-8-sig"
     import chardet
 
-    telling = _ASCII_LINES.sub(b"", content, 1)  # chardet judges by the start
+    telling = _ASCII_LINES.sub(b"", content, 1)  # chardet judges by 16 KiB, whatever its max_bytes
     return chardet.detect(telling, include_encodings=_CERTAIN + _GUESSED, compat_names=False)["encoding"]
 
 

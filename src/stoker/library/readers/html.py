@@ -4,15 +4,16 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+import webencodings
 from lxml import etree
 
 from stoker.errors import InputError
 from stoker.library.document import Document, Kind
 from stoker.library.readers.archive import Element
-from stoker.library.readers.source import MAX_TAGS, damaged, too_large, with_plain_line_ends
+from stoker.library.readers.source import MAX_TAGS, damaged, too_large
 from stoker.library.readers.structure import tables, titles
 from stoker.library.readers.structure.outline import RAISED, Draft, outlined, with_carets
-from stoker.system.text import decoded_by_guess
+from stoker.system.text import decoded_by_guess, with_plain_line_ends
 
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _ITEMS = ("li", "dt", "dd", "pre")
@@ -40,10 +41,10 @@ _RUN = re.compile(
     re.DOTALL | re.IGNORECASE,
 )
 _CHARSET = re.compile(
-    rb"""<(?:meta|\?xml)[^<>]{0,200}?(?:charset|encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE
+    rb"""<(?:meta|\?xml)[^<>]{0,200}?(?:charset|encoding)\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE
 )
-# Browsers take these labels for larger character sets. A label that could be read as ASCII is not UTF-16.
-_MEANT = {"gb2312": "gb18030", "gbk": "gb18030", "big5": "cp950", "iso-8859-1": "cp1252", "utf-16": "utf-8"}
+# Where browsers decode otherwise than Python's codec of that name. A label that is legible is not in UTF-16.
+_CODECS = {"gbk": ["gb18030"], "big5hkscs": ["cp950", "big5hkscs"], "utf-16-le": [], "utf-16-be": []}
 
 
 def read(path: Path) -> Document:
@@ -55,11 +56,12 @@ def read(path: Path) -> Document:
 def parsed(content: bytes, name: str, *, with_lines: bool = False) -> tuple[Element, list[str]]:
     if content.count(b"<") + content.count(b"=") // 2 > MAX_TAGS:
         raise too_large(name, f"{MAX_TAGS:,} tags")
-    label = match[1].decode().lower() if (match := _CHARSET.search(content, 0, 4096)) else ""
-    text, warnings = decoded_by_guess(content, name, _MEANT.get(label, label))
+    declared = (match := _CHARSET.search(content, 0, 4096)) and webencodings.lookup(match[1].decode())
+    codec = declared.codec_info.name if declared else ""
+    text, warnings = decoded_by_guess(content, name, _CODECS.get(codec, [codec]))
     parser = etree.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True, remove_pis=True)
     # Browsers show what follows the end tags; the parser would drop it.
-    text = with_plain_line_ends(text).replace("\ufeff", "")
+    text = with_plain_line_ends(text)
     text = re.sub(r"(?i)</(?:body|html)\s*>", "", _marked(text) if with_lines else text)
     root = etree.fromstring(text.encode(errors="replace") or b" ", parser)
     for error in parser.error_log.filter_from_fatals():

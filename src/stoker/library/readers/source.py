@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stoker.errors import InputError
-from stoker.system.text import decoded_by_guess
+from stoker.system.text import decoded_by_guess, with_plain_line_ends
 
 MAX_LINES = 1_000_000
 MAX_CELLS = 10_000_000
@@ -21,12 +21,7 @@ def read_text(path: Path, most_lines: int = MAX_LINES) -> tuple[str, list[str]]:
     text = with_plain_line_ends(text)
     if text.count("\n") > most_lines:
         raise too_large(path, f"{most_lines:,} lines")
-    return text.replace("\ufeff", ""), warnings
-
-
-def with_plain_line_ends(text: str) -> str:
-    """Of a text with no NUL. A pattern would take many times the text's memory if most of it is line ends."""
-    return text.replace("\r\r\n", "\0").replace("\r\n", "\0").replace("\r", "\n").replace("\0", "\n")
+    return text, warnings
 
 
 def exceeds(text: str, marks: str, quoted: re.Pattern[str], limit: int) -> bool:

@@ -1,7 +1,5 @@
 """The rows of a CSV or JSON Lines file, each with its line and its fields by name."""
 
-import csv
-import io
 import itertools
 import json
 import re
@@ -12,8 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoker.errors import InputError, warn
-from stoker.system.text import decoded_by_guess
+from stoker.errors import InputError
+from stoker.system.rows import ROWS_SAMPLED, rows_of, separated
+from stoker.system.text import decoded, with_plain_line_ends
 
 MAX_BYTES = 256 << 20
 QUESTION_NAMES = ("question", "问题", "問題", "题目", "題目", "题干", "prompt", "query", "input")
@@ -22,8 +21,6 @@ ANSWER_NAMES = (
     *("answerkey", "answerlabel", "answer", "答案", "正确答案", "正確答案", "correctanswer", "correct"),
     *("correctoption", "answerindex", "answeridx", "label", "target", "gold"),
 )
-_DELIMITERS = ",;\t|"
-_ROWS_SAMPLED = 20
 _OTHER_FORMATS = {
     b"PAR1": "a Parquet file",
     b"PK\3\4": "a workbook or an archive",
@@ -59,14 +56,9 @@ def _text(path: Path) -> str:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path.name} is longer than the limit of {MAX_BYTES >> 20} MiB.")
     if kind := _OTHER_FORMATS.get(content[:4]):
         raise InputError(f"{path.name} is {kind}. Save it as CSV or JSON Lines.")
-    text, doubts = decoded_by_guess(content, path.name)
-    for doubt in doubts:
-        warn(doubt)
-    return re.sub(r"\r\r?\n|\r", "\n", text).replace("\ufeff", "")
+    return with_plain_line_ends(decoded(content, path.name, MAX_BYTES))
 
 
 def _json_records(name: str, text: str) -> Iterator[Record]:
@@ -88,13 +80,12 @@ def _json_records(name: str, text: str) -> Iterator[Record]:
 
 
 def _csv_records(name: str, text: str) -> Iterator[Record]:
-    text = re.sub(r"\Asep=.\n", "\n", text)  # Excel's hint
-    delimiter = max(_DELIMITERS, key=lambda delimiter: _likelihood(name, text, delimiter))
-    try:
-        rows = list(_rows(name, text, delimiter))
-    except InputError:  # perhaps only for spaces after a closing quote
-        rows = list(_rows(name, re.sub(f'(?m)" +(?=[{delimiter}]|$)', '"', text), delimiter))
-    start = next((index for index, (_, row) in enumerate(rows[:_ROWS_SAMPLED]) if _is_header(row)), None)
+    text, delimiter = separated(text, _merit)
+    found, open_quote = rows_of(text, delimiter)
+    if open_quote:
+        raise InputError(f"{name}, line {open_quote}: a quote is not closed or not doubled.")
+    rows = [(f"{name}, line {line}", [cell.strip() for cell in cells]) for line, cells in found]
+    start = next((index for index, (_, row) in enumerate(rows[:ROWS_SAMPLED]) if _is_header(row)), None)
     if start is None:
         yield from _headless_records(rows)
         return
@@ -125,28 +116,10 @@ def _headless_records(rows: list[tuple[str, list[str]]]) -> Iterator[Record]:
         yield Record(place, choices | {"question": row[0], "answer": row[-1]})
 
 
-def _rows(name: str, text: str, delimiter: str, *, strict: bool = True) -> Iterator[tuple[str, list[str]]]:
-    """Those that hold anything, each by the line where it starts."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
-    line = 1
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield f"{name}, line {line}", cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise InputError(
-                f"{name}, line {line}: a quote is not closed or not doubled ({error})."
-            ) from None
-
-
-def _likelihood(name: str, text: str, delimiter: str) -> tuple[bool, int, int]:
-    """Whether it finds a header, how many rows end in a short answer, and how many agree on a width."""
-    rows = [row for _, row in itertools.islice(_rows(name, text, delimiter, strict=False), _ROWS_SAMPLED)]
-    widths = Counter(len(row) for row in rows if len(row) >= 4)
+def _merit(rows: list[list[str]]) -> int:
+    """A header counts most, and then each row that ends in a short answer."""
     answered = sum(len(row) >= 4 and len(row[-1]) in (1, 2) for row in rows)
-    return any(map(_is_header, rows)), answered, max(widths.values(), default=0)
+    return (ROWS_SAMPLED + 1) * any(map(_is_header, rows)) + answered
 
 
 def _is_header(row: list[str]) -> bool:
