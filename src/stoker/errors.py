@@ -44,7 +44,7 @@ class StokerWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Points at the line of the program that called Stoker, however deep the cause lies."""
-    frame, level = sys._getframe(), 1
+    frame, level = sys._getframe(), 1  # noqa: SLF001 - documented, despite its name
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _ON_THE_WAY:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, StokerWarning, stacklevel=level)

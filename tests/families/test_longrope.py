@@ -53,7 +53,7 @@ def test_an_interrupted_change_and_a_saved_state_change_no_bit(converted, name, 
     expected = stepped(engine, engine.stream(), tiny.TOKENS, 20)
     stream = engine.stream()
     stepped(engine, stream, tiny.TOKENS[:60], 20)
-    whole, compute = list(stream.dump()), Engine._compute
+    whole, compute = list(stream.dump()), Engine.compute
 
     def braked(self, batch, brake):
         if batch[0].stream.length == 24:
@@ -61,7 +61,7 @@ def test_an_interrupted_change_and_a_saved_state_change_no_bit(converted, name, 
         return compute(self, batch, brake)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Engine, "_compute", braked)
+        patch.setattr(Engine, "compute", braked)
         with pytest.raises(Braked):
             stepped(engine, stream, tiny.TOKENS[60:], 20)
     streams = [stream, stream.fork(60)]

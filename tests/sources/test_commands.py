@@ -39,8 +39,7 @@ def test_pull_with_no_name_fetches_all_that_the_server_and_a_library_take_by_def
     from stoker.server.config import Config
 
     fetched = []
-    monkeypatch.setattr("stoker.sources.onnx_files.is_onnx", lambda source: False)
-    monkeypatch.setattr(pull, "resolve", lambda source, progress: fetched.append(source) or model)
+    monkeypatch.setattr(pull, "model_files", lambda source, progress: fetched.append(source) or [model])
     assert run(pull) == f"{model}\n"
     served = [each.source for each in Config().with_defaults().models]
     assert fetched == [*served, MULTILINGUAL_EMBEDDER]

@@ -220,6 +220,15 @@ class Reply:
             self._callback(self)
 
 
+def read_so_far(reply: Reply) -> list[Event]:
+    """It computes nothing, and does not wait for a thread that is reading."""
+    return list(reply._events)  # noqa: SLF001 - for Stoker's own use, so no method of the public class
+
+
+def source_of(reply: Reply) -> Source:
+    return reply._source  # noqa: SLF001 - likewise
+
+
 def _is_json(text: str) -> bool:
     try:
         json.loads(text)

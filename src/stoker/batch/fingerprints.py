@@ -1,16 +1,14 @@
 """Telling that a model is the same one, in a later run or on another machine."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from stoker.errors import ModelFileError
-from stoker.files.gguf import open_gguf
 from stoker.progress import Progress, silent
 from stoker.server.config import Config, Options
 from stoker.sources.location import Local, locate
-from stoker.sources.onnx_files import find, is_onnx
-from stoker.sources.resolving import resolve
+from stoker.sources.resolving import model_files
 from stoker.system.storage import home
 
 Fingerprints = dict[str, str]  # by source
@@ -19,13 +17,13 @@ _CHECKPOINT = ("*.safetensors", "*.json", "*.jinja", "tokenizer.model", "vocab.t
 
 def fingerprint(source: str, progress: Progress = silent) -> str:
     """Of all its bytes. A hub's model is fetched, if that is still to do."""
-    return _digest(source, _files(source, progress))
+    return _digest(source, model_files(source, progress))
 
 
 def origin(source: str) -> str | None:
     """Of a model that Stoker converts: what stays the same if a later release converts it to other bytes."""
     location = locate(source)
-    if is_onnx(source) or not resolve(source).absolute().is_relative_to(home().absolute() / "models"):
+    if not model_files(source)[0].absolute().is_relative_to(home().absolute() / "models"):
         return None
     if not isinstance(location, Local):
         return f"{location.repository}:{location.choice or ''}"
@@ -77,17 +75,3 @@ def _digest(source: str, paths: Iterable[Path]) -> str:
     except OSError as error:
         raise ModelFileError(f"{source} cannot be read: {error.strerror}.") from None
     return digest.hexdigest()
-
-
-def _files(source: str, progress: Progress) -> Iterator[Path]:
-    if not is_onnx(source):
-        yield from open_gguf(resolve(source, progress)).paths
-        return
-    files = find(source, progress)
-    weights = (path for path in files.graph.parent.iterdir() if path.name.startswith(files.graph.name))
-    settings = (
-        path
-        for pattern in ("*config*.json", "tokenizer*", "modules.json", "vocab.*", "*.jinja")
-        for path in sorted(files.folder.glob(pattern))
-    )
-    yield from (path for path in (*sorted(weights), *settings) if path.is_file())

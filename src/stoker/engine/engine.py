@@ -61,7 +61,7 @@ class Driven(Protocol):
 
 
 class Engine:
-    """Drives a `Decoder`. For another kind of model, a subclass has its own `stream` and `_compute`."""
+    """Drives a `Decoder`. For another kind of model, a subclass has its own `stream` and `compute`."""
 
     more_room = "Shorten it, allow more memory, or use the KV type Q8_0."
     saves_state = True
@@ -81,6 +81,10 @@ class Engine:
         }
         self._turn = threading.Lock()
         _engines.add(self)
+
+    def forget_after_fork(self) -> None:
+        """The thread that was in a step does not exist in the child."""
+        self._turn = threading.Lock()
 
     def resize(self, budget: int) -> None:
         self.budget = budget
@@ -137,12 +141,13 @@ class Engine:
         with self._turn:
             for advance in batch:
                 self.check_fits(advance.stream.length + len(advance.tokens))
-            results = self._compute(batch, brake)
+            results = self.compute(batch, brake)
         for advance in batch:
             advance.stream.length += len(advance.tokens)
         return results
 
-    def _compute(self, batch: Sequence[Advance], brake: Brake | None) -> list[NDArray[np.float32]]:
+    def compute(self, batch: Sequence[Advance], brake: Brake | None) -> list[NDArray[np.float32]]:
+        """Only for `step`, which checks the batch and moves its streams."""
         feeds = []
         for advance in batch:
             stream = advance.stream
@@ -179,9 +184,8 @@ def state_held() -> int:
 
 
 def _release_after_fork() -> None:
-    """The thread that was in a step does not exist in the child."""
     for engine in _engines:
-        engine._turn = threading.Lock()
+        engine.forget_after_fork()
 
 
 if sys.platform != "win32":

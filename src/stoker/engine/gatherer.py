@@ -55,7 +55,7 @@ class Gatherer(Generic[T, R]):
         most_callers: int = MOST_CALLERS,
     ) -> None:
         self._run, self._cost, self._budget, self._most_callers = run, cost, budget, most_callers
-        self._start_afresh()
+        self.start_afresh()
         _gatherers.add(self)
 
     @property
@@ -95,7 +95,15 @@ class Gatherer(Generic[T, R]):
         if (batch := self._batch) and all(call.over for call in batch[0]):
             batch[1].pull()
 
-    def _start_afresh(self) -> None:
+    def abandon_all(self) -> None:
+        """Returns once nothing is being computed."""
+        for call in self._present.copy():
+            call.over = True
+        self._brake_if_abandoned()
+        with self._working:
+            pass
+
+    def start_afresh(self) -> None:
         self._present: set[_Call[T, R]] = set()
         self._arrivals: deque[_Call[T, R]] = deque()
         self._working = threading.Lock()
@@ -190,17 +198,13 @@ def _stop_all() -> None:
     """Native code must not outlive the memory that it works on."""
     _exiting.set()
     for gatherer in list(_gatherers):
-        for call in gatherer._present.copy():
-            call.over = True
-        gatherer._brake_if_abandoned()
-        with gatherer._working:
-            pass
+        gatherer.abandon_all()
 
 
 def _start_afresh_after_fork() -> None:
     """Neither the thread that was at work nor its callers exist in the child."""
     for gatherer in _gatherers:
-        gatherer._start_afresh()
+        gatherer.start_afresh()
 
 
 if sys.platform != "win32":

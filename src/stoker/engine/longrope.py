@@ -55,10 +55,10 @@ class LongRopeEngine(Engine):
     def stream(self) -> LongRopeStream:
         return LongRopeStream(super().stream().states)
 
-    def _compute(self, batch: Sequence[Advance], brake: Brake | None) -> list[NDArray[np.float32]]:
+    def compute(self, batch: Sequence[Advance], brake: Brake | None) -> list[NDArray[np.float32]]:
         parts = [self._parts(advance) for advance in batch]
         rows: dict[Stream, list[NDArray[np.float32]]] = {advance.stream: [] for advance in batch}
-        for factors, compute in ((Factors.SHORT, self._short._compute), (Factors.LONG, super()._compute)):
+        for factors, compute in ((Factors.SHORT, self._short.compute), (Factors.LONG, super().compute)):
             if advances := [each[factors] for each in parts if factors in each]:
                 for stream in (cast(LongRopeStream, advance.stream) for advance in advances):
                     if stream.factors is not factors:

@@ -56,7 +56,7 @@ class PastsEngine(Engine):
     def stream(self) -> Stream:
         return PastsStream({})
 
-    def _compute(self, batch: Sequence[Advance], brake: Brake | None) -> list[NDArray[np.float32]]:
+    def compute(self, batch: Sequence[Advance], brake: Brake | None) -> list[NDArray[np.float32]]:
         done = []
         for advance in batch:
             if brake and brake.cell.value:

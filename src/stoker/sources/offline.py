@@ -6,10 +6,8 @@ from contextlib import contextmanager
 from huggingface_hub import constants
 
 from stoker.errors import StokerError
-from stoker.progress import silent
 from stoker.sources.location import Remote, locate
-from stoker.sources.onnx_files import find, is_onnx
-from stoker.sources.resolving import resolve
+from stoker.sources.resolving import model_files
 
 
 @contextmanager
@@ -27,7 +25,7 @@ def needs_download(source: str) -> bool:
     if not isinstance(locate(source), Remote):
         return False
     try:
-        find(source, silent) if is_onnx(source) else resolve(source)
+        model_files(source)
     except StokerError:
         return True
     return False

@@ -18,6 +18,7 @@ from stoker.sources.location import Local, Remote, locate
 SUFFIX = ".onnx"
 GENAI_CONFIG = "genai_config.json"
 _USUAL = ("model.onnx", "decoder_model_merged.onnx", "decoder_model.onnx")
+_SETTINGS = ("*config*.json", "tokenizer*", "modules.json", "vocab.*", "*.jinja")
 _MOST_BARE_GRAPH_BYTES = 16 << 20  # a larger file holds its own weights, or names their file after itself
 
 
@@ -27,10 +28,16 @@ class OnnxFiles:
     folder: Path
 
     def nbytes(self) -> int:
-        return sum(path.stat().st_size for path in self.graph.parent.iterdir() if self._is_part(path))
+        return sum(path.stat().st_size for path in self._weights())
 
-    def _is_part(self, path: Path) -> bool:
-        return path.name.startswith(self.graph.name) and path.is_file()
+    def paths(self) -> list[Path]:
+        settings = (path for pattern in _SETTINGS for path in sorted(self.folder.glob(pattern)))
+        return [*self._weights(), *filter(Path.is_file, settings)]
+
+    def _weights(self) -> list[Path]:
+        """The graph, then the files that are named after it."""
+        beside = self.graph.parent.iterdir()
+        return sorted(path for path in beside if path.name.startswith(self.graph.name) and path.is_file())
 
 
 def is_onnx(source: str | os.PathLike[str]) -> bool:

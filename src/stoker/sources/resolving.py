@@ -1,10 +1,10 @@
-"""From whatever a user calls a model to its GGUF file.
+"""From whatever a user calls a model to its files.
 
 Imports wait until they are needed: naming a file should not pay for the converter.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +17,14 @@ from stoker.system.seals import Seal
 
 if TYPE_CHECKING:
     from stoker.files.metadata import Metadata
+
+
+def model_files(source: str | os.PathLike[str], progress: Progress = silent) -> Sequence[Path]:
+    """All that a model of either format is read from, its main file first. They are fetched if need be."""
+    from stoker.files.gguf import open_gguf
+    from stoker.sources.onnx_files import find, is_onnx
+
+    return find(source, progress).paths() if is_onnx(source) else open_gguf(resolve(source, progress)).paths
 
 
 def resolve(source: str | os.PathLike[str], progress: Progress = silent) -> Path:

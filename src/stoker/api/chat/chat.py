@@ -21,7 +21,7 @@ from stoker.api.chat.turns import (
     without_oldest,
 )
 from stoker.api.model import Model
-from stoker.api.reply import Reply
+from stoker.api.reply import Reply, read_so_far
 from stoker.errors import ContextError, InputError, warn
 from stoker.text.events import TextDelta
 from stoker.text.tokenizers.tokenizer import check_text
@@ -174,11 +174,11 @@ class _Pending:
 
     @property
     def being_read(self) -> bool:
-        return not self.ended.is_set() and bool(self.reply._events)
+        return not self.ended.is_set() and bool(read_so_far(self.reply))
 
     def so_far(self) -> list[Turn]:
         """A reply cut short leaves its text, and never a tool call. With no text it leaves no turn."""
-        text = "".join(event.text for event in list(self.reply._events) if isinstance(event, TextDelta))
+        text = "".join(event.text for event in read_so_far(self.reply) if isinstance(event, TextDelta))
         return self._with({"role": "assistant", "content": text}) if text.strip() else self._before
 
     def finish(self) -> list[Turn]:

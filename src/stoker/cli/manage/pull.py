@@ -9,7 +9,7 @@ from stoker.cli.flags.common import MODEL_HELP, JsonOption, ModelArgument, one_m
 from stoker.cli.output.display import note
 from stoker.progress import progress_bar
 from stoker.sources.defaults import DEFAULT_EMBEDDER, DEFAULT_MODEL, DEFAULT_RERANKER
-from stoker.sources.resolving import resolve
+from stoker.sources.resolving import model_files
 
 
 def command(
@@ -32,10 +32,5 @@ def command(
 
 
 def _pull(source: str) -> str:
-    from stoker.files.gguf import open_gguf
-    from stoker.sources.onnx_files import find, is_onnx
-
     with progress_bar() as progress:
-        if is_onnx(source):
-            return str(find(source, progress).graph)
-        return str(open_gguf(resolve(source, progress)).path)
+        return str(model_files(source, progress)[0])

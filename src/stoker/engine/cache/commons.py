@@ -75,7 +75,7 @@ class Share:
 
     def awaits_others(self) -> bool:
         """Whether one is about to give way. One whose replies nobody reads takes no step, and never will."""
-        return any(other._is_read() and other.taken > max(other.room, 0) for other in self._others())
+        return any(other.is_read() and other.taken > max(other.room, 0) for other in self._others())
 
     def shrink_caches(self, free: int) -> None:
         """`free` is what is left of `room`. Its own cache comes first."""
@@ -83,7 +83,7 @@ class Share:
         for other in self._others():
             left -= other.shrink(max(left, 0))
 
-    def _is_read(self) -> bool:
+    def is_read(self) -> bool:
         return self.waited_for_since < math.inf or time.monotonic() - self._active_at < _UNREAD_SECONDS
 
     def _budget(self) -> int:

@@ -26,11 +26,11 @@ class PagePool:
         self.page_bytes = page_bytes
         self.table = partial(device.page_table, page_bytes=page_bytes)
         self.spare: list[Memory] = []
-        self._lent: dict[weakref.ref[Page], Memory] = {}
+        self.lent: dict[weakref.ref[Page], Memory] = {}
 
     @property
     def in_use(self) -> int:
-        return len(self._lent)
+        return len(self.lent)
 
     def take(self) -> Page:
         try:
@@ -38,12 +38,12 @@ class PagePool:
         except IndexError:
             memory = self._device.allocate(self.page_bytes)
         page, pool = Page(memory), weakref.ref(self)
-        self._lent[weakref.ref(page, lambda gone: _give_back(pool(), gone))] = memory
+        self.lent[weakref.ref(page, lambda gone: _give_back(pool(), gone))] = memory
         return page
 
 
 def _give_back(pool: PagePool | None, page: weakref.ref[Page]) -> None:
     if pool is not None:
-        memory = pool._lent.pop(page)
+        memory = pool.lent.pop(page)
         if len(pool.spare) * pool.page_bytes < _SPARE_BYTES:
             pool.spare.append(memory)

@@ -61,7 +61,7 @@ class PagedState:
 
     def fork(self, length: int) -> Self:
         twin = copy.copy(self)  # `held` and `pages` are replaced, never changed
-        self._shared, twin._shared = max(self._shared, length), sys.maxsize
+        self._shared, twin._shared = max(self._shared, length), sys.maxsize  # noqa: SLF001 - one class
         return twin
 
     def dump(self, length: int) -> Iterator[Bytes]:

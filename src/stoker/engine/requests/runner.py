@@ -35,6 +35,16 @@ class Runner:
             self._wake()
             time.sleep(0.001)
 
+    def cancel_all(self) -> None:
+        for generation in self._generations():
+            generation.cancel()
+        self.settle()
+
+    def start_afresh(self) -> None:
+        """After a fork: the thread that was at work does not exist in the child."""
+        self._working, self._awake = threading.Lock(), False
+        self.batcher.forget_after_fork()
+
     def _generations(self) -> list[Generation]:
         return [*self.batcher.arrivals.copy(), *(job.generation for job in self.batcher.jobs)]
 
@@ -70,16 +80,12 @@ _runners: weakref.WeakSet[Runner] = weakref.WeakSet()
 def _stop_all() -> None:
     """Native code must not outlive the memory that it works on."""
     for runner in list(_runners):
-        for generation in runner._generations():
-            generation.cancel()
-        runner.settle()
+        runner.cancel_all()
 
 
 def _start_afresh_after_fork() -> None:
-    """The thread that was at work does not exist in the child."""
     for runner in _runners:
-        runner._working, runner._awake = threading.Lock(), False
-        runner.batcher.forget_after_fork()
+        runner.start_afresh()
 
 
 if sys.platform != "win32":

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
 from stoker.api.model import Model
-from stoker.api.reply import FinishReason, Outcome, Reply, Usage
+from stoker.api.reply import FinishReason, Outcome, Reply, Usage, source_of
 from stoker.checks import whole_number
 from stoker.errors import InputError, warn
 from stoker.library.ask import prompting
@@ -108,13 +108,13 @@ class _Answering:
     def cancel(self) -> None:
         self._is_cancelled = True
         for reply in self._replies:
-            reply._source.cancel()  # `close` would wait for its reader, which a finalizer must not
+            source_of(reply).cancel()  # `close` would wait for its reader, which a finalizer must not
 
     def outcome(self) -> Outcome:
         if not self._replies:
             return Outcome(self._reason, Usage(0, 0))
-        first, last = (self._replies[place]._source.outcome() for place in (0, -1))
-        written = sum(reply._source.outcome().usage.completion_tokens for reply in self._replies[1:])
+        first, last = (source_of(self._replies[place]).outcome() for place in (0, -1))
+        written = sum(source_of(reply).outcome().usage.completion_tokens for reply in self._replies[1:])
         usage = Usage(first.usage.prompt_tokens, written, first.usage.cached_tokens)
         timings = dataclasses.replace(last.timings, prompt_seconds=first.timings.prompt_seconds)
         if len(self._replies) == 1:

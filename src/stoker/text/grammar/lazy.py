@@ -41,7 +41,7 @@ class LazyCalls:
         if not self._blank and not self._tail and not self._marks.could_begin_in(text):
             return True
         trial = copy.copy(self)
-        if trial._watch(text) or trial._near():
+        if trial._watch(text) or trial._near():  # noqa: SLF001 - one class
             return False
         self._watch(text)
         return True

@@ -119,9 +119,9 @@ class Matcher:
         tokens = [self._pieces.of_byte.get(byte, -1) for byte in text]
         if -1 in tokens or self._matcher.validate_tokens(tokens) < len(tokens):
             return None
-        twin = copy.copy(self)
-        twin._matcher, twin._mask = self._matcher.deep_copy(), None
-        twin._matcher.consume_tokens(tokens)
+        twin, moved = copy.copy(self), self._matcher.deep_copy()
+        moved.consume_tokens(tokens)
+        twin._matcher, twin._mask = moved, None  # noqa: SLF001 - one class
         return twin
 
     def passes(self, token: int) -> bool:

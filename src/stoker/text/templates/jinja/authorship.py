@@ -41,7 +41,7 @@ def with_shadow(text: str, new_shadow: str) -> str:
     if len(new_shadow) != len(text):
         return text
     shadowed = _MarkupText(text) if isinstance(text, Markup) else _Text(plain(text))
-    shadowed._shadow = new_shadow
+    shadowed._shadow = new_shadow  # noqa: SLF001 - a template cannot read a private name
     return shadowed
 
 
