@@ -33,7 +33,9 @@ FRAGMENTS = [*sorted(set("".join(TEXTS) + string.punctuation)), *[" ", "\n", "th
 
 def test_the_public_cases_pass(test_data):
     path = test_data / "tokenizers" / "ggml-vocab-bert-bge.gguf"
-    tokenizer = Tokenizer(open_gguf(path).metadata)
+    metadata = open_gguf(path).metadata
+    assert "tokenizer.ggml.normalizer.lowercase" not in metadata  # so that is told from its tokens
+    tokenizer = Tokenizer(metadata)
     texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
     lines = path.with_suffix(".gguf.out").read_text().splitlines()
     assert len(texts) > 40
@@ -102,8 +104,13 @@ def test_decoding_joins_pieces_and_shows_what_was_unknown():
 @pytest.mark.parametrize(("values", "name"), [(BERT, "uncased"), (UNIGRAM, "unigram")])
 def test_files_with_only_llama_cpps_keys_work(values, name):
     ours = ["pair.separator_count", "pair.second_token_type", "max_word_length", "normalizer.chinese_chars"]
-    older = ["add_sep_token", "normalizer.lowercase", "normalizer.strip_accents"]
+    older = ["add_sep_token", "normalizer.strip_accents"]
     assert_matches_transformers(opened(values | dict.fromkeys(ours + older)), name)
+
+
+def test_an_older_file_of_a_cased_vocabulary_keeps_case_and_accents():
+    older = dict.fromkeys(["normalizer.lowercase", "normalizer.strip_accents"])
+    assert_matches_transformers(opened(converted("cased") | older), "cased")
 
 
 def test_bert_ignores_a_bos_and_eos_that_it_never_saw():

@@ -26,7 +26,8 @@ class WordPiece:
         self._tokens = vocabulary.tokens
         added = {_unmarked(text): token for text, token in vocabulary.of_kind(Kind.USER_DEFINED).items()}
         pipeline = tokenizers.Tokenizer(_model(metadata, vocabulary, added))
-        lowercase = metadata.flag("tokenizer.ggml.normalizer.lowercase", True)
+        key = "tokenizer.ggml.normalizer.lowercase"  # older files lack it
+        lowercase = metadata.flag(key, key in metadata or not _is_cased(vocabulary))
         splits_chinese = metadata.flag("tokenizer.ggml.normalizer.chinese_chars", True)
         pipeline.normalizer = normalizers.BertNormalizer(
             handle_chinese_chars=splits_chinese,
@@ -69,6 +70,12 @@ def _model(metadata: Metadata, vocabulary: Vocabulary, added: dict[str, int]) ->
     return models.WordPiece(
         ids | added | {_UNKNOWN: vocabulary.unknown}, unk_token=_UNKNOWN, max_input_chars_per_word=longest
     )
+
+
+def _is_cased(vocabulary: Vocabulary) -> bool:
+    """By its capitalised words. An uncased one may hold a few, and markers such as [CLS] or <S>."""
+    words = [word for word in map(_unmarked, vocabulary.of_kind(Kind.NORMAL)) if word.isalpha()]
+    return 100 * sum(word != word.lower() for word in words) > len(words)
 
 
 def _starts_word(text: str) -> bool:
