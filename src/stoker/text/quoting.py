@@ -29,13 +29,22 @@ class PromptTokenizer(Tokenizer):
 
     def encode_mixed(self, text: str, trusted: str) -> list[int]:
         check_text(text, "The text")
-        markers = (
+        # Mistral's templates write out the space that SentencePiece puts before the text after a marker.
+        space = " " if self.adds_space and "[INST]" in trusted else None
+
+        def past_space(end: int) -> int:
+            is_written = text[end : end + 1] == trusted[end : end + 1] == space
+            is_alone = end + 1 == len(text) or end + 1 in starts  # then no text would bring it back
+            return end + (is_written and not is_alone)
+
+        markers = [
             (start, end, token)
             for start, end, token in self._markers.find(trusted)
             if text[start:end] == trusted[start:end]
             and (self.is_control(token) or text[start:end] in self.visible)
-        )
-        return self._encode_around(text, markers, self.encode)
+        ]
+        starts = {start for start, _, _ in markers}
+        return self._encode_around(text, ((a, past_space(b), token) for a, b, token in markers), self.encode)
 
     def every_piece(self) -> tuple[list[bytes], frozenset[int]]:
         """Each token's bytes, and the control tokens: in bulk, for there may be 262,144."""

@@ -1,7 +1,7 @@
 from datetime import date
 
 import pytest
-from text.vocabularies import BYTE_LEVEL, SENTENCEPIECE, build, controls, golden
+from text.vocabularies import BYTE_LEVEL, SENTENCEPIECE, build, controls, extended, golden
 
 from stoker.errors import InputError, StokerWarning, TemplateError
 from stoker.files.metadata import Metadata
@@ -10,6 +10,7 @@ from stoker.sources.resolving import read_metadata
 from stoker.text.templates.prompter import Prompter
 from stoker.text.templates.template import ChatTemplate
 from stoker.text.tokenizers.tokenizer import Tokenizer
+from stoker.text.tokenizers.vocabulary import Kind
 
 TOKENIZER = build(BYTE_LEVEL)
 CASES = {case["name"]: case for case in golden("templates")}
@@ -155,3 +156,23 @@ def test_bad_messages_are_refused():
     ]:
         with pytest.raises(InputError, match=cause):
             template.encode(messages)
+
+
+@pytest.mark.parametrize("has_tokens", [True, False], ids=["v0.3", "v0.1"])
+def test_mistrals_turns_are_each_encoded_as_in_mistral_common(has_tokens):
+    """It encodes each message by itself, so that SentencePiece puts one space before it."""
+    tokenizer = build(extended(SENTENCEPIECE, ["[INST]", "[/INST]"] * has_tokens, Kind.CONTROL))
+    turn = "[INST] {}[/INST]" if has_tokens else " [INST] {} [/INST]"
+    source = "<s>{} {{{{ messages[1].content }}}}</s>{}".format(
+        *(turn.format("{{ messages[%d].content }}" % index) for index in (0, 2))  # noqa: UP031
+    )
+    messages = [*user("Hello"), {"role": "assistant", "content": "Hi there"}, *user(" indented")]
+
+    def asked(text):
+        if has_tokens:
+            return [tokenizer.size - 2, *tokenizer.encode(text), tokenizer.size - 1]
+        return tokenizer.encode(f"[INST] {text} [/INST]")
+
+    answer = [*tokenizer.encode("Hi there"), tokenizer.eos]
+    expected = [tokenizer.bos, *asked("Hello"), *answer, *asked(" indented")]
+    assert ChatTemplate(source, tokenizer).encode(messages) == expected
