@@ -316,3 +316,33 @@ def test_a_library_that_goes_while_it_is_open_takes_no_upload(shelf, tmp_path, f
     shelf.library.close()
     assert (shelf.library.uploads.folder / "ferry.txt").read_bytes() == OLD
     assert not path.exists() if fate == "deleted" else path.read_bytes() == content
+
+
+@pytest.mark.parametrize("way", ["upload", "remove", "gone"])
+def test_no_word_of_a_removed_document_stays_in_the_file(tmp_path, monkeypatch, way):
+    connect = sqlite3.connect
+
+    def as_on_windows(*arguments, **options):  # Debian's SQLite erases by default
+        connection = connect(*arguments, **options)
+        connection.execute("PRAGMA secure_delete = OFF")
+        return connection
+
+    def stored():
+        return b"".join(path.read_bytes() for path in tmp_path.glob("notes.db*") if path.is_file())
+
+    monkeypatch.setattr(sqlite3, "connect", as_on_windows)
+    secret, file = b"The code is zq7xk42w. " * 400, tmp_path / "notes" / "secret.txt"
+    file.parent.mkdir()
+    with Library(tmp_path / "notes.db", None, None) as library:
+        library.uploads.put("ferry.txt", OLD)
+        file.write_bytes(secret)
+        library.uploads.put(file.name, secret) if way == "upload" else library.add(file.parent)
+        library.uploads.put("rent.md", RENT)
+        assert b"7xk42w" in stored()
+        file.unlink()
+        if way == "upload":
+            library.uploads.delete(file.name)
+        else:
+            library.remove(file) if way == "remove" else library.add(file.parent)
+        assert b"7xk42w" not in stored()
+        assert [found.text for found in library.search("ferry code")] == [OLD.decode()]

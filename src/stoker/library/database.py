@@ -147,6 +147,15 @@ class Database:
                 connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
             self._check_file()
 
+    def purge(self) -> None:
+        """Leaves no word of deleted documents in the keyword index or the log.
+
+        FTS5's own secure-delete would make the file unreadable for SQLite before 3.42.
+        """
+        with self._transaction(writes=True) as connection:
+            connection.execute("INSERT INTO keywords (keywords) VALUES ('optimize')")
+        self.flush()
+
     def check_writable(self) -> None:
         if self.is_read_only:
             raise InputError(f"The library {self.path} or its folder is read-only. It can only be searched.")
@@ -259,6 +268,7 @@ class Database:
         )
         try:
             connection.execute("PRAGMA synchronous = NORMAL")  # with a log, safe from a kill and never torn
+            connection.execute("PRAGMA secure_delete = ON")  # or deleted text stays in the free pages
         except BaseException:
             connection.close()
             raise

@@ -141,9 +141,12 @@ class Library:
     def remove(self, *paths: str | os.PathLike[str]) -> int:
         """Forgets documents, or all those under a folder, and counts them. The files are left alone."""
         with self._database.writing() as db:
-            return sum(
+            count = sum(
                 store.delete(db, path) for root in paths for path in store.paths_at(db, absolute(root))
             )
+        if count:
+            self._database.purge()
+        return count
 
     def close(self) -> None:
         if not forking.is_torn:

@@ -41,6 +41,8 @@ class Indexer:
                 self._tally.report.skipped[shown(found.path)] = found.skipped
         for root in roots:  # last, so that a file may move from one root to another
             self._prune(root)
+        if self._tally.report.removed:
+            self._database.purge()
         self._writer.catch_up()
         return self._tally.report
 

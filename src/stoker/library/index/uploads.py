@@ -91,6 +91,8 @@ class Uploads:
                 was_indexed = store.delete(db, path)
                 if has_file:
                     _move(path, self._gone / name)
+        if was_indexed:
+            self._database.purge()
         return was_indexed or has_file
 
     def recover(self) -> None:
