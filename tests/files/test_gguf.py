@@ -148,6 +148,26 @@ def test_a_missing_shard_is_named(tmp_path, removed):
         open_gguf(shards[1 - removed])
 
 
+def test_shards_that_disagree_on_a_fraction_are_of_different_models(tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama", split_max_tensors=1)
+    for name in "ab":
+        writer.add_tensor(name, np.ones(4, np.float32))
+    add_shard_keys = writer.add_shard_kv_data
+
+    def with_other_bases():
+        add_shard_keys()
+        for values, base in zip(writer.kv_data, (1e4, 5e5), strict=True):
+            values["llama.rope.freq_base"] = gguf.GGUFValue(base, gguf.GGUFValueType.FLOAT32)
+
+    writer.add_shard_kv_data = with_other_bases
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    with pytest.raises(ModelFileError, match=r"not of one model.*freq_base"):
+        open_gguf(tmp_path / "model-00001-of-00002.gguf")
+
+
 def test_a_renamed_shard_is_not_taken_for_a_model(tmp_path):
     renamed = write_shards(tmp_path)[0].rename(tmp_path / "model.gguf")
     with pytest.raises(ModelFileError, match=r"shard 1 of 2.*-00001-of-00002\.gguf"):

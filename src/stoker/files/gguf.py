@@ -79,7 +79,7 @@ def _check_one_model(headers: list[Header]) -> None:
         for key, value in header.metadata.items():
             # Each shard has its own place and alignment; whatever else it repeats must agree.
             shared = key in first.metadata and key not in ("split.no", "general.alignment")
-            if shared and isinstance(value, str | int) and repr(value) != repr(first.metadata[key]):
+            if shared and isinstance(value, str | int | float) and repr(value) != repr(first.metadata[key]):
                 raise _mixed(first, f"{header.path.name} has another {key!r}")
         for tensor in header.tensors:
             if tensor.name in names:
