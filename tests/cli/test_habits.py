@@ -9,7 +9,7 @@ from support.chat_cases import with_template
 from support.processes import stoker
 
 from stoker import InputError
-from stoker.cli.flags.habits import begins_with_model
+from stoker.cli.flags.habits import begins_with_model, with_expanded_documents
 
 
 @pytest.mark.parametrize(
@@ -89,3 +89,18 @@ def test_the_default_model_is_not_asked_about_a_name(command):
     result = stoker(command, "llama3.2", "Hi")
     assert (result.returncode, result.stdout) == (1, "")
     assert "Ollama's names are not looked up" in result.stderr
+
+
+def test_names_that_a_shell_expanded_are_documents_and_not_the_question(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tests").mkdir()
+    names = ["a.md", "b.md", "c.md"]
+    for name in names:
+        (tmp_path / name).touch()
+    for question in (["When is it due?"], ["房租何时到期"], []):
+        assert with_expanded_documents(names[:1], [*names[1:], *question]) == (names, question)
+        assert with_expanded_documents(names[:1], [*question, *names[1:]]) == (names, question)
+    for words in (["what", "does", "b.md", "say"], ["tests", "fail"], ["Is b.md new?"]):
+        assert with_expanded_documents(["a.md"], words) == (["a.md"], words)
+    with pytest.raises(InputError, match=r"b\.md may be a document"):
+        with_expanded_documents(["a.md"], ["b.md", "when", "is", "it", "due"])

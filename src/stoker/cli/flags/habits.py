@@ -1,8 +1,10 @@
 """Habits from llama.cpp and Ollama that would otherwise be misread without a word."""
 
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -60,6 +62,22 @@ def refuse_model_as_text(word: str) -> None:
     """`ask MODEL QUESTION` would ask the default model about that name."""
     if _is_model(word) or _SURE_OLLAMA_NAME.fullmatch(word):
         raise InputError(f"{word} looks like a model: put -m before it. If it is the text, put -p before it.")
+
+
+def with_expanded_documents(docs: list[str] | None, words: list[str] | None) -> tuple[list[str], list[str]]:
+    """A shell expands `--docs notes/*.md` to one value for the flag, and further names among the words."""
+    if not docs or not words:
+        return docs or [], words or []
+    paths = {word for word in words if os.path.lexists(word)}
+    question = [word for word in words if word not in paths]
+    if not question or (len(question) == 1 and not re.fullmatch("[A-Za-z]+", question[0])):
+        return [*docs, *(word for word in words if word in paths)], question
+    for end in map(Path, paths & {words[0], words[-1]}):
+        if any(
+            end.suffix == path.suffix != "" or end.parent == path.parent != Path() for path in map(Path, docs)
+        ):
+            raise InputError(f"{end} may be a document or a part of the question. Put the question after -p.")
+    return docs, words
 
 
 def begins_with_model(words: Sequence[str]) -> bool:
