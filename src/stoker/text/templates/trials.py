@@ -4,7 +4,7 @@ A conversation's *shape* has a letter for each message: S system, D developer, U
 C its call, M its text and a call, P two calls, E its empty message, and T a tool's result.
 """
 
-import os
+import itertools
 from functools import cached_property
 from typing import Any
 
@@ -76,7 +76,8 @@ class Trials:
 
 
 def _common_start(first: str, second: str) -> str:
-    return os.path.commonprefix([first, second])  # noqa: RUF071 - these are no paths
+    pairs = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))
+    return first[: len(list(pairs))]
 
 
 def _text(index: int) -> str:
