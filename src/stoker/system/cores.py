@@ -32,23 +32,24 @@ def linux_threads(root: Path, allowed: set[int]) -> int:
 
 
 def _quotas(root: Path) -> Iterator[int]:
-    """Whole CPUs allowed by this process's control groups and by each of their parents."""
+    """Whole CPUs that each control group allows."""
+    for folder, version in control_groups(root, "cpu"):
+        if version == 1:
+            limit = [read_system_file(folder / name) for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")]
+        else:
+            limit = read_system_file(folder / "cpu.max").split()
+        if len(limit) == 2 and all(number.isdigit() and int(number) for number in limit):
+            yield math.floor(int(limit[0]) / int(limit[1]))
+
+
+def control_groups(root: Path, controller: str) -> Iterator[tuple[Path, int]]:
+    """The folder and the version of this process's groups, and of each of their parents."""
     for line in read_system_file(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        path = PurePosixPath(group.lstrip("/"))
-        for part in (path, *path.parents):
-            if controllers:  # version 1
-                folder = root / "sys/fs/cgroup/cpu" / part
-                limit = [
-                    read_system_file(folder / "cpu.cfs_quota_us"),
-                    read_system_file(folder / "cpu.cfs_period_us"),
-                ]
-            else:
-                limit = read_system_file(root / "sys/fs/cgroup" / part / "cpu.max").split()
-            if len(limit) == 2 and all(number.isdigit() and int(number) for number in limit):
-                yield math.floor(int(limit[0]) / int(limit[1]))
+        if not controllers or controller in controllers.split(","):
+            top = root / "sys/fs/cgroup" / (controller if controllers else "")
+            path = PurePosixPath(group.lstrip("/"))
+            yield from ((top / part, 1 if controllers else 2) for part in (path, *path.parents))
 
 
 def read_system_file(path: Path) -> str:

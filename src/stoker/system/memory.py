@@ -4,9 +4,9 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from stoker.system.cores import read_system_file
+from stoker.system.cores import control_groups, read_system_file
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def _desktop_room() -> Room:
 def linux_room(root: Path) -> Room | None:
     system = _fields(root / "proc/meminfo")
     swap = system.get("SwapFree", 0)
-    rooms = [*_control_groups(root, swap), *_process_limits(root)]
+    rooms = [*_group_limits(root, swap), *_process_limits(root)]
     if "MemAvailable" in system:
         free = system["MemAvailable"] + _zfs_cache(root)
         rooms.append(Room(free, free + swap, "the system's memory" + " and swap" * (swap > 0)))
@@ -52,30 +52,22 @@ def linux_room(root: Path) -> Room | None:
     return replace(tightest, memory=max(min(room.memory for room in rooms), 0), total=max(tightest.total, 0))
 
 
-def _control_groups(root: Path, swap: int) -> Iterator[Room]:
-    """This process's, and each of their parents. Cached files count as used, but the kernel drops them."""
-    for line in read_system_file(root / "proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        path = PurePosixPath(group.lstrip("/"))
-        for part in (path, *path.parents):
-            folder = root / "sys/fs/cgroup" / ("memory" if controllers else "") / part
-            stat = _fields(folder / "memory.stat")
-            if controllers:  # version 1, whose second limit is on memory and swap together
-                cache = stat.get("total_active_file", 0) + stat.get("total_inactive_file", 0)
-                left = _left(folder, "memory.limit_in_bytes", "memory.usage_in_bytes")
-                both = _left(folder, "memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes")
-                swap_left = both - left
-            else:
-                cache = sum(
-                    stat.get(kind, 0) for kind in ("active_file", "inactive_file", "slab_reclaimable")
-                )
-                left = _left(folder, "memory.max", "memory.current")
-                swap_left = max(_left(folder, "memory.swap.max", "memory.swap.current"), 0)
-            if left < sys.maxsize // 2:  # version 1 writes "no limit" as a huge number
-                total = left + cache + min(swap, swap_left)
-                yield Room(min(left + cache, total), total, "the container's limit")
+def _group_limits(root: Path, swap: int) -> Iterator[Room]:
+    """Cached files count as used, but the kernel drops them."""
+    for folder, version in control_groups(root, "memory"):
+        stat = _fields(folder / "memory.stat")
+        if version == 1:  # whose second limit is on memory and swap together
+            cache = stat.get("total_active_file", 0) + stat.get("total_inactive_file", 0)
+            left = _left(folder, "memory.limit_in_bytes", "memory.usage_in_bytes")
+            both = _left(folder, "memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes")
+            swap_left = both - left
+        else:
+            cache = sum(stat.get(kind, 0) for kind in ("active_file", "inactive_file", "slab_reclaimable"))
+            left = _left(folder, "memory.max", "memory.current")
+            swap_left = max(_left(folder, "memory.swap.max", "memory.swap.current"), 0)
+        if left < sys.maxsize // 2:  # version 1 writes "no limit" as a huge number
+            total = left + cache + min(swap, swap_left)
+            yield Room(min(left + cache, total), total, "the container's limit")
 
 
 def _left(folder: Path, limit: str, usage: str) -> int:
