@@ -26,7 +26,7 @@ def timed(plan, threads):
 
 def profile(model, tokens, depth, rounds):
     """Replays a step's plan: once whole, and once for each kernel with only that kernel's calls."""
-    engine, decoder = model._engine, model._engine.decoder
+    engine, decoder = model.internals.engine, model.internals.engine.decoder
     phases, count = decoder.graph.phases, min(tokens, decoder.batch)
     ids = [token * 7919 % decoder.vocabulary for token in range(depth + count)]
     names = {call.name for phase in phases for call in phase}
@@ -56,7 +56,7 @@ def profile(model, tokens, depth, rounds):
 
 def python_share(model):
     """The time between the native calls of one stream's steps, with the default sampling."""
-    plan, spans = model._engine.decoder.graph.plan, []
+    plan, spans = model.internals.engine.decoder.graph.plan, []
     run = plan.run
 
     def watched(*arguments, **named):

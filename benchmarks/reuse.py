@@ -65,7 +65,7 @@ def follow_up(options, model, paragraphs):
         messages = [*chat.messages, {"role": "user", "content": FOLLOW_UP}]
 
         def warm():
-            model._runner.batcher.cache.shrink(0)  # or the follow-up itself would be found there
+            model.internals.runner.batcher.cache.shrink(0)  # or the follow-up itself would be found there
             chat.load(saved)
             return seconds(lambda: chat.send(FOLLOW_UP, max_tokens=1).text)
 

@@ -16,13 +16,12 @@ from stoker.errors import (
 if TYPE_CHECKING:
     from stoker.api.chat.chat import Chat
     from stoker.api.loading import load
-    from stoker.api.model import Model
+    from stoker.api.model import Model, Statistics
     from stoker.api.quantizing import quantize
     from stoker.api.reply import Outcome, Reply, ToolCall, Usage
     from stoker.api.retrieval.embedder import Embedder, Embedding
     from stoker.api.retrieval.reranker import Reranker, Scored
     from stoker.api.retrieval.scorer import TensorScorer
-    from stoker.api.statistics import Statistics
     from stoker.api.tokenizer import Tokenizer
     from stoker.library.ask.answer import Answer, CitationDelta
     from stoker.library.ask.citations import Citation
@@ -77,9 +76,8 @@ _MODULES = {
     "Library": "library.library",
     **dict.fromkeys(["IndexReport", "IndexedDocument", "Passage"], "library.passage"),
     "load": "api.loading",
-    "Model": "api.model",
+    **dict.fromkeys(["Model", "Statistics"], "api.model"),
     "quantize": "api.quantizing",
-    "Statistics": "api.statistics",
     "Tokenizer": "api.tokenizer",
     **dict.fromkeys(["Outcome", "Reply", "ToolCall", "Usage"], "api.reply"),
     **dict.fromkeys(["ReasoningDelta", "TextDelta", "ToolCallDelta"], "text.events"),

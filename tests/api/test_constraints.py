@@ -306,7 +306,7 @@ def test_a_mask_that_takes_long_holds_up_no_other_request_and_changes_no_bit(mod
             assert entered.wait(60)
             assert callers.submit(plain).result(60) == expected[1]
             dropped.close()
-            callers.submit(model._runner.settle).result(60)
+            callers.submit(model.internals.runner.settle).result(60)
             assert not slow.done()
         finally:
             released.set()

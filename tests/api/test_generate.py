@@ -21,9 +21,9 @@ def model(smollm_q8):
 
 def pages_in_use(model):
     """Outside the prefix cache, which this empties."""
-    model._runner.settle()
-    model._runner.batcher.cache.shrink(0)
-    return sum(pool.in_use for pool in model._engine.pools.values())
+    model.internals.runner.settle()
+    model.internals.runner.batcher.cache.shrink(0)
+    return sum(pool.in_use for pool in model.internals.engine.pools.values())
 
 
 def test_a_reply_streams_and_gives_its_results(model):
@@ -175,7 +175,7 @@ def test_closing_from_another_thread_brakes_the_step_and_leaves_its_neighbour_in
     model, outcomes = stoker.load(generated, batch=32), []
     alone = model.generate([7, 8], 20, min_tokens=20, seed=1, cache=False).tokens
     closed, other = model.generate([5] * 400), model.generate([7, 8], 20, min_tokens=20, seed=1)
-    step = model._engine.step
+    step = model.internals.engine.step
 
     def step_while_closing(batch, brake):
         if any(advance.tokens[0] == 5 and len(advance.tokens) > 20 for advance in batch):
@@ -187,7 +187,7 @@ def test_closing_from_another_thread_brakes_the_step_and_leaves_its_neighbour_in
             return results
         return step(batch, brake)
 
-    monkeypatch.setattr(model._engine, "step", step_while_closing)
+    monkeypatch.setattr(model.internals.engine, "step", step_while_closing)
     assert other.tokens == alone
     assert (closed.finish_reason, outcomes, pages_in_use(model)) == ("cancelled", ["done", "braked"], 0)
 
@@ -195,7 +195,7 @@ def test_closing_from_another_thread_brakes_the_step_and_leaves_its_neighbour_in
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_a_signal_handler_may_close_the_reply_that_its_thread_is_reading(generated, monkeypatch):
     model, ended = stoker.load(generated), threading.Event()
-    reply, step = model.generate([5] * 100), model._engine.step
+    reply, step = model.generate([5] * 100), model.internals.engine.step
     reply.on_end(lambda _: ended.set())
 
     def step_after_a_signal(batch, brake):
@@ -203,7 +203,7 @@ def test_a_signal_handler_may_close_the_reply_that_its_thread_is_reading(generat
         ended.wait(10)
         return step(batch, brake)
 
-    monkeypatch.setattr(model._engine, "step", step_after_a_signal)
+    monkeypatch.setattr(model.internals.engine, "step", step_after_a_signal)
     earlier = signal.signal(signal.SIGUSR1, lambda *_: reply.close())
     try:
         assert (reply.text, reply.finish_reason, ended.is_set()) == ("", "cancelled", True)

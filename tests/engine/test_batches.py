@@ -9,7 +9,7 @@ from stoker.engine.engine import Advance
 
 @pytest.fixture(scope="module")
 def engine(generated_family):
-    return stoker.load(generated_family, threads=3)._engine
+    return stoker.load(generated_family, threads=3).internals.engine
 
 
 def pages_in_use(engine):

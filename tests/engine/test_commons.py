@@ -21,11 +21,12 @@ from stoker.sources.resolving import resolve
 def tight(generated, monkeypatch):
     """Loads a model as if the system had room for two, and for the state of 448 tokens beside them."""
     model = stoker.load(generated)
-    page, weights = model._engine.state_bytes(1), commons.weights_held()
+    page, weights = model.internals.engine.state_bytes(1), commons.weights_held()
     del model
     gc.collect()
     monkeypatch.setattr(
-        "stoker.api.loading.state_budget", lambda *needs, **more: 7 * page + weights - commons.weights_held()
+        "stoker.api.formats.gguf.state_budget",
+        lambda *needs, **more: 7 * page + weights - commons.weights_held(),
     )
     return lambda: stoker.load(generated, 1)
 
@@ -41,7 +42,11 @@ def test_two_models_stay_within_what_the_last_one_found_and_answer_the_same(tigh
         with turn:
             results = step(engine, *arguments)
             peaks.append(
-                sum(p.in_use * p.page_bytes for m in (first, second) for p in m._engine.pools.values())
+                sum(
+                    p.in_use * p.page_bytes
+                    for m in (first, second)
+                    for p in m.internals.engine.pools.values()
+                )
             )
             return results
 
@@ -97,15 +102,15 @@ def test_an_embedder_or_a_reranker_counts_until_it_goes(generated, retriever, co
         return stoker.load(generated, 1, context=10**9)
 
     with pytest.warns(stoker.StokerWarning, match="trained for"):  # noqa: PT031
-        whole, longest = (model := load()).statistics().kv_limit, model._engine.capacity
+        whole, longest = (model := load()).statistics().kv_limit, model.internals.engine.capacity
         del model
         gc.collect()
         beside, model = (open_one(), load()) if comes_first else (load(), open_one())[::-1]
     assert model.statistics().kv_limit <= whole - size
-    assert model._engine.capacity < longest
+    assert model.internals.engine.capacity < longest
     del beside
     gc.collect()
-    assert (model.statistics().kv_limit, model._engine.capacity) == (whole, longest)
+    assert (model.statistics().kv_limit, model.internals.engine.capacity) == (whole, longest)
 
 
 def test_a_running_reply_keeps_its_length_when_weights_come(tight):
@@ -114,6 +119,6 @@ def test_a_running_reply_keeps_its_length_when_weights_come(tight):
     next(iter(reply))
     commons.count_weights(beside, 1 << 40)
     assert len(reply.tokens) == 40
-    model._runner.settle()
+    model.internals.runner.settle()
     with pytest.raises(stoker.ContextError, match="the 64 tokens that"):
         model.generate([5] * 300, 1)

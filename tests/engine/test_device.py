@@ -51,7 +51,7 @@ class FarDevice(Cpu):
 
 def test_state_that_the_host_cannot_address_is_forked_dumped_and_loaded(generated_family):
     model, tokens = stoker.load(generated_family), list(range(100))
-    near = model._engine.decoder
+    near = model.internals.engine.decoder
     engine = Engine(Decoder(near.spec, near.weights, FarDevice(near.device.target, 1), batch=128), 128)
     stream, loaded = engine.stream(), engine.stream()
     engine.step([Advance(stream, tokens[:70], 0)])

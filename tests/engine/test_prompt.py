@@ -33,7 +33,7 @@ PAIRS = pytest.mark.parametrize(
 
 @pytest.fixture(scope="module")
 def engine(generated):
-    return stoker.load(generated, batch=16)._engine
+    return stoker.load(generated, batch=16).internals.engine
 
 
 def run(batcher, *prompts, max_tokens=4, speculate=False):

@@ -30,7 +30,10 @@ ENDLESS = {"logit_bias": {2: -math.inf}}
 
 @pytest.fixture(scope="module")
 def decoders(generated_family):
-    return [stoker.load(generated_family, threads=2, batch=batch)._engine.decoder for batch in (5, 24, 100)]
+    return [
+        stoker.load(generated_family, threads=2, batch=batch).internals.engine.decoder
+        for batch in (5, 24, 100)
+    ]
 
 
 def alone(engine, request):
@@ -125,13 +128,13 @@ def test_each_request_has_the_bits_of_running_alone_and_no_page_leaks(decoders, 
 
 def watch_steps(model, monkeypatch):
     """For each step from now on, how many tokens each of its streams has."""
-    steps, step = [], model._engine.step
+    steps, step = [], model.internals.engine.step
 
     def watched(batch, *brake):
         steps.append([len(advance.tokens) for advance in batch])
         return step(batch, *brake)
 
-    monkeypatch.setattr(model._engine, "step", watched)
+    monkeypatch.setattr(model.internals.engine, "step", watched)
     return steps
 
 
@@ -184,7 +187,7 @@ def test_a_reply_that_nobody_reads_causes_no_step_and_ends_at_its_stop_string(ge
     paused = model.generate([6], 400, speculate=False, **ENDLESS)
     next(_reading := paused._source._generation.steps())
     paused.close()
-    model._runner.settle()
+    model.internals.runner.settle()
     assert steps in ([[1, 1]], [[1, 1], [1]])
     assert (unread.text, unread.finish_reason) == ("", "stop")
 
@@ -202,9 +205,9 @@ def test_a_budget_bounds_one_request_and_says_so(generated):
 
 def test_logits_and_loaded_states_take_their_room_from_the_cache(generated):
     model = stoker.load(generated, kv_memory=2 * (2 * 2 * 64 * 64 * 2))
-    (pool,) = model._engine.pools.values()
+    (pool,) = model.internals.engine.pools.values()
     for seed in range(3):
-        model._load_state(Prompt(text(seed, 100)), lambda page: page.fill(0))
+        model.internals.load_state(Prompt(text(seed, 100)), lambda page: page.fill(0))
     assert pool.in_use + len(pool.spare) == 2
     model.logits(text(9, 100))
     assert pool.in_use + len(pool.spare) == 2
@@ -240,14 +243,14 @@ def test_one_request_failing_leaves_those_beside_it_and_after_it(tmp_path, monke
 
 def test_a_draft_model_that_fails_is_left_out_with_a_warning(generated, tmp_path):
     model = stoker.load(generated, draft=with_nan_for(generated, tmp_path / "nan.gguf", 9))
-    model._runner.batcher._draft.cost = 0
+    model.internals.runner.batcher._draft.cost = 0
     expected = model.generate([9], 8, seed=1, speculate=False, **ENDLESS).tokens
     with pytest.warns(stoker.StokerWarning, match="draft model failed.*NaN"):
         assert model.generate([9], 8, seed=1, **ENDLESS).tokens == expected
 
 
 def test_an_unread_prompt_goes_first_while_a_reply_that_is_read_waits_for_it(generated):
-    engine = stoker.load(generated, batch=16)._engine
+    engine = stoker.load(generated, batch=16).internals.engine
     batcher = Batcher(engine, 1 << 30)
 
     def submit(prompt, demand):
@@ -266,7 +269,7 @@ def test_an_unread_prompt_goes_first_while_a_reply_that_is_read_waits_for_it(gen
 
 def test_a_finished_reply_does_not_keep_its_model_in_memory(generated):
     model = stoker.load(generated)
-    reply, engine = model.generate([5], 2), weakref.ref(model._engine)
+    reply, engine = model.generate([5], 2), weakref.ref(model.internals.engine)
     tokens = reply.tokens
     del model
     deadline = time.monotonic() + 10
@@ -277,7 +280,7 @@ def test_a_finished_reply_does_not_keep_its_model_in_memory(generated):
 
 def test_a_draft_model_changes_the_steps_and_not_the_reply(generated_family):
     model = stoker.load(generated_family, draft=generated_family)
-    model._runner.batcher._draft.cost = 0  # its twin, as if it cost nothing
+    model.internals.runner.batcher._draft.cost = 0  # its twin, as if it cost nothing
     plain, drafted = (
         model.generate(text(3, 30), 60, seed=1, logprobs=1, speculate=on, **ENDLESS) for on in (False, True)
     )

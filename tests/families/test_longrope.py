@@ -25,7 +25,7 @@ def test_a_short_text_gets_the_logits_of_transformers_in_any_context(converted, 
 
 
 def test_a_growing_text_changes_factors_where_transformers_does_whatever_its_chunks(converted, name):
-    engine, recorded = stoker.load(converted(name), 1)._engine, tiny.recorded(name)
+    engine, recorded = stoker.load(converted(name), 1).internals.engine, tiny.recorded(name)
     short = recorded["short_logits"]
     logits = stepped(engine, engine.stream(), tiny.TOKENS, 1)
     assert tiny.error(logits, np.concatenate([short, recorded["logits"][len(short) :]])) < tiny.TOLERANCE
@@ -49,7 +49,7 @@ def test_neighbours_and_the_prefix_cache_change_no_bit(converted, name):
 
 
 def test_an_interrupted_change_and_a_saved_state_change_no_bit(converted, name, monkeypatch):
-    engine = stoker.load(converted(name), 1, batch=24)._engine
+    engine = stoker.load(converted(name), 1, batch=24).internals.engine
     expected = stepped(engine, engine.stream(), tiny.TOKENS, 20)
     stream = engine.stream()
     stepped(engine, stream, tiny.TOKENS[:60], 20)

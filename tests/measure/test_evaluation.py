@@ -63,7 +63,9 @@ def test_a_real_model_with_no_bos_gets_the_figures_of_transformers(smollm_f16):
 
 def test_each_choice_is_that_of_transformers(tiny):
     model = stoker.load(tiny[0], batch=16)
-    chosen = [quiz.choose(model._engine, prompt) for prompt in quiz.prompts(model.tokenizer, QUESTIONS, "")]
+    chosen = [
+        quiz.choose(model.internals.engine, prompt) for prompt in quiz.prompts(model.tokenizer, QUESTIONS, "")
+    ]
     assert chosen == GOLDEN["tiny"][0]["chosen"]
 
 
@@ -81,7 +83,7 @@ def test_a_small_spool_gives_the_same_figures_with_one_model_in_memory_at_a_time
     def load(*arguments, **settings):
         assert not any(earlier() for earlier in loaded)
         model = stoker.load(*arguments, **settings)
-        loaded.append(weakref.ref(model._engine.decoder))
+        loaded.append(weakref.ref(model.internals.engine.decoder))
         return model
 
     monkeypatch.setattr(comparison, "load", load)

@@ -30,7 +30,7 @@ def test_the_longest_context_is_the_one_that_a_load_allows(file, monkeypatch):
     fits = [fitting(file, 500 * 10**6, n, None, "F16").as_it_is.fits for n in (longest, longest + 1)]
     assert fits == [True, False]
     monkeypatch.setenv("STOKER_MEMORY", "500MB")
-    assert stoker.load(file.path)._engine.capacity == longest
+    assert stoker.load(file.path).internals.engine.capacity == longest
 
 
 def test_the_choice_is_the_most_exact_type_that_fits(file):

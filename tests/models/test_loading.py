@@ -186,4 +186,4 @@ def test_a_freakish_shape_cannot_take_memory_that_its_file_does_not_justify(gene
     with pytest.raises(stoker.ModelFileError, match="so narrow"):
         stoker.load(reshaped(generated, tmp_path / "narrow.gguf", 2, 200_000))
     model = stoker.load(reshaped(generated, tmp_path / "wide.gguf", 32, 100_000))
-    assert model._engine.decoder.batch * 100_000 * 12 < 64e6
+    assert model.internals.engine.decoder.batch * 100_000 * 12 < 64e6

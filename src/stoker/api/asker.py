@@ -4,25 +4,19 @@ import dataclasses
 import math
 import re
 import secrets
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from stoker.api.local_reply import LocalSource
-from stoker.api.reply import Reply
+from stoker.api.reply import FinishReason, Outcome, Reply, Usage
 from stoker.engine.prompt import Prompt
-from stoker.engine.requests.generation import Constraint, Request
+from stoker.engine.requests.generation import Constraint, Generation, Request
 from stoker.engine.requests.runner import Runner
-from stoker.errors import InputError
-from stoker.options import (
-    SETTINGS,
-    Form,
-    Replying,
-    Sampling,
-    options_of,
-    refuse_unknown,
-)
+from stoker.engine.sampler import TokenLogprob
+from stoker.errors import InputError, warn
+from stoker.options import SETTINGS, Form, Replying, Sampling, options_of, refuse_unknown
 from stoker.text.blame import blaming
-from stoker.text.events import call_ids
+from stoker.text.events import Event, call_ids
 from stoker.text.tokenizers.tokenizer import Tokenizer
 from stoker.text.turn import Layout, TurnReader
 
@@ -85,7 +79,7 @@ class Asker:
             constraint=constraint,
             stops=_stopping(watcher) if stops or (layout.tools and layout.tools.single) else None,
         )
-        return Reply(LocalSource(self._runner.submit(request), reader))
+        return Reply(_LocalSource(self._runner.submit(request), reader))
 
     def _constraint(self, asked: Mapping[str, Any], layout: Layout) -> tuple[Constraint | None, Layout]:
         tools, thinking = layout.tools, layout.thinking
@@ -119,6 +113,42 @@ class Asker:
 
         self._pieces = pieces = self._pieces or Pieces(self._tokenizer)
         return pieces
+
+
+class _LocalSource:
+    """From a generation's tokens to events."""
+
+    def __init__(self, generation: Generation, reader: TurnReader) -> None:
+        self.seed = generation.request.seed
+        self.cancel = generation.cancel
+        self._generation, self._reader = generation, reader
+        self._tokens: list[int] = []
+        self._logprobs: list[TokenLogprob] = []
+
+    def events(self) -> Generator[Event, None, None]:
+        generation, reader = self._generation, self._reader
+        with closing(generation.steps()) as steps:
+            for token, logprob in steps:
+                self._tokens.append(token)
+                if logprob is not None:
+                    self._logprobs.append(logprob)
+                yield from reader.push(token)
+                if reader.stopped:
+                    break
+        if not reader.stopped and generation.finish_reason != "cancelled":
+            yield from reader.finish(cut=generation.finish_reason == "length")
+        if reader.faults:
+            message = f"The model wrote a tool call that was kept as text: {reader.faults[0]}."
+            warn(message)
+
+    def outcome(self) -> Outcome:
+        generation = self._generation
+        usage = Usage(len(generation.request.prompt), len(self._tokens), generation.cached_tokens)
+        reason: FinishReason = "stop" if self._reader.stopped else generation.finish_reason or "cancelled"
+        if reason == "stop" and self._reader.whole_calls:
+            reason = "tool_calls"
+        thought, ending = self._reader.reasoning_tokens, generation.ending
+        return Outcome(reason, usage, generation.timings, self._tokens, self._logprobs, thought, ending)
 
 
 def _grammar(asked: Mapping[str, Any], layout: Layout) -> tuple[str, str]:

@@ -18,13 +18,13 @@ def prompt_logprobs(
     model: Model, tokens: TokenIds, alternatives: int, cancelled: Callable[[], bool] = bool
 ) -> list[TokenLogprob]:
     """Of each token but the first. Its steps are short, so other requests keep moving."""
-    engine, ids = model._engine, token_ids(tokens, model.tokenizer.size)
+    engine, ids = model.internals.engine, token_ids(tokens, model.tokenizer.size)
     whole_number("logprobs", alternatives, 0, model.tokenizer.size)
     size, found = min(CHUNK_BESIDE_STREAMS, engine.decoder.batch), []
     while not _turn.acquire(timeout=_PATIENCE):
         _check(cancelled)
     try:
-        model._make_room(len(ids))
+        model.internals.make_room(len(ids))
         with engine.stream() as stream:
             for start in range(0, len(ids) - 1, size):
                 _check(cancelled)

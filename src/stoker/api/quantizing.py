@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from stoker.api.onnx import refuse_settings
-from stoker.api.onnx_quantizing import write_copy
+from stoker.api.formats import format_of, onnx, refuse_settings
+from stoker.api.formats.onnx_quantizing import write_copy
 from stoker.checks import whole_number
 from stoker.convert.quantizing.calibration import DEFAULT_TOKENS, LEAST_TOKENS, Calibration
 from stoker.convert.quantizing.portability import warn_of_ignored_settings
@@ -17,9 +17,10 @@ from stoker.convert.recipes import RECIPES, known_type
 from stoker.devices.cpu.kernels.quantizing.encoder import is_searched
 from stoker.errors import InputError, ModelFileError, StokerError
 from stoker.files.gguf import open_gguf
+from stoker.options import Loading
 from stoker.progress import Progress, reporting
 from stoker.sources.location import Local, locate
-from stoker.sources.onnx_files import find, is_onnx
+from stoker.sources.onnx_files import find
 from stoker.sources.resolving import original
 from stoker.system import storage
 from stoker.system.cores import MAX_THREADS
@@ -50,11 +51,8 @@ def quantize(
     """
     if str(type).lower() == "int8" or _names_onnx(source):
         unused = {"calibrate": calibrate, "calibration_tokens": calibration_tokens, "threads": threads}
-        refuse_settings(
-            {name: value is not None for name, value in unused.items()}
-            | {"allow_requantize": allow_requantize},
-            onnx=True,
-        )
+        given = [name for name, value in unused.items() if value is not None]
+        refuse_settings(given + ["allow_requantize"] * bool(allow_requantize), only="GGUF")
         return _quantize_onnx(source, destination, type, force, progress)
     type_name = known_type(type)
     threads = None if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
@@ -89,7 +87,7 @@ def quantize(
 def _names_onnx(source: str | os.PathLike[str]) -> bool:
     """Without asking the hub, so that a mistake in another argument is refused at once."""
     with suppress(StokerError):
-        return isinstance(locate(source), Local) and is_onnx(source)
+        return isinstance(locate(source), Local) and format_of(source, Loading()) is onnx
     return False
 
 

@@ -124,7 +124,7 @@ class Answerer:
             drawn = int.from_bytes(hashlib.sha256(str(entry.custom_id).encode()).digest()[:4])
             request = request.model_copy(update={"seed": drawn + self._seed})
         lease, most = call.hold("chat", request.model), self._service.limits.choices
-        engine, replies = lease.model._engine, []
+        engine, replies = lease.model.internals.engine, []
 
         def watch(reply: Reply) -> Reply:
             replies.append(reply)

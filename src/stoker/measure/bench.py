@@ -66,4 +66,4 @@ def measure(
 
 def limits(model: Model) -> dict[str, Limit]:
     """Multiply-adds for a prompt and bytes for generation, of the weights alone. Empty if unknown."""
-    return {name: Limit(*limit) for name, limit in model._engine.decoder.limits().items()}
+    return {name: Limit(*limit) for name, limit in model.internals.engine.decoder.limits().items()}

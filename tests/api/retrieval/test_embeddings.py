@@ -13,8 +13,8 @@ from support.processes import python
 from support.rewriting import rewrite
 
 from stoker import ContextError, Embedder, InputError, Reranker, StokerError, StokerWarning, UnsupportedError
+from stoker.api.formats.opened import Retriever
 from stoker.api.retrieval.feeding import Feeder
-from stoker.api.retrieval.opening import Opened
 from stoker.files.gguf import open_gguf
 from stoker.models.sequences import KEYS
 from stoker.sources.resolving import resolve
@@ -220,7 +220,7 @@ def test_memory_is_flat_over_an_endless_input():
         def run(self, items):
             return np.array([[len(item.ids)] for item in items], np.float32).repeat(256, axis=1)
 
-    feeder = Feeder(Opened(Lengths(), None, None, budget=512, context=8), "texts")
+    feeder = Feeder(Retriever(Lengths(), None, None, budget=512, context=8), "texts")
     texts = (str(number) for number in itertools.count())
     rows = feeder.rows(texts, lambda text, name: Framed([1] * len(text), [0] * len(text), 0), "warn")
     tracemalloc.start()

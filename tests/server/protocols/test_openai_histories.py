@@ -29,11 +29,11 @@ def prompts(loaded, monkeypatch):
     seen = []
     for model in loaded.values():
 
-        def submit(request, model=model, submit=model._runner.submit):
+        def submit(request, model=model, submit=model.internals.runner.submit):
             seen.append(model.tokenizer.decode(request.prompt.ids, special=True).removeprefix("<s>"))
             return submit(request)
 
-        monkeypatch.setattr(model._runner, "submit", submit)
+        monkeypatch.setattr(model.internals.runner, "submit", submit)
     return seen
 
 

@@ -20,7 +20,7 @@ from stoker.api.chat.turns import (
     tool_messages,
     without_oldest,
 )
-from stoker.api.model import Model
+from stoker.api.internals import Internals
 from stoker.api.reply import Reply, read_so_far
 from stoker.errors import ContextError, InputError, warn
 from stoker.text.events import TextDelta
@@ -132,7 +132,8 @@ class Chat:
     def _prompts(self, settings: Mapping[str, Any], saved: Saved | None = None) -> Prompts | None:
         """Only a model in this process can count tokens. Any other back end says when it is full."""
         system = saved.system if saved else self.system
-        return Prompts(self.backend, system, settings) if isinstance(self.backend, Model) else None
+        model = getattr(self.backend, "internals", None)
+        return Prompts(model, system, settings) if isinstance(model, Internals) else None
 
     def _ask(self, turns: list[Turn], max_tokens: int | None, own: dict[str, Any]) -> Reply:
         settings = self.settings | own | ({} if max_tokens is None else {"max_tokens": max_tokens})

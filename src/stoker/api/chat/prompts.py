@@ -5,25 +5,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from stoker.api.chat.turns import Message, Turn, fitted, prompt_budget, seen_messages, tool_message
-from stoker.api.model import Model
+from stoker.api.internals import Internals
 from stoker.checks import whole_number
 from stoker.engine.prompt import common_length
 
 
 @dataclass(frozen=True)
 class Prompts:
-    model: Model
+    model: Internals
     system: str | None
     settings: Mapping[str, Any]
 
     @property
     def context(self) -> int:
-        return self.model._engine.capacity
+        return self.model.engine.capacity
 
     def tokens(self, turns: Sequence[Turn], *more: Message) -> list[int]:
         tools = None if self.settings.get("tool_choice") == "none" else self.settings.get("tools")
         messages = [*seen_messages(self.system, turns), *more]
-        return self.model._prompter.encode(messages, tools or None, self.settings.get("variables") or {})[0]
+        return self.model.prompter.encode(messages, tools or None, self.settings.get("variables") or {})[0]
 
     def fit(self, turns: list[Turn]) -> list[Turn]:
         """The last turn is the one to answer."""
@@ -34,9 +34,9 @@ class Prompts:
             return turns
         turns = fitted(turns, lambda turns: len(self.tokens(turns)), budget)
         if (length := len(self.tokens(turns))) >= self.context:
-            raise self.model._engine.lack_of_room(
+            raise self.model.engine.lack_of_room(
                 f"With the system prompt and pinned turns, the message takes {length} tokens, which leaves "
-                f"no room for a reply in {self.model._engine.capacity_name}. Shorten it, or ask for more."
+                f"no room for a reply in {self.model.engine.capacity_name}. Shorten it, or ask for more."
             )
         return turns
 

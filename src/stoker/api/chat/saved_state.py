@@ -13,11 +13,13 @@ import stoker
 from stoker.api.chat.prompts import Prompts
 from stoker.api.chat.saved_file import IncomingState, OutgoingState
 from stoker.api.chat.turns import Turn
-from stoker.api.model import Model
+from stoker.api.internals import Internals
 from stoker.engine.prompt import Prompt
 from stoker.errors import StokerError, warn
 from stoker.models import device
 from stoker.models.device import Bytes
+from stoker.options import Sampling
+from stoker.text.turn import Layout
 
 _MOST_TOPPED_UP = 1024  # tokens that a save computes, or as many as the cache already has
 
@@ -28,26 +30,26 @@ class _DamageError(Exception):
 
 def state_to_save(prompts: Prompts, turns: Sequence[Turn]) -> OutgoingState | None:
     model, tokens = prompts.model, _next_start(prompts, turns)
-    if not model._engine.saves_state:
-        message = f"A model's state in {model.target} cannot be saved, so only the messages are."
+    if not model.engine.saves_state:
+        message = f"A model's state in {model.engine.target_name} cannot be saved, so only the messages are."
         warn(message)
         return None
-    if not tokens or not model._runner.batcher.cache.limit or prompts.settings.get("cache") is False:
+    if not tokens or not model.runner.batcher.cache.limit or prompts.settings.get("cache") is False:
         return None
-    length, pages = model._dump_state(Prompt(tokens))
+    length, pages = model.dump_state(Prompt(tokens))
     # A window or a recurrence goes on only from a snapshot, and the last may lie before the last reply.
     if 0 < len(tokens) - length <= max(length, _MOST_TOPPED_UP) and len(tokens) < prompts.context:
         with suppress(StokerError):  # the messages must be saved regardless
-            list(model.generate(tokens, 1, temperature=0))
-        length, pages = model._dump_state(Prompt(tokens))
+            list(model.asker.ask(tokens, 1, Sampling(temperature=0), {}, Layout()))
+        length, pages = model.dump_state(Prompt(tokens))
     return OutgoingState(_label(model, Prompt(tokens[:length])), pages) if length else None
 
 
 def restore_state(prompts: Prompts, turns: Sequence[Turn], state: IncomingState) -> str | None:
     """Gives the state to the model's prefix cache, or says why not."""
     model, length = prompts.model, state.label.get("length")
-    if not model._engine.saves_state:
-        return f"A model in {model.target} cannot use a saved state"
+    if not model.engine.saves_state:
+        return f"A model in {model.engine.target_name} cannot use a saved state"
     if type(length) is not int or length < 1 or (extent := state.extent()) is None:
         return "The saved state is damaged or cut short"
     prompt = Prompt(_next_start(prompts, turns)[:length])
@@ -62,10 +64,10 @@ def restore_state(prompts: Prompts, turns: Sequence[Turn], state: IncomingState)
         if state.label.get(key) != ours[key]:
             return f"The saved state was made {origin}"
     if length != len(prompt) or length > prompts.context:
-        return f"The saved state has {length} tokens, and does not fit {model._engine.capacity_name}"
+        return f"The saved state has {length} tokens, and does not fit {model.engine.capacity_name}"
     try:
         with ThreadPoolExecutor(1) as checker:
-            model._load_state(prompt, _PageReader(state.file, *extent, checker).fill)
+            model.load_state(prompt, _PageReader(state.file, *extent, checker).fill)
     except _DamageError:
         return "The saved state is damaged"
     return None
@@ -94,7 +96,7 @@ def _next_start(prompts: Prompts, turns: Sequence[Turn]) -> list[int]:
         return []
 
 
-def _label(model: Model, prompt: Prompt) -> dict[str, Any]:
+def _label(model: Internals, prompt: Prompt) -> dict[str, Any]:
     metadata = (
         repr((key, value.tolist() if isinstance(value, np.ndarray) else value))
         for key, value in sorted(model.metadata.items())
@@ -104,5 +106,5 @@ def _label(model: Model, prompt: Prompt) -> dict[str, Any]:
         "length": len(prompt),
         "tokens": prompt.digest(),
         "arithmetic": f"{stoker.__version__} {device.EXPECTED_DIGEST}",
-        **model._engine.state_label("".join(metadata).encode()),
+        **model.engine.state_label("".join(metadata).encode()),
     }

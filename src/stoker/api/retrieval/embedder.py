@@ -9,10 +9,11 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.api.formats import open_retriever
 from stoker.api.retrieval.feeding import Feeder, TooLong
-from stoker.api.retrieval.opening import open_model
 from stoker.checks import token_ids
 from stoker.errors import InputError
+from stoker.options import Loading
 from stoker.progress import Progress
 from stoker.sources.defaults import DEFAULT_EMBEDDER
 from stoker.text.pairs import Framed, Framer
@@ -48,7 +49,8 @@ class Embedder:
         `context` is the most tokens of a text, by default what the model's authors set. `provider` and
         `optimization` are for ONNX models.
         """
-        opened = open_model(source, "embedding", threads, context, provider, optimization, progress)
+        options = Loading(threads=threads, context=context, provider=provider, optimization=optimization)
+        opened = open_retriever(source, "embedding", options, progress)
         self.source = os.fspath(source)
         self.width = opened.model.width
         self.context = opened.context

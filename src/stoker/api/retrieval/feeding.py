@@ -7,7 +7,7 @@ from typing import Literal, TypeVar, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.api.retrieval.opening import Opened
+from stoker.api.formats.opened import Retriever
 from stoker.cancel import Cancelled, stop_if_cancelled
 from stoker.engine.engine import Engine
 from stoker.engine.gatherer import Gatherer
@@ -53,7 +53,7 @@ def too_long_message(what: str, tokens: int, cut: int) -> str:
 
 
 class Feeder:
-    def __init__(self, opened: Opened, noun: str) -> None:
+    def __init__(self, opened: Retriever, noun: str) -> None:
         """`noun` is what the inputs are called."""
         self._noun, self._context, self._piece_tokens = noun, opened.context, _PIECE_BATCHES * opened.budget
         # A model may reuse its buffer, and a row that a caller keeps must not hold a whole batch.

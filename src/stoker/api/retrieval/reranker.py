@@ -9,12 +9,13 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.api.formats import open_retriever
 from stoker.api.retrieval.feeding import Feeder, TooLong
-from stoker.api.retrieval.opening import open_model
 from stoker.checks import whole_number
 from stoker.engine.last_token import LastTokenModel
 from stoker.errors import InputError, UnsupportedError
 from stoker.families.qwen3_retrieval import WEB_SEARCH, JudgeFramer
+from stoker.options import Loading
 from stoker.progress import Progress
 from stoker.sources.defaults import DEFAULT_RERANKER
 from stoker.text.pairs import Framed, Framer
@@ -51,7 +52,8 @@ class Reranker:
         `context` is the most tokens of a query and a document together, by default what the model's authors
         set. `provider` and `optimization` are for ONNX models.
         """
-        opened = open_model(source, "rerank", threads, context, provider, optimization, progress)
+        options = Loading(threads=threads, context=context, provider=provider, optimization=optimization)
+        opened = open_retriever(source, "rerank", options, progress)
         if opened.model.width != 1:
             raise UnsupportedError(
                 f"{source} is a classifier with {opened.model.width} labels. A reranker has one score."

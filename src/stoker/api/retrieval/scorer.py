@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stoker.api.onnx import is_onnx, open_session
+from stoker.api.formats import format_of, onnx
 from stoker.cancel import stop_if_cancelled
 from stoker.convert.onnx_graph import graphs_in, read_graph
 from stoker.devices.onnx.session import Port, Session
 from stoker.engine.gatherer import Gatherer
 from stoker.errors import InputError, ModelFileError, UnsupportedError
+from stoker.options import Loading
 from stoker.progress import Progress, reporting
 
 _Pair = tuple[NDArray[Any], NDArray[Any]]
@@ -36,10 +37,11 @@ class TensorScorer:
         progress: Progress | bool = True,
     ) -> None:
         """`query_input` is by default the input with "query" in its name, or the first."""
-        if not is_onnx(source):
+        if format_of(source, Loading()) is not onnx:
             raise UnsupportedError(f"{os.fsdecode(source)} is no ONNX model, which a TensorScorer needs.")
+        options = Loading(threads=threads, provider=provider, optimization=optimization)
         with reporting(progress) as report:
-            session, _ = open_session(source, threads, optimization, provider, report)
+            session, _ = onnx.open_session(source, options, report)
         self.path = session.path
         self._query, self._document = _inputs(session, query_input)
         self.inputs = (self._query, self._document)

@@ -98,7 +98,8 @@ def fitted(
     variables: Mapping[str, Any],
 ) -> Prompt:
     """With as many of the passages, from the first, as leave room for an answer."""
-    capacity = model._engine.capacity
+    engine = model.internals.engine
+    capacity = engine.capacity
     budget = prompt_budget(capacity, max_tokens, 0)
     is_chinese = no_answer(question) in (_SIMPLIFIED, _TRADITIONAL)
     for examples in (_CHINESE_EXAMPLES if is_chinese else _EXAMPLES, []):
@@ -111,13 +112,11 @@ def fitted(
                 continue
             warnings = []
             if count < len(passages):
-                warnings.append(
-                    f"Only {count} of the {len(passages)} passages fit {model._engine.capacity_name}."
-                )
+                warnings.append(f"Only {count} of the {len(passages)} passages fit {engine.capacity_name}.")
             return Prompt(messages, list(passages[:count]), warnings)
-    raise model._engine.lack_of_room(
+    raise engine.lack_of_room(
         f"The question and its best passage take {length} tokens, which leaves no room for an answer in "
-        f"{model._engine.capacity_name}. Ask for more room."
+        f"{engine.capacity_name}. Ask for more room."
     )
 
 

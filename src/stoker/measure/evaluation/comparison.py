@@ -140,7 +140,7 @@ class _Runner:
         for window in entrant.windows[part]:
             self.progress(f"{entrant.name}: text", done, total)
             done += window.size
-            for logits, targets in window_logits(model._engine, window):
+            for logits, targets in window_logits(model.internals.engine, window):
                 if spool and writes:
                     spool.write(logits)
                 entrant.tally.add(logits, targets, spool.read_like(logits) if spool and not writes else None)
@@ -150,7 +150,7 @@ class _Runner:
         total = sum(sizes)
         for prompt, size in zip(entrant.prompts, sizes, strict=True):
             self.progress(f"{entrant.name}: questions", done, total)
-            entrant.chosen.append(choose(model._engine, prompt))
+            entrant.chosen.append(choose(model.internals.engine, prompt))
             done += size
 
 

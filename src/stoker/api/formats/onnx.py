@@ -5,9 +5,11 @@ Imports wait until they are needed: every model's name passes through here.
 
 import os
 import sys
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from stoker.api.formats.opened import Retriever, Writer, check_kind, opened_encoder, with_published_limit
 from stoker.api.memory import Needs, state_budget
 from stoker.checks import thread_count
 from stoker.devices.cpu.device import Cpu
@@ -17,13 +19,10 @@ from stoker.errors import InputError, UnsupportedError, warn
 from stoker.families.checkpoints.config import Config, section
 from stoker.files.metadata import Metadata
 from stoker.files.settings import read_settings
-from stoker.models.sequences import KEYS, SequenceModel, purpose_of
-from stoker.options import (
-    Loading,
-)
-from stoker.progress import Progress, silent
+from stoker.models.sequences import KEYS, Kind, purpose_of
+from stoker.options import Loading
+from stoker.progress import Progress
 from stoker.sources.onnx_files import GENAI_CONFIG, OnnxFiles, find
-from stoker.sources.onnx_files import is_onnx as is_onnx
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
 _GENAI_KEYS = {"context_length": "max_position_embeddings", "head_size": "head_dim", "type": "model_type"}
@@ -31,37 +30,26 @@ _USUAL_CONTEXT = 2048
 
 
 def open_session(
-    source: str | os.PathLike[str],
-    threads: int | None,
-    optimization: str | None,
-    provider: str | None,
-    progress: Progress,
+    source: str | os.PathLike[str], options: Loading, progress: Progress
 ) -> tuple[Session, OnnxFiles]:
-    threads = thread_count(threads)
     files = find(source, progress)
-    return Session(files.graph, threads, optimization, provider), files
+    return Session(files.graph, thread_count(options.threads), options.optimization, options.provider), files
 
 
-def open_onnx(
-    source: str | os.PathLike[str],
-    *,
-    threads: int | None = None,
-    optimization: str | None = None,
-    provider: str | None = None,
-    progress: Progress = silent,
-) -> tuple[SequenceModel, Metadata]:
-    """An embedding model or a reranker, and the metadata for its `Tokenizer` and `purpose_of`."""
+def open_retriever(
+    source: str | os.PathLike[str], kind: Kind, options: Loading, progress: Progress
+) -> Retriever:
     from stoker.convert.purpose import first_position, purpose_metadata
     from stoker.devices.onnx.encoder import EncoderGraph, OnnxEncoder
     from stoker.devices.onnx.inputs import TokenInputs
 
-    session, files = open_session(source, threads, optimization, provider, progress)
+    session, files = open_session(source, options, progress)
     config = _config(files)
     graph = EncoderGraph(session, TokenInputs(session, config, first_position(config)))
     values = _text_metadata(files, config) | purpose_metadata(files.folder)
     values.setdefault(f"{KEYS}.pooling", "mean")
-    values[f"{KEYS}.kind"] = kind = graph.kind(values.get(f"{KEYS}.kind"))
-    if kind != "embedding":
+    values[f"{KEYS}.kind"] = found = graph.kind(values.get(f"{KEYS}.kind"))
+    if found != "embedding":
         values[f"{KEYS}.normalise"] = False
     elif not graph.pooled and not (files.folder / "modules.json").exists():
         values |= {f"{KEYS}.pooling": "mean", f"{KEYS}.normalise": True}
@@ -70,13 +58,16 @@ def open_onnx(
             "normalised. If it needs another way, add its sentence-transformers files, such as modules.json."
         )
     model = OnnxEncoder(graph, purpose_of(Metadata(values, str(files.graph))))
-    return model, Metadata(values | {f"{KEYS}.limit": model.longest}, os.fsdecode(source))
+    metadata = Metadata(values | {f"{KEYS}.limit": model.longest}, os.fsdecode(source))
+    purpose = with_published_limit(source, metadata, purpose_of(metadata))
+    check_kind(source, purpose, kind)
+    return opened_encoder(model, metadata, purpose, files.nbytes())
 
 
-def open_engine(
-    source: str | os.PathLike[str], options: Loading, progress: Progress
-) -> tuple[Path, Metadata, Engine]:
-    """A causal model."""
+@contextmanager
+def open_writer(
+    source: str | os.PathLike[str], options: Loading, draft: Engine | None, progress: Progress
+) -> Iterator[Writer]:
     from stoker.convert.purpose import purpose_metadata
     from stoker.devices.onnx.decoder import OnnxDecoder
     from stoker.devices.onnx.encoder import VECTORS
@@ -84,7 +75,7 @@ def open_engine(
     from stoker.engine.pasts import PastsEngine
 
     context, budget = options.context, options.kv_memory or sys.maxsize
-    session, files = open_session(source, options.threads, options.optimization, options.provider, progress)
+    session, files = open_session(source, options, progress)
     name, config = os.fsdecode(source), _config(files)
     inputs = TokenInputs(session, config)
     gives_vectors = session.output("logits").name in VECTORS
@@ -110,14 +101,7 @@ def open_engine(
         budget = state_budget(name, Needs(0, decoder.spec.state_bytes(1, decoder.batch), 0, 0, 0))
     values = _text_metadata(files, Metadata({**config, "vocab_size": decoder.vocabulary}, config.origin))
     engine = PastsEngine(decoder, context or decoder.spec.trained_context, budget)
-    return files.graph, Metadata(values, name), engine
-
-
-def refuse_settings(given: dict[str, object], *, onnx: bool) -> None:
-    """Of those that only the other back end has. A setting is given if its value is true."""
-    if names := [name for name, value in given.items() if value]:
-        where = "cannot apply to an ONNX model" if onnx else "can apply only to an ONNX model"
-        raise InputError(f"{' and '.join(names)} {where}. Leave {'them' if names[1:] else 'it'} out.")
+    yield Writer(files.graph, Metadata(values, name), engine, 4 * decoder.weight_count)
 
 
 def _config(files: OnnxFiles) -> Metadata:
