@@ -82,3 +82,7 @@ def test_the_chinese_readme_has_the_same_code_and_figures():
         for page in ("README.md", "README.zh-CN.md")
     )
     assert english == chinese
+
+
+def test_the_chinese_start_page_has_the_same_code():
+    assert examples("docs/start.zh-CN.md") == examples("docs/start.md") != []
