@@ -9,6 +9,7 @@ from support.processes import stoker as run
 import stoker
 from stoker.files.gguf import open_gguf
 from stoker.measure.fitting import fitting
+from stoker.options import Loading
 
 
 @pytest.fixture(scope="module")
@@ -17,27 +18,30 @@ def file(smollm_f16):
 
 
 def test_weights_and_kv_are_those_of_llama_cpp(file):
-    result = fitting(file, 1 << 30, 2048, None, "F16")
+    result = fitting(file, 1 << 30, 2048, Loading())
     assert result.as_it_is.needs.state == 2048 * 30 * 2 * 3 * 64 * 2  # layers, K and V, heads, size, bytes
-    assert fitting(file, 1 << 30, 2048, None, "q8_0").as_it_is.needs.state == 2048 * 30 * 2 * 3 * 2 * 34
+    assert (
+        fitting(file, 1 << 30, 2048, Loading(kv_type="q8_0")).as_it_is.needs.state
+        == 2048 * 30 * 2 * 3 * 2 * 34
+    )
     header = 1_786_000
     for name, size in {"Q8_0": 144_810_976, "Q4_K_M": 105_454_048, "Q4_0": 91_726_816}.items():  # its files
         assert result.types[name].needs.weights == pytest.approx(size - header, rel=1e-3)
 
 
 def test_the_longest_context_is_the_one_that_a_load_allows(file, monkeypatch):
-    longest = fitting(file, 500 * 10**6, None, None, "F16").as_it_is.longest_context
-    fits = [fitting(file, 500 * 10**6, n, None, "F16").as_it_is.fits for n in (longest, longest + 1)]
+    longest = fitting(file, 500 * 10**6, None, Loading()).as_it_is.longest_context
+    fits = [fitting(file, 500 * 10**6, n, Loading()).as_it_is.fits for n in (longest, longest + 1)]
     assert fits == [True, False]
     monkeypatch.setenv("STOKER_MEMORY", "500MB")
     assert stoker.load(file.path).internals.engine.capacity == longest
 
 
 def test_the_choice_is_the_most_exact_type_that_fits(file):
-    types = fitting(file, 1, None, None, "F16").types
+    types = fitting(file, 1, None, Loading()).types
     needed = {name: fit.needs.total + fit.needs.margin for name, fit in types.items()}
     amounts = (1 << 40, needed["Q8_0"], needed["Q8_0"] - 1, min(needed.values()) - 1)
-    assert [fitting(file, n, None, None, "F16").choice for n in amounts] == ["Q8_0", "Q8_0", "Q6_K", None]
+    assert [fitting(file, n, None, Loading()).choice for n in amounts] == ["Q8_0", "Q8_0", "Q6_K", None]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
