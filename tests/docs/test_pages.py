@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from support.paths import ROOT
 
 DOCS = sorted(ROOT.glob("docs/**/*.md"))
-PAGES = [*ROOT.glob("README*.md"), ROOT / "CONTRIBUTING.md", *DOCS]
+PAGES = [*ROOT.glob("README*.md"), ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *DOCS]
 
 
 def tokens(page):
