@@ -17,6 +17,7 @@ from stoker.cli.flags.groups import (
     LoadingFlags,
     flags_of,
 )
+from stoker.cli.flags.habits import with_expanded_documents
 from stoker.cli.flags.reading import read_text, stdin_is_piped, typed_text
 from stoker.cli.output.display import inert, note
 from stoker.cli.output.streaming import stream
@@ -51,6 +52,7 @@ def command(
 ) -> None:
     """Answer a question from your documents, with quotes that say where. The temperature is 0 by default."""
     common.refuse_idle_draft(loading, settings)
+    docs, words = with_expanded_documents(docs, words)
     question = typed_text(words, prompt, model, escape=False)
     if question == "-" or (question is None and stdin_is_piped()):
         question = read_text("-")
