@@ -376,6 +376,21 @@ def test_a_malformed_call_stays_text_and_is_reported(say, monkeypatch, dialect, 
         assert (reply.text, reply.tool_calls, reply.finish_reason) == (text, [], "stop")
 
 
+@pytest.mark.parametrize("parallel", [True, False])
+@pytest.mark.parametrize(("step", "cause"), [("__init__", "too large"), ("accept", "too complex")])
+def test_a_grammar_that_is_let_go_is_reported(say, monkeypatch, step, cause, parallel):
+    real, failures = getattr(matcher.Matcher, step), [stoker.InputError("Past the limits.")]
+
+    def failing_once(*arguments):
+        if failures:
+            raise failures.pop()
+        real(*arguments)
+
+    monkeypatch.setattr(matcher.Matcher, step, failing_once)
+    with pytest.warns(stoker.StokerWarning, match=f"{cause}.*check the calls' arguments"):
+        assert calls(say(CALL, parallel_tool_calls=parallel)) == [("now", {})]
+
+
 def test_an_answer_in_json_is_no_call(say, recwarn):
     text = ' {"name": "f", "age": 3}'
     assert (say(text, "llama").text, len(recwarn)) == (text, 0)

@@ -140,6 +140,8 @@ class _LocalSource:
         if reader.faults:
             message = f"The model wrote a tool call that was kept as text: {reader.faults[0]}."
             warn(message)
+        if reader.lapses and reader.whole_calls:
+            warn(f"{reader.lapses[0]}, so check the calls' arguments, or give fewer or simpler tools.")
 
     def outcome(self) -> Outcome:
         generation = self._generation

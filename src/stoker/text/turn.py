@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from stoker.text.events import Event, ReasoningDelta, TextDelta, ToolCallDelta
@@ -27,6 +27,7 @@ class Layout:
     constrained: bool = False  # then only its own token opens the reasoning: the answer may spell the marker
     skips_gap: bool = True  # between reasoning and answer
     calls_first: bool = False  # a turn that does not begin with a call has none
+    lapses: list[str] = field(default_factory=list, compare=False)  # why a call's grammar was let go
     begun: str = ""  # the start of the answer, if the prompt holds it
 
 
@@ -44,6 +45,7 @@ class TurnReader:
         self.whole_calls = 0
         self.reasoning_tokens = 0  # with its markers
         self.faults: list[str] = []  # of calls that were kept as text
+        self.lapses = layout.lapses
         self._layout, self._min_tokens, self._ids = layout, min_tokens, iter(ids)
         self._characters = Characters(tokenizer, layout.shown, starts_text=layout.starts_text)
         self._stops, self._scanner = Stops(stops), Scanner()

@@ -25,6 +25,7 @@ class LazyCalls:
         assert layout.tools
         self._tokenizer, self._shown, self._pieces = tokenizer, layout.shown, pieces
         self._tools = tools = layout.tools
+        self._lapses = layout.lapses
         self._markers = markers = layout.thinking.markers if layout.thinking else None
         self._starts = {_bytewise(a): b.encode() for a, b in (tools.starts | tools.early_starts).items()}
         self._in_answer = Marks(map(_bytewise, [*tools.starts, *([markers.opener] if markers else [])]))
@@ -60,6 +61,7 @@ class LazyCalls:
             if self._tools.strict:
                 raise
             self._call = None
+            self._lapses.append("The tools' grammar proved too complex midway")
 
     def allowed(self) -> "Mask | None":
         if self._call:
@@ -127,6 +129,7 @@ class LazyCalls:
             except InputError:
                 if loose and self._tools.strict:
                     raise
+                self._lapses.append("The tools' schemas are too large to enforce together")
         return None
 
 
