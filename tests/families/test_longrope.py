@@ -1,13 +1,19 @@
 """LongRoPE's factors follow a sequence's length, as in transformers, and nothing else."""
 
+import gguf
 import numpy as np
 import pytest
 from families import tiny
 from support.chat_cases import with_template
+from support.rewriting import rewrite
 
 import stoker
+from stoker.api.formats.gguf import open_retriever
 from stoker.engine.engine import Advance, Engine
 from stoker.models.device import Braked
+from stoker.models.sequences import Item
+from stoker.options import Loading
+from stoker.progress import silent
 
 pytestmark = pytest.mark.parametrize("name", ["llama-longrope", "phi3", "phi4-mini"])
 GREEDY = {"temperature": 0, "logprobs": 1}
@@ -82,3 +88,21 @@ def test_a_saved_chat_goes_on_across_the_change(converted, name, tmp_path):
     reply = later.send("0123456789" * 7)
     assert reply.usage.cached_tokens
     assert reply.logprobs == chat.send("0123456789" * 7, cache=False).logprobs
+
+
+def test_an_embedder_takes_the_factors_of_each_texts_length(converted, name, tmp_path):
+    """Its vector is what the head would read, so it must lead to the logits of transformers."""
+    reader, recorded = gguf.GGUFReader(converted(name)), tiny.recorded(name)
+    keys = {
+        f"{reader.fields['general.architecture'].contents()}.pooling_type": 3,
+        "stoker.purpose.kind": "embedding",
+        "stoker.purpose.pooling": "last",
+    }
+    path = rewrite(converted(name), tmp_path / "embedder.gguf", metadata=keys)
+    model = open_retriever(path, "embedding", Loading(threads=1), silent).model
+    tensors = {tensor.name: tensor.data for tensor in reader.tensors}
+    head = tensors.get("output.weight", tensors["token_embd.weight"])
+    vectors = model.run([Item(tiny.TOKENS[:end], ()) for end in range(1, len(tiny.TOKENS) + 1)])
+    short = recorded["short_logits"]
+    expected = np.concatenate([short, recorded["logits"][len(short) :]])
+    assert tiny.error(vectors @ head.T, expected) < tiny.TOLERANCE

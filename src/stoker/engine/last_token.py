@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,11 +21,12 @@ _LEAST_SHARED = 16  # tokens, to be worth a step of their own
 class LastTokenModel:
     """A `SequenceModel`. An item longer than a step takes several."""
 
-    def __init__(self, decoder: PooledDecoder, budget: int, *, normalise: bool) -> None:
-        """`budget` is the most bytes of state."""
-        self.longest = self.token_budget = decoder.spec.trained_context
+    def __init__(self, engine: Engine, budget: int, *, normalise: bool) -> None:
+        """The engine runs a `PooledDecoder`. `budget` is the most bytes of state."""
+        decoder = cast(PooledDecoder, engine.decoder)
+        self.longest = self.token_budget = engine.context
         self.width = decoder.width
-        self._engine, self._normalise = Engine(decoder, self.longest, budget), normalise
+        self._engine, self._normalise = engine, normalise
         spare = budget - self._engine.state_bytes(1)
         self._streams = max(1, min(_MOST_STREAMS, spare // self._engine.state_bytes(2 * decoder.batch)))
 

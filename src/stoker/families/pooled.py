@@ -13,11 +13,13 @@ from stoker.models.weights import READABLE
 _CLASSIFIER = "cls.output"
 
 
-def describe_pooled(file: GGUFFile, answers: Sequence[tuple[str, int]] = ()) -> PooledSpec:
+def describe_pooled(
+    file: GGUFFile, answers: Sequence[tuple[str, int]] = (), context: int | None = None
+) -> PooledSpec:
     """`answers` are words and their tokens. llama.cpp's converter moves their rows to a classifier."""
     classifier = file.tensors.get(f"{_CLASSIFIER}.weight") if answers else None
     others = {name: tensor for name, tensor in file.tensors.items() if tensor is not classifier}
-    spec = describe(replace(file, tensors=others))
+    spec = describe(replace(file, tensors=others), context)
     head, rows = spec.head, [token for _, token in answers]
     if classifier:
         labels = file.metadata.texts(f"{file.metadata.text('general.architecture')}.classifier.output_labels")

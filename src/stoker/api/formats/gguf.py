@@ -98,14 +98,25 @@ def _load_decoder(
     file: GGUFFile, purpose: Purpose, tokenizer: Tokenizer, threads: int, progress: Progress
 ) -> LastTokenModel:
     reranks, device = purpose.kind == "rerank", Cpu.chosen(threads)
-    spec = describe_pooled(file, qwen3.answers(tokenizer, file.path.name) if reranks else ())
+    answers = qwen3.answers(tokenizer, file.path.name) if reranks else ()
+    spec = describe_pooled(file, answers)
+    context = spec.decoder.trained_context
+    short = longest_short(Keys(file)) or context
+    specs = [spec, describe_pooled(file, answers, short)] if short < context else [spec]
     batch = spec.decoder.default_batch(file.size)
     needs = estimate(spec.decoder, file.tensors, batch, batch)
+    needs = replace(needs, buffers=len(specs) * needs.buffers)
     budget = state_budget(file.path.name, replace(needs, state=spec.decoder.state_bytes(1, batch)))
-    with device.loading(file, spec.parts, progress=progress) as weights:
-        decoder = PooledDecoder(spec, weights, device, batch=batch)
+    parts = tuple(dict.fromkeys(part for each in specs for part in each.parts))
+    with device.loading(file, parts, progress=progress) as weights:
+        decoder, *other = (PooledDecoder(each, weights, device, batch=batch) for each in specs)
+    engine = (
+        LongRopeEngine(decoder, other[0], short, context, budget)
+        if other
+        else Engine(decoder, context, budget)
+    )
     count_weights(decoder, needs.total - needs.program)
-    return LastTokenModel(decoder, budget, normalise=purpose.normalise and not reranks)
+    return LastTokenModel(engine, budget, normalise=purpose.normalise and not reranks)
 
 
 def _sized(
