@@ -18,6 +18,7 @@ from openai.types.responses import Response
 from support.batch_cases import completion, count_lines, midway, mixed, records, request, write_lines
 from support.paths import TESTS
 from support.processes import python, stoker
+from support.rewriting import rewrite
 from support.servers import serving
 
 from stoker import InputError, StokerError
@@ -195,6 +196,22 @@ def test_a_job_of_version_1_resumes_and_says_that_the_bits_may_differ(tmp_path, 
     assert [record["custom_id"] for record in records(output)] == ["a", "b"]
     assert output.read_bytes().startswith((GOLDEN / output.name).read_bytes())
     assert may_differ(notes)
+
+
+def test_a_template_writes_the_day_that_the_job_began(generated, tmp_path):
+    dated = {"tokenizer.chat_template": "{{ strftime_now('%B') }} {{ messages[-1].content }}"}
+    model, output = rewrite(generated, tmp_path / "dated.gguf", metadata=dated), tmp_path / "out.jsonl"
+    asked = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+    source = write_lines(tmp_path / "in.jsonl", [request(id, "/v1/chat/completions", **asked) for id in "ab"])
+    run(source, output, model)
+    assert json.loads(Path(f"{output}.job").read_text())["job"]["day"]
+    counts = []
+    for day in ("2020-05-01", "2020-09-01"):
+        keep_first_line(output)
+        edit_job(output, lambda job, day=day: job.update(day=day))
+        run(source, output, model)
+        counts.append(records(output)[1]["response"]["body"]["usage"]["prompt_tokens"])
+    assert counts[1] - counts[0] == len("September") - len("May")  # its tokens are bytes
 
 
 def test_only_another_release_is_said_to_change_the_bits(job, generated, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ class Work:
     config: Config
     models: Fingerprints
     seed: int
+    day: date  # that the job began, which chat templates take for today
     done: int
     total: int
 
@@ -53,7 +55,7 @@ class Summary:
 
 
 def in_this_process(work: Work) -> Generator[Record, None, None]:
-    answerer = Answerer(work.config, work.seed)
+    answerer = Answerer(work.config, work.seed, work.day)
     with capturing_warnings():
         yield from answerer.records(itertools.islice(work.source.entries(), work.done, None))
 
@@ -62,7 +64,10 @@ def run_job(requests: Path, results: Path, config: Config, seed: int, runner: Ru
     source = Source(requests, config.limits)
     with open_output(results) as output:
         config, digest, total = _survey(source, config)
-        job = described(__version__, digest, seed, config)
+        day = date.today()
+        with suppress(KeyError, TypeError, ValueError):  # the first release kept none
+            day = date.fromisoformat((output.begun or {})["day"])
+        job = described(__version__, digest, seed, config) | {"day": day.isoformat()}
         _check_same(output, job, config)
         with progress_bar() as progress:
             models = fingerprints(config, progress)
@@ -81,7 +86,7 @@ def run_job(requests: Path, results: Path, config: Config, seed: int, runner: Ru
                     f"Warning: Another release of Stoker began {results.name}, so from here on its bits may "
                     "differ from what that one would have written."
                 )
-            with closing(runner(Work(source, config, models, seed, summary.resumed, total))) as records:
+            with closing(runner(Work(source, config, models, seed, day, summary.resumed, total))) as records:
                 first = next(records)  # a job that cannot start leaves no file
                 output.begin(job)
                 _write(itertools.chain([first], records), output, summary, note)

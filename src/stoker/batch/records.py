@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import date
 from typing import Any, NamedTuple
 
 from stoker.api.reply import Reply
@@ -24,6 +25,7 @@ from stoker.server.scoring.embeddings import EmbeddingRequest, embed
 from stoker.server.scoring.rerank import RerankRequest, rerank
 from stoker.server.service import Service
 from stoker.server.work import Call
+from stoker.text.templates.jinja.sandbox import FIXED_DAY
 
 _GENERATING: dict[str, tuple[Any, Any]] = {
     "/v1/chat/completions": (ChatRequest, ChatAnswer),
@@ -46,11 +48,11 @@ class Record(NamedTuple):
 class Answerer:
     """It loads the models that are not lazy: those that the job uses."""
 
-    def __init__(self, config: Config, seed: int) -> None:
+    def __init__(self, config: Config, seed: int, day: date) -> None:
         logging.getLogger("stoker").addFilter(_in_no_record)
         limits = config.limits.model_copy(update={"queue": 2 * AT_ONCE})
         self._service, self._seed = Service(config.model_copy(update={"limits": limits})), seed
-        self._threads = ThreadPoolExecutor(AT_ONCE, "stoker-batch")
+        self._threads = ThreadPoolExecutor(AT_ONCE, "stoker-batch", FIXED_DAY.set, (day,))
         for model in sorted(config.models, key=lambda model: model.kind == "chat"):
             if not model.lazy:
                 self._service.registry.lease(model.kind, model.name).release()

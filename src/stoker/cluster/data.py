@@ -73,7 +73,7 @@ class Worker:
         with warnings.catch_warnings(record=True) as caught:
             try:
                 check_this_node(version, work.models)
-                self._answerer = Answerer(with_granted_threads(work.config), work.seed)
+                self._answerer = Answerer(with_granted_threads(work.config), work.seed, work.day)
             except StokerError as error:
                 self._failure = StokerError(f"On the node {socket.gethostname()}: {error}")
         self._warnings = [str(warning.message) for warning in caught]

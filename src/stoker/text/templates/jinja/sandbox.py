@@ -2,7 +2,8 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from contextvars import ContextVar
+from datetime import date, datetime
 from functools import partial, wraps
 from itertools import islice
 from types import BuiltinMethodType, FunctionType, MethodType
@@ -21,6 +22,7 @@ from stoker.text.templates.jinja.budget import BUDGET, ITEM_SIZE, MAX_DEPTH, SLO
 MAX_SOURCE_LENGTH = 300_000
 MAX_SOURCE_TOKENS = 25_000
 _MAX_ATTRIBUTES = 256
+FIXED_DAY: ContextVar[date | None] = ContextVar("fixed_day", default=None)  # what templates take for today
 _MAX_DATE_FORMAT = 200
 _MAX_MESSAGE = 500
 
@@ -202,4 +204,4 @@ def _range(*bounds: int) -> range:
 def _strftime_now(format: str) -> str:
     if len(format) > _MAX_DATE_FORMAT:
         raise LimitError(f"a date format has more than {_MAX_DATE_FORMAT} characters")
-    return datetime.now().strftime(format)
+    return (FIXED_DAY.get() or datetime.now()).strftime(format)
