@@ -153,6 +153,29 @@ def test_a_filled_in_form_is_warned_of(tmp_path, value, count):
     assert ["form fields, which are left out, on page 1." in each for each in warnings] == [True] * count
 
 
+def test_a_forms_fields_are_read_by_their_names(tmp_path):
+    fields = [
+        b"/FT /Tx /T (t1) /TU (Tenant) /V (Ann Lee)",
+        b"/FT /Ch /T (City) /V <FEFF53174EAC>",
+        b"/FT /Btn /T (Pets) /V /Yes /AS /Yes /AP << /N << /Yes 5 0 R >> >>",
+        b"/FT /Btn /T (Garage) /V /Off /AS /Off",
+        b"/FT /Tx /T (Empty)",
+        b"/FT /Tx /T (PIN) /Ff 8192 /V (1234)",
+        b"/FT /Tx /T (Hidden) /F 2 /V (1234)",
+    ]
+    widgets = b" ".join(
+        b"<< /Type /Annot /Subtype /Widget /Rect [9 %d 99 %d] %s >>" % (400 - 30 * row, 412 - 30 * row, field)
+        for row, field in enumerate(fields)
+    )
+    content = pdf(typeset(TERM)).replace(b"/Contents", b"/Annots [%s] /Contents" % widgets)
+    (path := tmp_path / "a.pdf").write_bytes(
+        content.replace(b"/Catalog", b"/Catalog /AcroForm << /Fields [] >>")
+    )
+    document = read_document(path)
+    text = " ".join(" ".join(block.text for block in document.blocks).split())
+    assert (text, document.warnings) == (f"{TERM} Tenant: Ann Lee City: 北京 Pets: Yes Garage: Off", ())
+
+
 def test_a_superscript_does_not_join_the_number_before_it(tmp_path):
     expected = "It is 10^12 m2 by the 3rd."
     page = "<p>It is 10<sup>12</sup> m<sup>2</sup> by the 3<sup>rd</sup>.</p>"

@@ -31,6 +31,7 @@ def _extracted(path: str) -> dict[str, Any]:
         return {"fault": "encrypted" if locked else "damaged"}
     if len(document) > MAX_PAGES:
         return {"fault": "large"}
+    document.init_forms()
     pages: list[dict[str, Any]] = []
     characters = 0
     for index in range(len(document)):
@@ -38,8 +39,10 @@ def _extracted(path: str) -> dict[str, Any]:
         try:
             with contextlib.closing(document[index]) as page:
                 lines = _lines(page.get_textpage())
+                is_scan = _is_scan(page, sum(len(line[0]) for line in lines))
+                lines += (fields := _fields(document.formenv, page) if document.formenv else [])
                 count = sum(len(line[0]) for line in lines)
-                fault = "scan" if _is_scan(page, count) else "form" if _is_filled_in(page) else None
+                fault = "scan" if is_scan else "form" if not fields and _is_filled_in(page) else None
                 pages.append({"lines": lines, "fault": fault})
         except pdfium.PdfiumError:
             pages.append({"lines": [], "fault": "damaged"})
@@ -85,6 +88,28 @@ def _is_scan(page: Any, characters: int) -> bool:
         return bool(pictures) or shapes > _OUTLINED_TEXT
     covered = sum((right - left) * (top - bottom) for left, bottom, right, top in pictures)
     return bool(covered > 0.5 * page.get_width() * page.get_height())
+
+
+def _fields(form: Any, page: Any) -> list[tuple[str, float, float]]:
+    """What is filled into a form is no part of the page's text. Each field becomes a line, with no size."""
+    import pypdfium2.raw as pdfium
+
+    def read(getter: Any) -> str:
+        text = (ctypes.c_ushort * (getter(form, field, None, 0) // 2 + 1))()
+        getter(form, field, text, ctypes.sizeof(text))
+        return " ".join(bytes(text).decode("utf-16-le", "replace").rstrip("\0").split())
+
+    lines, box = {}, pdfium.FS_RECTF()
+    for index in range(pdfium.FPDFPage_GetAnnotCount(page)):
+        field = pdfium.FPDFPage_GetAnnot(page, index)
+        value = read(pdfium.FPDFAnnot_GetFormFieldValue)
+        is_secret = pdfium.FPDFAnnot_GetFormFieldFlags(form, field) & pdfium.FPDF_FORMFLAG_TEXT_PASSWORD
+        if value and not is_secret and not pdfium.FPDFAnnot_GetFlags(field) & pdfium.FPDF_ANNOT_FLAG_HIDDEN:
+            name = read(pdfium.FPDFAnnot_GetFormFieldAlternateName) or read(pdfium.FPDFAnnot_GetFormFieldName)
+            pdfium.FPDFAnnot_GetRect(field, box)
+            lines[f"{name}: {value}"] = round(box.bottom, 1)  # radio buttons share one field
+        pdfium.FPDFPage_CloseAnnot(field)
+    return [(text, bottom, 0.0) for text, bottom in lines.items()]
 
 
 def _is_filled_in(page: Any) -> bool:
