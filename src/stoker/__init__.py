@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from stoker.api.model import Model, Statistics
     from stoker.api.quantizing import quantize
     from stoker.api.reply import Outcome, Reply, ToolCall, Usage
+    from stoker.api.retrieval.classifier import Classified, Classifier
     from stoker.api.retrieval.embedder import Embedder, Embedding
     from stoker.api.retrieval.reranker import Reranker, Scored
     from stoker.api.retrieval.scorer import TensorScorer
@@ -35,6 +36,8 @@ __all__ = [
     "Chat",
     "Citation",
     "CitationDelta",
+    "Classified",
+    "Classifier",
     "ContextError",
     "Embedder",
     "Embedding",
@@ -68,6 +71,7 @@ __all__ = [
 # Imported on first use, so that a command that needs no model does not wait for NumPy and LLVM.
 _MODULES = {
     "Chat": "api.chat.chat",
+    **dict.fromkeys(["Classified", "Classifier"], "api.retrieval.classifier"),
     **dict.fromkeys(["Embedder", "Embedding"], "api.retrieval.embedder"),
     **dict.fromkeys(["Reranker", "Scored"], "api.retrieval.reranker"),
     "TensorScorer": "api.retrieval.scorer",

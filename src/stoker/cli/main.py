@@ -19,7 +19,7 @@ from stoker.cli.flags.groups import (
 from stoker.cli.flags.habits import refuse_foreign_flags, with_help_as_flag
 from stoker.cli.manage import bench, eval, inspect, pull, quantize, selftest
 from stoker.cli.output.display import note
-from stoker.cli.use import ask, batch, chat, embed, index, rerank, run, search, serve, tokenize
+from stoker.cli.use import ask, batch, chat, classify, embed, index, rerank, run, search, serve, tokenize
 
 app = typer.Typer(
     epilog='Try: stoker run "Why is the sky blue?"\n\nstoker COMMAND --help lists the flags of a command.',
@@ -35,6 +35,7 @@ for module in (
     batch,
     embed,
     rerank,
+    classify,
     index,
     search,
     ask,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker.errors import UnsupportedError
-from stoker.families.checkpoints.config import section
+from stoker.families.checkpoints.config import labels_of, section
 from stoker.files.metadata import Metadata
 from stoker.files.settings import expected_structure, read_settings, read_text
 from stoker.models.sequences import KEYS, Pooling
@@ -57,6 +57,7 @@ def purpose_metadata(folder: Path) -> dict[str, Any]:
         "normalise": "Normalize" in modules,
         "lower_case": transformer.flag("do_lower_case", False),
         **({} if modules or kind != "embedding" else {"assumed": True}),
+        **(_classes(config) if named.endswith("ForSequenceClassification") else {}),
         **_limit(folder, config, transformer),
         **_prompts(read_settings(folder / _PROMPTS, required=False)),
     }
@@ -66,6 +67,11 @@ def purpose_metadata(folder: Path) -> dict[str, Any]:
 def first_position(config: Metadata) -> int:
     """The row of the position table that a sequence's first token takes."""
     return config.integer("pad_token_id", 1) + 1 if config.get("model_type") in _AFTER_PADDING else 0
+
+
+def _classes(config: Metadata) -> dict[str, Any]:
+    labels, problem = labels_of(config), config.text("problem_type", "")
+    return ({"labels": labels} if labels[1:] else {}) | ({"problem": problem} if problem else {})
 
 
 def _modules(folder: Path) -> dict[str, str]:

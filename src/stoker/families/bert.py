@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stoker.errors import ModelFileError, UnsupportedError
 from stoker.families.base import MAX_LAYERS, sizes
-from stoker.families.checkpoints.config import Config, section
+from stoker.families.checkpoints.config import Config, labels_of
 from stoker.families.checkpoints.placement import Placement, Source, copied
 from stoker.files.gguf import GGUFFile
 from stoker.files.metadata import Metadata
@@ -111,9 +111,7 @@ class Bert:
         """Only a classifier has any."""
         if not self.config.texts("architectures")[0].endswith("ForSequenceClassification"):
             return []
-        named = section(self.config, "id2label")
-        count = len(named) or self.config.integer("num_labels", 2, low=1, high=1 << 20)
-        return [str(named.get(str(number), f"LABEL_{number}")) for number in range(count)]
+        return labels_of(self.config)
 
     def _setting(self, key: str, known: tuple[str, ...]) -> str:
         if (value := self.config.text(key, known[0])) not in known:

@@ -56,6 +56,10 @@ class Purpose:
     default_prompt: str | None = None
     """The name of one of `prompts`."""
     lower_case: bool = False
+    labels: tuple[str, ...] = ()
+    """The names of a classifier's outputs."""
+    problem: str = ""
+    """A classifier's `problem_type` in transformers, which says how its logits become probabilities."""
 
 
 def purpose_of(metadata: Metadata, tensors: Collection[str] | None = None) -> Purpose:
@@ -76,6 +80,8 @@ def purpose_of(metadata: Metadata, tensors: Collection[str] | None = None) -> Pu
         prompts,
         _one_of(metadata, default, tuple(prompts)) if default in metadata else None,
         metadata.flag(f"{KEYS}.lower_case", False),
+        _labels(metadata, family),
+        metadata.text(f"{KEYS}.problem", ""),
     )
 
 
@@ -89,13 +95,19 @@ def _as_llama_cpp_has_it(
     else:
         classifies = "cls.weight" in tensors or "cls.output.weight" in tensors
     if classifies or stated == RANK_POOLING_TYPE:
-        return Purpose("rerank", "cls" if family == "bert" else "last", limit=context)
+        pooled: Pooling = "cls" if family == "bert" else "last"
+        return Purpose("rerank", pooled, limit=context, labels=_labels(metadata, family))
     if not stated and family != "bert":
         return Purpose("generation", "last", limit=context)
     for pooling, number in POOLING_TYPES.items():
         if stated in (0, number):
             return Purpose("embedding", pooling, normalise=True, limit=context)
     raise UnsupportedError(f"{metadata.origin} has the pooling type {stated}, which Stoker does not know.")
+
+
+def _labels(metadata: Metadata, family: str) -> tuple[str, ...]:
+    keys = (f"{family}.classifier.output_labels", f"{KEYS}.labels")
+    return next((tuple(metadata.texts(key)) for key in keys if key in metadata), ())
 
 
 def _one_of(metadata: Metadata, key: str, choices: tuple[_Choice, ...]) -> _Choice:

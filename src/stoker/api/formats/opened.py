@@ -19,6 +19,7 @@ _WHAT: dict[Kind, tuple[str, str]] = {
     "rerank": ("a reranker", "stoker.Reranker or stoker rerank"),
     "generation": ("a model that writes text", "stoker.load or stoker run"),
 }
+_CLASSIFIER = ("a classifier", "stoker.Classifier or stoker classify")
 
 
 @dataclass(frozen=True)
@@ -59,5 +60,5 @@ def with_published_limit(source: str | os.PathLike[str], metadata: Metadata, pur
 
 def check_kind(source: str | os.PathLike[str], purpose: Purpose, wanted: Kind) -> None:
     if purpose.kind != wanted:
-        what, way = _WHAT[purpose.kind]
+        what, way = _CLASSIFIER if purpose.kind == "rerank" and purpose.labels[1:] else _WHAT[purpose.kind]
         raise UnsupportedError(f"{source} is {what}, not {_WHAT[wanted][0]}. Use it with {way}.")

@@ -56,7 +56,8 @@ class Reranker:
         opened = open_retriever(source, "rerank", options, progress)
         if opened.model.width != 1:
             raise UnsupportedError(
-                f"{source} is a classifier with {opened.model.width} labels. A reranker has one score."
+                f"{source} is a classifier with {opened.model.width} labels. A reranker has one score. "
+                "Use it with stoker.Classifier or stoker classify."
             )
         self.source = os.fspath(source)
         self.context = opened.context

@@ -39,3 +39,10 @@ def whole_numbers(config: Metadata, key: str, default: list[int]) -> list[int]:
     if not isinstance(values, list) or not all(isinstance(x, int) and 0 <= x < 2**31 for x in values):
         raise config.wrong(key, "a list of whole numbers")
     return values
+
+
+def labels_of(config: Metadata) -> list[str]:
+    """The names of a classifier's outputs."""
+    named = section(config, "id2label")
+    count = len(named) or config.integer("num_labels", 2, low=1, high=1 << 20)
+    return [str(named.get(str(number), f"LABEL_{number}")) for number in range(count)]
