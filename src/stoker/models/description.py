@@ -29,7 +29,7 @@ class Description(Keys):
         self._context, self._kv_type = context or self.size("context_length"), kv_type
         if not self.flag("attention.causal", True):
             raise self.unsupported("attention that is not causal")
-        if self.number("attn_logit_softcapping", 0):
+        if self.family != "gemma2" and self.number("attn_logit_softcapping", 0):
             raise self.unsupported("a cap on attention's scores")
         if any(key.startswith("prism.hadamard.") for key in file.metadata):
             raise self.unsupported("weights that need a Hadamard transform")
@@ -41,7 +41,8 @@ class Description(Keys):
         return Vector(tensor, shape) if tensor in self.file.tensors else None
 
     def linear(self, name: str, rows: int, columns: int, experts: int = 0) -> Linear:
-        return Linear(name, rows, columns, None if experts else self.optional(f"{name}.bias", rows), experts)
+        shape = (experts, rows) if experts else (rows,)
+        return Linear(name, rows, columns, self.optional(f"{name}.bias", *shape), experts)
 
     def linears(self, prefix: str, fused: str, rows: dict[str, int], experts: int = 0) -> list[Linear]:
         """Matrices that read the residual, stored apart or else in this order within one tensor."""

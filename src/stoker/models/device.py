@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.files.gguf import GGUFFile
-from stoker.models.parts import Activation, LayerNorm, Linear, Norm, Vector
+from stoker.models.parts import Activation, ClampedSwiglu, LayerNorm, Linear, Norm, Vector
 from stoker.models.rope import Rope
 from stoker.models.sequences import Pooling
 from stoker.models.state import KeysAndValues, Recurrence, StateSpec
@@ -113,7 +113,7 @@ class DecoderOperations(Protocol[R]):
 
     def normed(self, norm: Norm | None, rows: R) -> Source: ...
 
-    def gated(self, activation: Activation, gate: R, up: R) -> Source:
+    def gated(self, activation: Activation | ClampedSwiglu, gate: R, up: R) -> Source:
         """activation(gate) * up"""
 
     def gated_heads(self, norm: Norm, size: int, rows: R, gate: R) -> Source:
@@ -128,7 +128,7 @@ class DecoderOperations(Protocol[R]):
     def project_by_experts(
         self, source: Source, routing: Routing, *outputs: tuple[Linear, R], spread: bool = False
     ) -> None:
-        """Multiplies each slot's input by its expert's matrices. With `spread`, the source is of tokens."""
+        """`project` for each slot, with its expert's matrices. With `spread`, the source is of tokens."""
 
     def mix(self, results: R, routing: Routing, shared: tuple[R, R] | None, out: R, *, add: bool) -> None:
         """The weighed sum of a token's slots, and of a shared expert's result by its gate's sigmoid."""
@@ -142,8 +142,14 @@ class DecoderOperations(Protocol[R]):
         out: R,
         *,
         normed_values: bool,
+        cap: float,
+        sinks: Vector | None,
     ) -> None:
-        """`heads` are the queries, keys and values. Queries alone read the last layer with this memory."""
+        """`heads` are the queries, keys and values. Queries alone read the last layer with this memory.
+
+        Unless `cap` is 0, a score becomes cap * tanh(score / cap). A head's sink is one more score, whose
+        value is zero.
+        """
 
     def recur(
         self,

@@ -56,6 +56,14 @@ Activation = NewType("Activation", str)
 silu, gelu, exact_gelu, tanh = map(Activation, ("silu", "gelu", "exact_gelu", "tanh"))
 
 
+@dataclass(frozen=True)
+class ClampedSwiglu:
+    """gate * sigmoid(slope * gate) * (up + 1), with gate at most `limit`, and up within ±`limit`."""
+
+    slope: float
+    limit: float
+
+
 def parts_of(description: object) -> Iterator[Linear | Vector]:
     """All that a description holds, through any nesting of dataclasses and tuples."""
     if isinstance(description, Linear | Vector):

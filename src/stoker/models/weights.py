@@ -36,8 +36,11 @@ class Weights:
         return weights if norm.factor == 1 else weights * np.float32(norm.factor)
 
     def bias(self, linear: Linear) -> NDArray[np.float32]:
+        """Padded like a row of results. Experts' lie one after another."""
         assert linear.bias
-        return padded_vector(self.vector(linear.bias)[linear.first :][: linear.rows])
+        stack, rows = linear.experts or 1, linear.fused_rows or linear.rows
+        stored = self.vector(linear.bias)[: stack * rows].reshape(stack, rows)
+        return np.concatenate([padded_vector(each[linear.first :][: linear.rows]) for each in stored])
 
     def turns(self, rope: Rope) -> NDArray[np.float64]:
         if not rope.slowdowns:

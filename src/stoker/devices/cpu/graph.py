@@ -23,7 +23,7 @@ from stoker.devices.cpu.kernels.matmul.panels import look_up
 from stoker.devices.cpu.targets.base import Target
 from stoker.models.device import Brake, Feed, Floats
 from stoker.models.padding import padded_vector
-from stoker.models.parts import Activation, Linear, Norm, Vector
+from stoker.models.parts import Activation, ClampedSwiglu, Linear, Norm, Vector
 from stoker.models.rope import Rope
 from stoker.models.state import KeysAndValues, Recurrence, StateSpec
 from stoker.models.weights import Weights
@@ -91,8 +91,9 @@ class CpuGraph:
             return partial(rowwise.encode, self._target, rows)
         return partial(rowwise.rms_norm, self._target, rows, self._weights.norm(norm), norm.epsilon)
 
-    def gated(self, activation: Activation, gate: Rows, up: Rows) -> Source:
-        return partial(rowwise.glu, self._target, ACTIVATIONS[activation], gate, up)
+    def gated(self, activation: Activation | ClampedSwiglu, gate: Rows, up: Rows) -> Source:
+        form = activation if isinstance(activation, ClampedSwiglu) else ACTIVATIONS[activation]
+        return partial(rowwise.glu, self._target, form, gate, up)
 
     def gated_heads(self, norm: Norm, size: int, rows: Rows, gate: Rows) -> Source:
         weights = self._weights.norm(norm)
@@ -129,10 +130,14 @@ class CpuGraph:
         self._then(*map(source, filled.values()))
         if spread:
             self._then(*(experts.spread(target, filled[kind], routing, inputs[kind]) for kind in inputs))
-        pairs = [(self._weights.matrices[linear], out) for linear, out in outputs]
-        self._then(
-            *(experts.expert_matmul(target, m, inputs[m.format.encoding], routing, out) for m, out in pairs)
-        )
+        products = []
+        for linear, out in outputs:
+            matrix = self._weights.matrices[linear]
+            bias = self._weights.bias(linear) if linear.bias else None
+            products.append(
+                experts.expert_matmul(target, matrix, inputs[matrix.format.encoding], routing, out, bias)
+            )
+        self._then(*products)
 
     def mix(
         self, results: Rows, routing: Routing, shared: tuple[Rows, Rows] | None, out: Rows, *, add: bool
@@ -148,6 +153,8 @@ class CpuGraph:
         out: Rows,
         *,
         normed_values: bool,
+        cap: float,
+        sinks: Vector | None,
     ) -> None:
         target, (queries, query_norm), writes = self._target, heads[0], len(heads) > 1
         projected = {
@@ -161,7 +168,8 @@ class CpuGraph:
         assert isinstance(spans, Spans)
         layer = self._place_layer(memory, new=writes)
         self._then(prepare_heads(target, memory.heads, spans, layer, projected, rope.pairs, angles, epsilon))
-        for call in attention(target, spans, layer, queries, out, scale):
+        sink_scores = self._weights.vector(sinks) if sinks else None
+        for call in attention(target, spans, layer, queries, out, scale, cap, sink_scores):
             self._then(call)
 
     def recur(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from stoker.models.device import Graph, Rows
-from stoker.models.parts import Linear, Norm
+from stoker.models.parts import Linear, Norm, Vector
 from stoker.models.rope import Rope
 from stoker.models.state import KeysAndValues
 
@@ -20,6 +20,8 @@ class Attention:
     query_norm: Norm | None = None
     key_norm: Norm | None = None
     normed_values: bool = False  # with no weights
+    cap: float = 0.0  # on the scores, unless it is 0
+    sinks: Vector | None = None  # for each head, a score that takes its share of the softmax from the tokens
 
     @property
     def state(self) -> KeysAndValues | None:
@@ -33,5 +35,14 @@ class Attention:
             heads += [(made["keys"][1], self.key_norm), (made.get("values", made["keys"])[1], None)]
         mixed = graph.rows("mixed", rows.count, self.memory.heads.query_width)
         graph.project(graph.normed(norm, rows), *made.values())
-        graph.attend(self.memory, self.rope, self.scale, heads, mixed, normed_values=self.normed_values)
+        graph.attend(
+            self.memory,
+            self.rope,
+            self.scale,
+            heads,
+            mixed,
+            normed_values=self.normed_values,
+            cap=self.cap,
+            sinks=self.sinks,
+        )
         graph.project(graph.normed(None, mixed), (self.output, out), add=add)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from stoker.models.device import Graph, Rows
-from stoker.models.parts import Activation, Linear, Norm, Vector, silu
+from stoker.models.parts import Activation, ClampedSwiglu, Linear, Norm, Vector, silu
 
 
 @dataclass(frozen=True)
@@ -11,7 +11,7 @@ class FeedForward:
     gate: Linear
     up: Linear
     down: Linear
-    activation: Activation = silu
+    activation: Activation | ClampedSwiglu = silu
     state = None
 
     def build(self, graph: Graph, rows: Rows, norm: Norm | None, out: Rows, add: bool) -> None:

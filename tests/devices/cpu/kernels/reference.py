@@ -97,17 +97,25 @@ def cached(heads: Heads, rows: Floats) -> Floats:
 
 
 def attention(
-    heads: Heads, queries: Floats, keys: Floats, values: Floats, window: int | None = None
+    heads: Heads,
+    queries: Floats,
+    keys: Floats,
+    values: Floats,
+    window: int | None = None,
+    cap: float = 0,
+    sinks: Floats | None = None,
 ) -> Floats:
     """Of one whole sequence."""
     count = len(queries)
     q = queries.astype(np.float64).reshape(count, heads.kv, heads.group, heads.size)
     scores = np.einsum("thgd,shd->hgts", q, cached(heads, keys)) / np.sqrt(heads.size)
     seen = np.tri(count, dtype=bool) & ~np.tri(count, k=-(window or count), dtype=bool)
-    scores = np.where(seen, scores, -np.inf)
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    scores = np.where(seen, cap * np.tanh(scores / cap) if cap else scores, -np.inf)
+    peaks = scores.max(-1, keepdims=True)
+    weights = np.exp(scores - peaks)
+    sunk = 0 if sinks is None else np.exp(sinks.reshape(heads.kv, heads.group, 1, 1) - peaks)
     mixed: Floats = np.einsum(
-        "hgts,shd->thgd", weights / weights.sum(-1, keepdims=True), cached(heads, values)
+        "hgts,shd->thgd", weights / (weights.sum(-1, keepdims=True) + sunk), cached(heads, values)
     )
     return mixed.reshape(count, -1)
 

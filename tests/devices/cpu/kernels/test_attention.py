@@ -28,6 +28,8 @@ class Case:
     window: int | None = None
     normed: bool = False
     gated: bool = False
+    cap: float = 0
+    sunk: bool = False
 
 
 CASES = [
@@ -38,11 +40,16 @@ CASES = [
     Case(Heads(1, 2, 80, "Q8_0"), Pairs(0, False), window=1),
     Case(Heads(2, 1, 96, "Q8_0"), Pairs(48, False)),
     Case(Heads(1, 5, 22, "Q8_0"), Pairs(11, True), window=64),
+    Case(Heads(2, 2, 16), Pairs(8, False), window=40, cap=3, sunk=True),
 ]
 
 
 def norm_weights(case):
     return np.linspace(0.5, 1.5, case.heads.size, dtype=np.float32) if case.normed else None
+
+
+def sinks(case):
+    return np.linspace(-2, 9, case.heads.kv * case.heads.group, dtype=np.float32) if case.sunk else None
 
 
 def attend(target, case, qkv, turns, cuts, threads):
@@ -60,7 +67,7 @@ def attend(target, case, qkv, turns, cuts, threads):
     calls = [
         rotations(target, turns, positions, angles),
         prepare_heads(target, heads, spans, 1, projected, case.pairs, angles, 1e-6),
-        *attention(target, spans, 1, rows[0], out, heads.size**-0.5),
+        *attention(target, spans, 1, rows[0], out, heads.size**-0.5, case.cap, sinks(case)),
     ]
     plan, results = Plan([[call] for call in calls]), []
     for start, stop in itertools.pairwise(sorted({0, *cuts, length})):
@@ -90,7 +97,7 @@ def expected_result(case, qkv, turns):
             reference.rms_norm(x, norm_weights(case), 1e-6) for x in (queries, keys, values)
         )
     queries, keys = (reference.rotate(x, size, case.pairs, turns, np.arange(length)) for x in (queries, keys))
-    mixed = reference.attention(case.heads, queries, keys, values, case.window)
+    mixed = reference.attention(case.heads, queries, keys, values, case.window, case.cap, sinks(case))
     return mixed * gates.reshape(length, -1) if case.gated else mixed
 
 
@@ -114,8 +121,13 @@ def test_matches_the_reference_and_has_the_same_bits_every_way(case, length, see
 
 @pytest.mark.parametrize(
     "case",
-    [CASES[2], CASES[5], Case(Heads(3, 3, 16), Pairs(3, True), window=200)],
-    ids=["gated", "Q8_0", "window"],
+    [
+        CASES[2],
+        CASES[5],
+        Case(Heads(3, 3, 16), Pairs(3, True), window=200),
+        Case(Heads(2, 2, 16), Pairs(8, False), sunk=True),
+    ],
+    ids=["gated", "Q8_0", "window", "sinks"],
 )
 def test_stretches_shared_among_threads_give_the_bits_of_one_thread(case):
     spans = Spans(Extent(1), case.heads, 1, case.window)

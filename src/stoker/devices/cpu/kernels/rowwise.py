@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from stoker.devices.cpu.jit.builder import Builder
 from stoker.devices.cpu.jit.kernel import Argument, Call, kernel
 from stoker.devices.cpu.jit.types import F32, U8
-from stoker.devices.cpu.jit.values import Pointer, Value, fma, fold_lanes
+from stoker.devices.cpu.jit.values import Pointer, Value, fma, fold_lanes, maximum, minimum
 from stoker.devices.cpu.kernels.buffers import Encoded, Rows, require
-from stoker.devices.cpu.kernels.functions import silu, sqrt
+from stoker.devices.cpu.kernels.functions import sigmoid, silu, sqrt
 from stoker.devices.cpu.kernels.matmul.inputs import Encoding, encode_block
 from stoker.devices.cpu.targets.base import LANES, Target
 from stoker.models.padding import ROW_MULTIPLE
+from stoker.models.parts import ClampedSwiglu
 
 Activation = Callable[[Value], Value]
 
@@ -37,7 +38,7 @@ def rms_norm(target: Target, rows: Rows, weights: NDArray[np.float32], epsilon: 
     )
 
 
-def glu(target: Target, activation: Activation, gate: Rows, up: Rows, out: Encoded) -> Call:
+def glu(target: Target, activation: Activation | ClampedSwiglu, gate: Rows, up: Rows, out: Encoded) -> Call:
     """activation(gate) * up"""
     require(up.count is gate.count and up.width == gate.width, "matching shapes")
     return _glu(target, out.encoding, activation).bind(
@@ -125,13 +126,21 @@ def _rms_norm(k: Builder, encoding: Encoding) -> None:
 
 
 @kernel
-def _glu(k: Builder, encoding: Encoding, activation: Activation) -> None:
+def _glu(k: Builder, encoding: Encoding, activation: Activation | ClampedSwiglu) -> None:
     stage, up, result = _Stage(k, encoding), k.array("up", F32), k.scratch.cast(F32)
     with k.loop(k.begin, k.end) as token:
         with k.loop(0, stage.stride, LANES) as column:
             index = token * stage.stride + column
-            result[column] = activation(stage.rows.load(index, LANES)) * up.load(index, LANES)
+            result[column] = _gated(activation, stage.rows.load(index, LANES), up.load(index, LANES))
         stage.encode(token, result)
+
+
+def _gated(activation: Activation | ClampedSwiglu, gate: Value, up: Value) -> Value:
+    if not isinstance(activation, ClampedSwiglu):
+        return activation(gate) * up
+    limit = gate.paired_with(activation.limit)[1]
+    gate, up = minimum(limit, gate), maximum(-limit, minimum(limit, up))  # in this order, NaN stays NaN
+    return gate * sigmoid(gate * activation.slope) * (up + 1)
 
 
 @kernel

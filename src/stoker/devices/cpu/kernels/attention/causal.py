@@ -2,13 +2,16 @@
 
 A row is one query head of one token. Each page is a tile, whose softmax is computed from zero. Tiles are
 folded left into their stretch of `STRETCH_PAGES`, and stretches into the row's result. Rows share loads and
-nothing else.
+nothing else. A row's result starts from its head's sink, if it has one.
 
 Where a step has too few heads to keep all threads busy, each stretch is a unit of work and leaves its result
 in memory, and a second kernel folds those. The arithmetic is the same.
 """
 
 import math
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stoker.devices.cpu.jit.builder import Builder
 from stoker.devices.cpu.jit.kernel import Argument, Call, kernel
@@ -23,13 +26,21 @@ from stoker.models.state import PAGE_TOKENS, Heads
 
 
 def attention(
-    target: Target, spans: Spans, layer: int, queries: Rows, out: Rows, scale: float
+    target: Target,
+    spans: Spans,
+    layer: int,
+    queries: Rows,
+    out: Rows,
+    scale: float,
+    cap: float = 0.0,
+    sinks: NDArray[np.float32] | None = None,
 ) -> tuple[Call, Call]:
     """Two phases. Queries of twice the width have a gate after each head, whose sigmoid weighs it."""
     heads = spans.heads
     gated, windowed = queries.width == 2 * heads.query_width, spans.window is not None
     require(out.width == heads.query_width and (gated or queries.width == out.width), "matching shapes")
     require(queries.count is out.count is spans.tokens, "matching rows")
+    require(sinks is None or len(sinks) >= heads.kv * heads.group, "a sink for each head")
     arguments: dict[str, Argument] = {
         "queries": queries.memory,
         "query_stride": queries.stride,
@@ -38,13 +49,14 @@ def attention(
         "stride": out.stride,
         "split": spans.split,
         "mixes": spans.mixes,
+        "sinks": sinks,
         **spans.arguments(heads.layer_bytes, layer),
     }
     scratch = (
         SPAN_TOKENS * heads.group * (row_state(heads).size + 2 * mix_of(heads).size)
         + MOST_ROWS * mix_of(heads).size
     )
-    tiles = _attention(target, heads, gated, windowed).bind(
+    tiles = _attention(target, heads, gated, windowed, cap).bind(
         spans.shares, times=heads.kv, scratch=scratch, scale=float(scale), **arguments
     )
     folds = _fold_stretches(target, heads, gated, windowed).bind(
@@ -63,6 +75,7 @@ class _Stage:
         split = k.array("split", U8).record(Spans.SPLIT)
         self.pieces, self.most_rows = split["pieces"][0], split["rows"][0]
         self._mixes = k.array("mixes", U8).record(mix_of(heads))
+        self._sinks = k.array("sinks", F32)
         self.lanes = math.gcd(heads.size, 4 * LANES)
 
     @property
@@ -88,6 +101,12 @@ class _Stage:
         running["values"][0] = self._k.constant(F32[self._heads.padded_size], 0)
         running["peak"][0], running["total"][0] = -math.inf, 0
 
+    def begin(self, span: Span, row: Value, running: Record) -> None:
+        self.clear(running)
+        with self._k.when(self._sinks.address() > 0):
+            head = span.part * self._heads.group + row % self._heads.group
+            running["peak"][0], running["total"][0] = self._sinks[head], 1
+
     def fold(self, running: Record, tile: Record) -> None:
         peak = maximum(running["peak"][0], tile["peak"][0])
         factors = exp(running["peak"][0].splat(1).joined(tile["peak"][0].splat(1)) - peak)
@@ -107,7 +126,7 @@ class _Stage:
 
 
 @kernel
-def _attention(k: Builder, heads: Heads, gated: bool, windowed: bool) -> None:
+def _attention(k: Builder, heads: Heads, gated: bool, windowed: bool, cap: float) -> None:
     stage, scale = _Stage(k, heads, gated, windowed), k.number("scale")
     passing = k.scratch.record(mix_of(heads))
     running = passing + MOST_ROWS
@@ -134,7 +153,7 @@ def _attention(k: Builder, heads: Heads, gated: bool, windowed: bool) -> None:
             query, _ = stage.places(span, row)
             with k.loop(0, heads.size, stage.lanes) as dimension:
                 (states + row)["query"][dimension] = query.load(dimension, stage.lanes) * scale
-            stage.clear(running + row)
+            stage.begin(span, row, running + row)
 
         earliest, after = first_page // STRETCH_PAGES, last_page // STRETCH_PAGES + 1
         start = earliest + maximum(k.begin - unit * pieces, 0)
@@ -147,7 +166,7 @@ def _attention(k: Builder, heads: Heads, gated: bool, windowed: bool) -> None:
                 stage.clear(results + row)
             pages = stretch * STRETCH_PAGES
             with k.loop(maximum(pages, first_page), minimum(pages + STRETCH_PAGES, last_page + 1)) as page:
-                attend(Tile(k, heads, span, page, last_page, states, stage.window), rows, results)
+                attend(Tile(k, heads, span, page, last_page, states, stage.window, cap), rows, results)
             with k.when(whole), k.loop(0, rows) as row:
                 stage.fold(running + row, results + row)
 
@@ -163,7 +182,7 @@ def _fold_stretches(k: Builder, heads: Heads, gated: bool, windowed: bool) -> No
         span = Span(k, unit)
         first_page, last_page = stage.pages(span)
         with k.when(row < span.count * heads.group):
-            stage.clear(running)
+            stage.begin(span, row, running)
             with k.loop(0, last_page // STRETCH_PAGES + 1 - first_page // STRETCH_PAGES) as piece:
                 stage.fold(running, stage.stored(unit, piece) + row)
             stage.finish(span, row, running)

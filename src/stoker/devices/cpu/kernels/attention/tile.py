@@ -9,7 +9,7 @@ from stoker.devices.cpu.jit.types import F32, I32, U8, Layout
 from stoker.devices.cpu.jit.values import Pointer, Record, Value, fma, fold_lanes, maximum, minimum, where
 from stoker.devices.cpu.kernels.attention.pages import Span
 from stoker.devices.cpu.kernels.attention.storing import tile_of
-from stoker.devices.cpu.kernels.functions import exp
+from stoker.devices.cpu.kernels.functions import exp, tanh
 from stoker.devices.cpu.kernels.matmul.prefetching import Ahead
 from stoker.devices.cpu.targets.base import LANES
 from stoker.models.state import PAGE_TOKENS, Heads
@@ -34,8 +34,10 @@ class Tile:
         last: Value,
         states: Record,
         window: Value | None,
+        cap: float,
     ) -> None:
         self._k, self._heads, self._states, self._window = k, heads, states, window
+        self._cap = cap
         self._tile, self._following = span.tile(page, heads), span.tile(minimum(page + 1, last), heads)
         self._seen_by_first_token = span.position - page * PAGE_TOKENS + 1
 
@@ -67,12 +69,13 @@ class Tile:
     def _weigh(self, row: Value, result: Record) -> None:
         k, state, sight = self._k, self._states + row, self._sight(row)
         starts = range(0, PAGE_TOKENS, LANES)
+        scores = [state["weights"].load(start, LANES) for start in starts]
+        if self._cap:
+            scores = [tanh(score * (1 / self._cap)) * self._cap for score in scores]
         # The slots out of the row's sight hold anything, NaN too: they are selected away.
         scores = [
-            where(
-                sight.holds(k.constant(I32, range(s, s + LANES))), state["weights"].load(s, LANES), -math.inf
-            )
-            for s in starts
+            where(sight.holds(k.constant(I32, range(start, start + LANES))), score, -math.inf)
+            for start, score in zip(starts, scores, strict=True)
         ]
         tile_peak = fold_lanes(reduce(maximum, scores), maximum)
         if self._window is not None:  # a tile wholly before the window then adds exactly nothing

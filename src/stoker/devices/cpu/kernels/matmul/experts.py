@@ -86,8 +86,16 @@ def spread(target: Target, inputs: Encoded, routing: Routing, out: Encoded) -> C
     )
 
 
-def expert_matmul(target: Target, matrix: Matrix, inputs: Encoded, routing: Routing, out: Rows) -> Call:
-    """Each slot's input times its expert's matrix."""
+def expert_matmul(
+    target: Target,
+    matrix: Matrix,
+    inputs: Encoded,
+    routing: Routing,
+    out: Rows,
+    bias: NDArray[np.float32] | None = None,
+) -> Call:
+    """Each slot's input times its expert's matrix, plus its expert's bias."""
+    require(bias is None or len(bias) == routing.experts * out.stride, "a padded bias for each expert")
     require(inputs.encoding is matrix.format.encoding, "inputs in the format's encoding")
     require((inputs.width, out.width) == (matrix.columns, matrix.rows), "matching shapes")
     require(inputs.count is out.count is routing.slots and matrix.stack == routing.experts, "these experts")
@@ -104,6 +112,7 @@ def expert_matmul(target: Target, matrix: Matrix, inputs: Encoded, routing: Rout
         slots=routing.slots,
         out=out.memory,
         stride=out.stride,
+        bias=bias,
     )
 
 
@@ -200,11 +209,13 @@ def _expert_matmul(k: Builder, format: Format) -> None:
     panels, each, blocks = k.array("panels", U8).record(format.packed), k.integer("each"), k.integer("blocks")
     groups, slots = k.array("groups", U8).record(GROUP), k.extent("slots")
     inputs = k.array("inputs", U8).record(format.encoding.layout)
-    out, stride = k.array("out", F32), k.integer("stride")
+    out, stride, bias = k.array("out", F32), k.integer("stride"), k.array("bias", F32)
     with k.loop(k.begin // each, (k.end + each - 1) // each) as index:
         expert, first, count = ((groups + index)[field][0] for field in GROUP.fields)
 
         def finish(total: Pointer, token: Value | int, panel: Value) -> None:
+            with k.when(bias.address() > 0):
+                total[0] = total.load(0, LANES) + bias.load(expert * stride + panel * LANES, LANES)
             out[(first + token) * stride + panel * LANES] = total.load(0, LANES)
 
         span = maximum(k.begin - index * each, 0), minimum(k.end - index * each, each)
