@@ -11,6 +11,7 @@ from stoker.families.checkpoints.config import Config
 from stoker.families.checkpoints.layers import SLIDING, layers_of_type
 from stoker.families.checkpoints.placement import Placement, copied, paired_with_neighbours, plus_one
 from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
+from stoker.families.headers.ollama import OllamaHeader
 from stoker.files.metadata import Metadata
 from stoker.models.blocks.base import Block
 from stoker.models.decoder import DecoderSpec
@@ -66,6 +67,13 @@ class Family:
     tying_wrapper = ""  # the model_type of a wrapper that ties the embeddings unless it says otherwise
     llama_cpp_has_windows = False
     llama_cpp_has_yarn_betas = False
+    ollama_architecture = ""  # if Ollama's files name another
+    harmless_keys: ClassVar[tuple[str, ...]] = ()
+    """Patterns of keys that `spec` may leave unread, beside those in `headers/unread.py`."""
+
+    @classmethod
+    def from_ollama(cls, header: OllamaHeader) -> None:
+        """Restates what Ollama's converter writes otherwise than llama.cpp's."""
 
     @classmethod
     def spec(cls, model: Description) -> DecoderSpec:

@@ -1,7 +1,9 @@
 """BERT, RoBERTa and XLM-RoBERTa. In GGUF they are one, and ours has the pooler that llama.cpp drops."""
 
+import base64
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +13,7 @@ from stoker.errors import ModelFileError, UnsupportedError
 from stoker.families.base import MAX_LAYERS, sizes
 from stoker.families.checkpoints.config import Config, labels_of
 from stoker.families.checkpoints.placement import Placement, Source, copied
+from stoker.families.headers.ollama import OllamaHeader
 from stoker.files.gguf import GGUFFile
 from stoker.files.metadata import Metadata
 from stoker.models.encoder import EncoderLayer, EncoderSpec
@@ -20,6 +23,7 @@ from stoker.models.sequences import purpose_of
 
 _ACTIVATIONS: dict[str, Activation] = {"gelu": exact_gelu, "gelu_new": gelu, "gelu_pytorch_tanh": gelu}
 _MAX_HEAD_SIZE = 512
+_CHARSMAP = "tokenizer.ggml.precompiled_charsmap"
 _TASKS = ("ForMaskedLM", "ForSequenceClassification", "Model")
 _NEVER_RUN = re.compile(r"(cls|lm_head)\.|embeddings\.(position|token_type)_ids$")
 _HEADS = ("pooler.", "classifier.")
@@ -30,6 +34,14 @@ class Bert:
     classes: ClassVar[tuple[str, ...]] = ("BertForPreTraining", *(f"Bert{task}" for task in _TASKS))
     defaults: ClassVar[dict[str, Any]] = sizes(30522, 12, 768, 3072, 12, 512) | {"type_vocab_size": 2}
     pooler, classifier = "pooler.dense", "classifier"
+    ollama_architecture = ""
+    harmless_keys: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def from_ollama(cls, header: OllamaHeader) -> None:
+        if isinstance(letters := header.get(_CHARSMAP), list):  # of the table in Base64, one a string
+            with suppress(TypeError, ValueError):  # the tokenizer refuses what is left
+                header[_CHARSMAP] = np.frombuffer(base64.b64decode("".join(letters), validate=True), np.uint8)
 
     @classmethod
     def spec(cls, file: GGUFFile) -> EncoderSpec:

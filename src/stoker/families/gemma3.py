@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from stoker.families.base import Family, sizes
 from stoker.families.checkpoints.config import section
 from stoker.families.checkpoints.layers import FULL, SLIDING, all_but_last
 from stoker.families.checkpoints.rope import Rope, read_rope, rope_base, rope_settings
+from stoker.families.headers.ollama import OllamaHeader
 from stoker.files.metadata import Metadata
 from stoker.models.blocks.attention import Attention
 from stoker.models.blocks.base import Block, Mechanism, Sum
@@ -20,7 +23,13 @@ from stoker.models.scaling import plain_rope
 from stoker.models.state import KeysAndValues
 
 _WINDOW_PERIOD = 6
-_LAYERS_OF_27B = 62
+_LAYERS_OF_1B, _LAYERS_OF_27B = 26, 62
+_SCALED_SIZES, _SCALED_CONTEXT = (34, 48, _LAYERS_OF_27B), 131072  # those whose positions are divided by 8
+_EPSILON = "attention.layer_norm_rms_epsilon"
+_OLLAMAS_OWN = (
+    *("mm.tokens_per_image", "rope.global.freq_base", "rope.local.freq_base"),
+    *("tokenizer.ggml.add_padding_token", "tokenizer.ggml.add_unknown_token"),
+)
 DEFAULTS = {"num_key_value_heads": 4, "head_dim": 256, "rope_theta": 1e6, "tie_word_embeddings": True}
 
 
@@ -34,6 +43,7 @@ class Gemma(Family):
     }
     head_norms = True
     llama_cpp_has_windows = True
+    harmless_keys = ("*_swa",)  # read for each layer that has a window, though none may have one
 
     def keys(self) -> dict[str, Any]:
         older = {"rope_theta": self.config.get("rope_local_base_freq", 10000)}
@@ -53,6 +63,25 @@ class Gemma3(Gemma):
     defaults = sizes(262208, 26, 2304, 9216, 8, 131072) | DEFAULTS | {"sliding_window": 4096}
     norms_less_one = True
     tying_wrapper = "gemma3"
+
+    @classmethod
+    def from_ollama(cls, header: OllamaHeader) -> None:
+        has_towers = any(name.startswith(("v.", "mm.")) for name in header.tensors)
+        if not has_towers and _EPSILON in header and not any(key in header for key in _OLLAMAS_OWN):
+            return
+        header.rename_keys({"rope.global.freq_base": "rope.freq_base"})
+        header.assume("rope.freq_base", 1e6)
+        header.assume(_EPSILON, 1e-6)
+        layers, context = header.count("block_count"), header.count("context_length")
+        if header.count("attention.sliding_window") < context:  # not so in other makers' models
+            if layers == _LAYERS_OF_1B:
+                header.pop("final_logit_softcapping")  # Gemma 2's, which Gemma 3 was not trained with
+            elif (
+                layers in _SCALED_SIZES or context >= _SCALED_CONTEXT
+            ) and "rope.scaling.type" not in header:
+                header["rope.scaling.type"] = "linear"
+                header.assume("rope.scaling.factor", 8.0)
+        tokens_as_trained(header)
 
     @classmethod
     def spec(cls, model: Description) -> DecoderSpec:
@@ -85,6 +114,16 @@ class Gemma3(Gemma):
     def keys(self) -> dict[str, Any]:
         scale = 1 / math.sqrt(self.config.number("query_pre_attn_scalar", 256, low=1e-6, high=1e30))
         return super().keys() | {"attention.scale": scale}
+
+
+def tokens_as_trained(header: OllamaHeader) -> None:
+    """Ollama's files do not say that text gets no space before it, and may list tokens for images."""
+    if header.has_token("<start_of_turn>"):
+        header.assume("tokenizer.ggml.add_space_prefix", False)
+    if table := header.tensors.get("token_embd.weight"):
+        for key in ("tokenizer.ggml.tokens", "tokenizer.ggml.scores", "tokenizer.ggml.token_type"):
+            if isinstance(values := header.get(key), list | np.ndarray):
+                header[key] = values[: table.shape[0]]
 
 
 def gemma_attention(model: Description, layer: int) -> Attention:

@@ -14,6 +14,7 @@ from stoker.families.checkpoints.layers import FULL, all_but_last
 from stoker.families.checkpoints.placement import Placement, Source, copied
 from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
 from stoker.families.gemma3 import DEFAULTS, Gemma, attending, feeding_forward, gemma_attention
+from stoker.families.headers.ollama import OllamaHeader
 from stoker.files.metadata import Metadata
 from stoker.models.blocks.base import Block
 from stoker.models.blocks.layer_inputs import GatedLayerInput, LayerInputs
@@ -38,6 +39,12 @@ class Gemma4(Gemma):
     )
     scalings = ("proportional",)
     tying_wrapper = "gemma4"
+
+    @classmethod
+    def from_ollama(cls, header: OllamaHeader) -> None:
+        if header.holds("tokenizer.ggml.model", "llama") and "tokenizer.ggml.merges" in header:
+            header["tokenizer.ggml.model"] = "gemma4"
+        header.rename_tensors({"ffn_gate_inp.per_expert_scale": "ffn_down_exps.scale"})
 
     @classmethod
     def spec(cls, model: Description) -> DecoderSpec:

@@ -10,9 +10,11 @@ from stoker.families.checkpoints.experts import Experts
 from stoker.families.checkpoints.layers import all_but_last
 from stoker.families.checkpoints.placement import Placement
 from stoker.families.checkpoints.rope import rope_settings
+from stoker.families.headers.ollama import OllamaHeader
 from stoker.models.keys import Keys
 
 _EVERY_SCALING = (*Family.scalings, "llama3", "longrope")
+_LLAMA3_END = 128009
 
 
 class Llama(Family):
@@ -22,6 +24,12 @@ class Llama(Family):
     scalings = _EVERY_SCALING
     refused = ()
     rotates_neighbours = True
+
+    @classmethod
+    def from_ollama(cls, header: OllamaHeader) -> None:
+        tokens = header.get("tokenizer.ggml.tokens")
+        if isinstance(tokens, list) and list(map(str, tokens[_LLAMA3_END:][:1])) == ["<|eot_id|>"]:
+            header.assume_pretokenizer("llama-bpe")
 
     def has_bias(self, linear: str) -> bool:
         return self.config.flag("mlp_bias" if linear.startswith("mlp") else "attention_bias", False)
@@ -45,6 +53,16 @@ class Mistral3(Mistral):
     classes = ("Mistral3ForConditionalGeneration",)
     tying_wrapper = "mistral3"
     llama_cpp_has_yarn_betas = True
+
+    @classmethod
+    def from_ollama(cls, header: OllamaHeader) -> None:
+        header.rename_keys(
+            {
+                "rope.scaling.mscale_all_dim": "rope.scaling.yarn_log_multiplier",
+                "rope.scaling_beta": "attention.temperature_scale",
+            }
+        )
+        header.assume_pretokenizer("tekken")
 
     @classmethod
     def of(cls, config: Config) -> Family:

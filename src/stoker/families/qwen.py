@@ -6,6 +6,7 @@ from typing import Any
 from stoker.families.base import Family, sizes
 from stoker.families.checkpoints.experts import Experts
 from stoker.families.checkpoints.placement import Placement
+from stoker.families.headers.ollama import OllamaHeader
 from stoker.models.keys import Keys
 
 
@@ -46,6 +47,11 @@ class Qwen3Moe(Family):
     }
     refused = (*Family.refused, "mlp_only_layers")
     head_norms = True
+
+    @classmethod
+    def from_ollama(cls, header: OllamaHeader) -> None:
+        if down := header.tensors.get("blk.0.ffn_down_exps.weight"):
+            header.assume("expert_feed_forward_length", down.shape[-1])
 
     @classmethod
     def ignored_by_llama_cpp(cls, keys: Keys) -> Iterator[str]:
