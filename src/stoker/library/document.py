@@ -1,7 +1,7 @@
 """What a reader makes of a file, and the pieces that it is split into."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 # Raised whenever the same file would give other pieces, so that libraries read their documents again.
 READER_VERSION = 2
@@ -9,6 +9,18 @@ HEADING_SEPARATOR = " > "
 
 # Items (of a list, a table or a listing) belong together; a record never shares a piece.
 Kind = Literal["title", "paragraph", "item", "record"]
+
+
+class Part(NamedTuple):
+    """A place that pages and lines cannot name. `Passage` and `Citation` have these fields too."""
+
+    attachment: str | None = None
+    slide: int | None = None
+    sheet: str | None = None
+    rows: tuple[int, int] | None = None
+
+
+WHOLE = Part()
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +31,7 @@ class Block:
     heading: str | None = None
     kind: Kind = "paragraph"
     gap: str = "\n\n"  # the source's text between the block before and this one
+    part: Part = WHOLE
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +42,7 @@ class Document:
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """One contiguous run of a document's text, within one page.
+    """One contiguous run of a document's text, within one page or part.
 
     `lines` are the first and the last, from 1, in formats that have lines. Where markup or escapes lie
     between, the text's own lines are not the file's. Every line end is "\\n".
@@ -39,3 +52,4 @@ class Piece:
     page: int | None = None
     lines: tuple[int, int] | None = None
     heading: str | None = None
+    part: Part = WHOLE

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from stoker.library.document import Part
+
 
 @dataclass(frozen=True)
 class Passage:
@@ -18,6 +20,16 @@ class Passage:
     """Orders the results of one search. Higher is better."""
     relevance: float | None = None
     """The reranker's logit, if one read the passage."""
+    attachment: str | None = None
+    """The name of the file in a mail that holds it. The other places are then within that file."""
+    slide: int | None = None
+    sheet: str | None = None
+    rows: tuple[int, int] | None = None
+    """The first and the last, as the sheet numbers them."""
+
+    @property
+    def part(self) -> Part:
+        return Part(self.attachment, self.slide, self.sheet, self.rows)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlite3 import Connection, DatabaseError
 from typing import NamedTuple
 
-from stoker.library.document import Piece
+from stoker.library.document import WHOLE, Part, Piece
 from stoker.library.passage import Passage
 
 
@@ -65,7 +65,7 @@ def state(db: Connection) -> State:
 
 def home(db: Connection) -> bytes | None:
     """The library's own path when it was last written. One from an earlier release has none."""
-    if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'home'").fetchone() is None:
+    if not _has_table(db, "home"):
         return None
     path: bytes | None = db.execute("SELECT max(path) FROM home").fetchone()[0]
     return path
@@ -152,6 +152,28 @@ def put(db: Connection, record: Record, entries: Iterable[Entry]) -> None:
         passage = db.execute("INSERT INTO passages VALUES (NULL,?,?,?,?,?,?)", row).lastrowid
         db.execute("INSERT INTO measures VALUES (?,?,?,?)", (passage, document, terms.count(" ") + 1, vector))
         db.execute("INSERT INTO keywords (rowid, terms) VALUES (?, ?)", (passage, terms))
+        if piece.part != WHOLE:
+            _put_part(db, passage, piece.part)
+
+
+def _put_part(db: Connection, passage: int | None, part: Part) -> None:
+    """The table comes with its first row, so a library without it needs no migration."""
+    db.execute(
+        "CREATE TABLE IF NOT EXISTS parts (passage INTEGER PRIMARY KEY, "
+        "attachment TEXT, slide INTEGER, sheet TEXT, first_row INTEGER, last_row INTEGER)"
+    )
+    db.execute("INSERT INTO parts VALUES (?,?,?,?,?,?)", (passage, *part[:-1], *(part.rows or (None, None))))
+
+
+def _part(db: Connection, passage: int) -> Part:
+    row = (
+        _has_table(db, "parts") and db.execute("SELECT * FROM parts WHERE passage = ?", (passage,)).fetchone()
+    )
+    return Part(row[1], row[2], row[3], row[4] and row[4:]) if row else WHOLE
+
+
+def _has_table(db: Connection, name: str) -> bool:
+    return db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone() is not None
 
 
 def restamp(db: Connection, old: Record, new: Record) -> bool:
@@ -186,7 +208,7 @@ def delete(db: Connection, path: Path) -> bool:
 
 def delete_by_id(db: Connection, id: int) -> None:
     ids = db.execute("SELECT id FROM passages WHERE document = ?", (id,)).fetchall()
-    for table in ("keywords", "measures", "passages"):
+    for table in ("keywords", "measures", "passages", *["parts"] * _has_table(db, "parts")):
         db.executemany(f"DELETE FROM {table} WHERE rowid = ?", ids)
     db.execute("DELETE FROM documents WHERE id = ?", (id,))
     db.execute("UPDATE state SET removals = removals + 1")
@@ -195,13 +217,13 @@ def delete_by_id(db: Connection, id: int) -> None:
 def pieces(db: Connection, path: Path) -> list[tuple[Piece, bytes | None]]:
     """A document's passages in order, with their vectors."""
     rows = db.execute(
-        "SELECT text, page, first_line, last_line, heading, vector FROM passages "
+        "SELECT id, text, page, first_line, last_line, heading, vector FROM passages "
         f"JOIN measures ON passage = id WHERE passages.document = {_DOCUMENT} ORDER BY id",
         (os.fsencode(path),),
     )
     return [
-        (Piece(text, page, first and (first, last), heading), vector)
-        for text, page, first, last, heading, vector in rows
+        (Piece(text, page, first and (first, last), heading, _part(db, id)), vector)
+        for id, text, page, first, last, heading, vector in rows
     ]
 
 
@@ -213,7 +235,11 @@ def passages(db: Connection, ids: Sequence[int], scores: Sequence[float]) -> lis
             "JOIN documents ON documents.id = document WHERE passages.id = ?",
             (id,),
         ).fetchone()
-        found.append(Passage(id, text, shown(path), page, first and (first, last), heading, score))
+        found.append(
+            Passage(
+                id, text, shown(path), page, first and (first, last), heading, score, None, *_part(db, id)
+            )
+        )
     return found
 
 

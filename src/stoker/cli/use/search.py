@@ -62,9 +62,15 @@ def command(
 
 def place_of(passage: "Passage") -> str:
     parts = [passage.source]
+    if passage.attachment is not None:
+        parts.append(f"attachment {passage.attachment}")
+    if passage.slide is not None:
+        parts.append(f"slide {passage.slide}")
+    if passage.sheet is not None:
+        parts.append(f"sheet {passage.sheet}")
     if passage.page is not None:
         parts.append(f"page {passage.page}")
-    if passage.lines is not None:
-        first, last = passage.lines
-        parts.append(f"line {first}" if first == last else f"lines {first}-{last}")
+    for noun, span in (("line", passage.lines), ("row", passage.rows)):
+        if span is not None:
+            parts.append(f"{noun} {span[0]}" if span[0] == span[1] else f"{noun}s {span[0]}-{span[1]}")
     return ", ".join([*parts, passage.heading] if passage.heading else parts)

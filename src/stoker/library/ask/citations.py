@@ -36,6 +36,10 @@ class Citation:
     """The quote's own first and last, from 1."""
     heading: str | None
     passage: Passage
+    attachment: str | None = None
+    slide: int | None = None
+    sheet: str | None = None
+    rows: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class Quote:
             first = lines[0] + passage.text.count("\n", 0, self.start)
             lines = (first, first + self.text.count("\n"))
         place = (passage.source, passage.page, lines, passage.heading)
-        return Citation(number, self.text, self.start, self.end, *place, passage)
+        return Citation(number, self.text, self.start, self.end, *place, passage, *passage.part)
 
 
 class Quotes:

@@ -53,7 +53,7 @@ def split(document: Document, count_tokens: Counter | None = None, limit: int | 
         text = first.text + "".join(block.gap + block.text for block in group[1:])
         lines = _Lines(group)
         for start, end in _cuts(text, load):
-            pieces.append(Piece(text[start:end], first.page, lines.of(start, end), heading))
+            pieces.append(Piece(text[start:end], first.page, lines.of(start, end), heading, first.part))
     return pieces
 
 
@@ -119,7 +119,7 @@ def _groups(blocks: list[Block]) -> Iterator[list[Block]]:
 
 def _continues(last: Block, size: int, block: Block, following: Block | None) -> bool:
     """Whether a block shares a piece with those before it, which end in `last` and hold `size` bytes."""
-    if block.page != last.page or "record" in (last.kind, block.kind):
+    if (block.page, block.part) != (last.page, last.part) or "record" in (last.kind, block.kind):
         return False
     if last.kind == "title":
         return True

@@ -170,5 +170,8 @@ def _read_again(record: Record, pieces: list[Piece]) -> tuple[Record, Document]:
             return record._replace(recipe=RECIPE), read_document(record.path)
     except Exception:  # also a parser's own fault
         pass
-    blocks = [Block(piece.text, piece.page, piece.lines, piece.heading, "record") for piece in pieces]
+    blocks = [
+        Block(piece.text, piece.page, piece.lines, piece.heading, "record", part=piece.part)
+        for piece in pieces
+    ]
     return record, Document(blocks, record.warnings)

@@ -79,5 +79,10 @@ def _moved(passage: Passage, pieces: list[Piece]) -> Passage | None:
     if piece is None:
         return None
     return dataclasses.replace(
-        passage, text=piece.text, page=piece.page, lines=piece.lines, heading=piece.heading
+        passage,
+        text=piece.text,
+        page=piece.page,
+        lines=piece.lines,
+        heading=piece.heading,
+        **piece.part._asdict(),
     )

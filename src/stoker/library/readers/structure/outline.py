@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from stoker.library.document import HEADING_SEPARATOR, Block, Document, Kind
+from stoker.library.document import HEADING_SEPARATOR, WHOLE, Block, Document, Kind, Part
 from stoker.library.punctuation import ends_sentence
 from stoker.library.readers.structure import titles
 from stoker.library.readers.structure.titles import Number
@@ -23,6 +23,7 @@ class Draft:
     page: int | None = None
     lines: tuple[int, int] | None = None
     gap: str = "\n\n"
+    part: Part = WHOLE
 
 
 def with_carets(text: str) -> str:
@@ -59,7 +60,9 @@ def outlined(drafts: Sequence[Draft], warnings: Iterable[str] = (), *, plain: bo
                 sections.append((draft.level, title))
             heading = HEADING_SEPARATOR.join(name for _, name in sections) or None
         if draft.text:
-            blocks.append(Block(draft.text, draft.page, draft.lines, heading, draft.kind, draft.gap))
+            blocks.append(
+                Block(draft.text, draft.page, draft.lines, heading, draft.kind, draft.gap, draft.part)
+            )
     return Document(blocks, tuple(warnings))
 
 

@@ -33,10 +33,18 @@ export class Citations {
   }
 }
 
-function card({ number, start, end, source, page, lines, heading, passage }) {
+function card({ number, start, end, source, page, lines, heading, passage, attachment, slide, sheet, rows }) {
   const points = [...passage.text]; // offsets count code points, and a string's indices do not
   const part = (from, to) => points.slice(from, to).join("");
-  const place = [page && labels.page(page), lines && labels.lines(...lines), heading]
+  const place = [
+    attachment && labels.attachment(attachment),
+    slide && labels.slide(slide),
+    sheet && labels.sheet(sheet),
+    page && labels.page(page),
+    lines && labels.lines(...lines),
+    rows && labels.rows(...rows),
+    heading,
+  ]
     .filter(Boolean)
     .join(" · ");
   return make(
