@@ -23,6 +23,7 @@ import torch
 import transformers
 
 LLAMA_CPP_TOLERANCE = 0.02
+EAGER = ("gemma2", "gpt_oss")  # torch's own attention has neither caps nor sinks
 # The settings that llama.cpp runs with in place of a case's own.
 LLAMA_CPP_ASSUMES = {
     "llama-yarn": {
@@ -40,6 +41,14 @@ LLAMA_CPP_ASSUMES = {
     "qwen3moe-unnormed": {"norm_topk_prob": True},
     "gemma3-text": {"query_pre_attn_scalar": 32},
     "phi3": {"sliding_window": None},
+    "gpt-oss": {
+        "rope_scaling": {
+            "type": "yarn",
+            "factor": 4.0,
+            "original_max_position_embeddings": 64,
+            "truncate": True,
+        }
+    },
 }
 
 
@@ -91,7 +100,15 @@ def transformers_logits(folder, config, lengths):
         """Stoker and llama.cpp keep these as F16. Without that rounding, the tolerance could hide a fault."""
         return attend(queries, keys.half().float(), values.half().float(), **options)
 
-    with mock.patch("torch.nn.functional.scaled_dot_product_attention", with_f16_memory):
+    with ExitStack() as patches:
+        patches.enter_context(mock.patch("torch.nn.functional.scaled_dot_product_attention", with_f16_memory))
+        if config["model_type"] in EAGER:
+            model.set_attn_implementation("eager")
+            module = sys.modules[type(model).__module__]
+            repeat = module.repeat_kv  # keys and values both pass through it
+            patches.enter_context(
+                mock.patch.object(module, "repeat_kv", lambda x, n: repeat(x.half().float(), n))
+            )
         return [oracles.transformers_logits(model.eval(), tiny.TOKENS[:length]) for length in lengths]
 
 

@@ -62,9 +62,16 @@ def wanted_types(file: GGUFFile, type_name: str) -> dict[str, TensorType]:
     """Before any falls back for its width. Vectors, routers and convolutions stay as they are."""
     mix = _Mix(file, known_type(type_name))
     return {
-        name: TYPES_BY_NAME[mix.type_of(name)] if _is_matrix(tensor) else tensor.type
+        name: TYPES_BY_NAME[mix.type_of(name)]
+        if _is_matrix(tensor) and not is_trained_quantized(file, tensor)
+        else tensor.type
         for name, tensor in file.tensors.items()
     }
+
+
+def is_trained_quantized(file: GGUFFile, tensor: TensorInfo) -> bool:
+    """MXFP4 is the original of gpt-oss's experts. Another type could only be larger or worse."""
+    return tensor.type.name == "MXFP4" and file.metadata.text("general.architecture") == "gpt-oss"
 
 
 def _is_matrix(tensor: TensorInfo) -> bool:

@@ -20,7 +20,8 @@ from stoker.files.tensors import TYPES_BY_NAME, TensorInfo, TensorType
 from stoker.progress import Progress
 
 _CHUNK_VALUES = 1 << 18  # NumPy's temporaries then stay in the processor's cache
-_F16, _F32 = TYPES_BY_NAME["F16"], TYPES_BY_NAME["F32"]
+_F16, _F32, _MXFP4 = (TYPES_BY_NAME[name] for name in ("F16", "F32", "MXFP4"))
+_MXFP4_NAN = 255  # as a scale
 _FILE_TYPES = {"F32": 0, "F16": 1, "Q8_0": 7, "BF16": 32}
 # The least magnitude that rounds to infinity: as a half, as Q8_0's half scale, and as a bfloat16.
 _OVERFLOW = {"F16": 65520.0, "Q8_0": 65520.0 * 127, "BF16": math.ldexp(511, 119)}
@@ -41,7 +42,7 @@ def write_gguf(
     type_name: str,
     progress: Progress,
 ) -> None:
-    """Matrices are stored as `type_name` where their width allows it, and vectors as F32."""
+    """Matrices are stored as `type_name` where their width allows it, and vectors as F32. MXFP4 stays."""
     kinds = _stored_types(placements, TYPES_BY_NAME[type_name])
     listing = {name: (array.shape, _F32) for name, array in computed.items()}
     listing |= {place.name: (place.shape, kinds[place.name]) for place in placements}
@@ -53,7 +54,12 @@ def write_gguf(
     task, done = f"Converting {values['general.name']} to {type_name}", 0
     with destination.open("ab") as file, TensorReader(mmap=False) as reader:
         tensors: list[Iterator[NDArray[Any]]] = [iter([array]) for array in computed.values()]
-        tensors += [_encoded(reader, place, stored, kinds[place.name]) for place in placements]
+        tensors += [
+            _repacked(reader, place, stored)
+            if place.mxfp4_rows
+            else _encoded(reader, place, stored, kinds[place.name])
+            for place in placements
+        ]
         for chunks in tensors:
             file.write(_padding(file.tell()))
             for chunk in chunks:
@@ -64,6 +70,7 @@ def write_gguf(
 
 def _stored_types(placements: Sequence[Placement], wanted: TensorType) -> dict[str, TensorType]:
     kinds = {place.name: _F32 if place.exact or len(place.shape) == 1 else wanted for place in placements}
+    kinds |= {place.name: _MXFP4 for place in placements if place.mxfp4_rows}
     if awkward := [place for place in placements if place.shape[-1] % kinds[place.name].block_values]:
         kinds |= {place.name: _F16 for place in awkward}
         others = f" and {len(awkward) - 1} more" if len(awkward) > 1 else ""
@@ -122,6 +129,28 @@ def _encoded(
             with np.errstate(all="ignore"):  # a block of denormals has a scale of zero, whatever its codes
                 encoded = gguf.quantize(changed, gguf.GGMLQuantizationType(kind.id))
             yield np.ascontiguousarray(encoded)
+
+
+def _repacked(
+    reader: TensorReader, place: Placement, stored: Mapping[str, TensorInfo]
+) -> Iterator[NDArray[np.uint8]]:
+    """An expert at a time. A checkpoint's byte i has a block's codes 2i and 2i + 1, and GGUF's i and i + 16."""
+    codes, scales = (stored[source.name] for source in place.sources)
+
+    def read(tensor: TensorInfo, expert: int) -> NDArray[np.uint8]:
+        size = math.prod(tensor.shape[1:])
+        with reader.bytes(tensor, expert * size, (expert + 1) * size) as data:
+            return np.array(data.reshape(*scales.shape[1:], -1)[place.mxfp4_rows])
+
+    for expert in range(place.shape[0]):
+        pairs, exponents = read(codes, expert), read(scales, expert)
+        if (exponents == _MXFP4_NAN).any():
+            raise ModelFileError(f"{scales.path} is damaged: {scales.name} holds NaN.")
+        first, second = pairs[..., :8], pairs[..., 8:]
+        block = np.empty((*exponents.shape[:-1], _MXFP4.block_bytes), np.uint8)
+        block[..., :1] = exponents
+        block[..., 1::2], block[..., 2::2] = first & 0x0F | second << 4, first >> 4 | second & 0xF0
+        yield block
 
 
 def _chunks(

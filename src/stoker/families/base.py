@@ -58,6 +58,7 @@ class Family:
     activation: ClassVar[tuple[str, ...]] = ("hidden_act", "silu", "swish")
     """Its key, then its names."""
     norms: ClassVar[dict[str, str]] = {"input_layernorm": "attn_norm", "post_attention_layernorm": "ffn_norm"}
+    quantization = ""  # the one `quant_method` of checkpoints that it converts
     norms_less_one = False
     head_norms = False
     own_head_size = True

@@ -19,6 +19,7 @@ INDEX = "model.safetensors.index.json"
 _SINGLE = "model.safetensors"
 _FLOAT_TYPES = ("F32", "F16", "BF16")
 _POSITION_IDS = "embeddings.position_ids"  # integers that many encoders were saved with, and no weights
+_MXFP4_PARTS = ("_proj_blocks", "_proj_scales")  # of experts, as U8
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 
@@ -88,11 +89,14 @@ def _read_header(path: Path) -> list[TensorInfo]:
 
 
 def _tensor(name: str, entry: dict[str, Any], path: Path, data_start: int, stamp: FileStamp) -> TensorInfo:
-    if entry["dtype"] not in _FLOAT_TYPES and not name.endswith(_POSITION_IDS):
+    if packed := name.endswith(_MXFP4_PARTS):
+        if entry["dtype"] != "U8":
+            raise ModelFileError(f"{path}: {name!r} is stored as {entry['dtype']!r}, but MXFP4 needs U8.")
+    elif entry["dtype"] not in _FLOAT_TYPES and not name.endswith(_POSITION_IDS):
         raise UnsupportedError(
             f"{path}: {name!r} is stored as {entry['dtype']!r}. Stoker converts BF16, F16 and F32 weights."
         )
-    kind, shape = TYPES_BY_NAME[entry["dtype"]], tuple(entry["shape"])
+    kind, shape = TYPES_BY_NAME["I8" if packed else entry["dtype"]], tuple(entry["shape"])
     start, stop = entry["data_offsets"]
     whole = all(type(number) is int and 0 <= number < 2**63 for number in (*shape, start, stop))
     if not whole or stop - start != kind.nbytes(math.prod(shape)):

@@ -35,7 +35,7 @@ class Safetensors:
     def lossless(self, progress: Progress) -> Iterator[Path]:
         """A conversion that keeps every bit of the matrices, and goes when the block ends."""
         tensors = open_safetensors([self.description.folder / name for name in self.weights]).values()
-        kinds = {tensor.type.name for tensor in tensors if len(tensor.shape) > 1}
+        kinds = {tensor.type.name for tensor in tensors if len(tensor.shape) > 1} - {"I8"}  # MXFP4 stays
         with storage.scratch_path(self.entry.folder) as path:
             self.write(kinds.pop() if kinds in ({"F16"}, {"BF16"}) else "F32", path, progress)
             yield path

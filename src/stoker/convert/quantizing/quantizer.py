@@ -7,7 +7,7 @@ from typing import BinaryIO
 from stoker.convert.quantizing.calibration import Calibration, measure, passages
 from stoker.convert.quantizing.importance import Importance
 from stoker.convert.quantizing.pieces import Pieces
-from stoker.convert.recipes import FLOAT_TYPES, RECIPES, tensor_types, wanted_types
+from stoker.convert.recipes import FLOAT_TYPES, RECIPES, is_trained_quantized, tensor_types, wanted_types
 from stoker.devices.cpu.device import Cpu
 from stoker.devices.cpu.kernels.quantizing.encoder import is_searched
 from stoker.errors import InputError, warn
@@ -86,7 +86,8 @@ class Quantizer:
 
 
 def _refuse_quantized(file: GGUFFile) -> None:
-    if found := sorted({tensor.type.name for tensor in file.tensors.values()} - set(FLOAT_TYPES)):
+    kinds = {tensor.type.name for tensor in file.tensors.values() if not is_trained_quantized(file, tensor)}
+    if found := sorted(kinds - set(FLOAT_TYPES)):
         raise InputError(
             f"{file.path.name} is already quantized ({', '.join(found)}), and a second time adds to its "
             "error. Start from the F16 or BF16 model, or add --allow-requantize."

@@ -31,6 +31,8 @@ class Placement:
     rows_together: int = 1
     exact: bool = False
     """Whether it stays F32 although it is a matrix."""
+    mxfp4_rows: slice | None = None
+    """If the two sources are MXFP4's codes and scales, which stay as they are: the rows of each expert."""
 
 
 def copied(
