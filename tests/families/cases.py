@@ -34,6 +34,26 @@ QWEN35 = {
 }
 QWEN35_TOWER = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1, "out_hidden_size": 64}
 GEMMA4 = WINDOW | {"head_dim": 16, "global_head_dim": 32, "final_logit_softcapping": 3.0}
+GRANITE = {
+    "attention_multiplier": 0.125,
+    "embedding_multiplier": 3,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 0.75,
+    "rms_norm_eps": 0.01,
+}
+GRANITE4 = GRANITE | {
+    "num_local_experts": 0,
+    "num_experts_per_tok": 0,
+    "shared_intermediate_size": 96,
+    "mamba_n_heads": 8,
+    "mamba_d_head": 16,
+    "mamba_d_state": 32,
+    "mamba_n_groups": 1,
+    "mamba_d_conv": 4,
+    "mamba_expand": 2,
+    "tie_word_embeddings": True,
+}
+GRANITE_EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 2, "intermediate_size": 32}
 
 
 def plain(name, model_type, **settings):
@@ -181,6 +201,18 @@ CONFIGS = {
         "gemma4_unified_text",
         GEMMA4 | {"layer_types": [SLIDING, FULL], "attention_k_eq_v": True, "num_global_key_value_heads": 1},
         vision_config={"mm_embed_dim": 8, "output_proj_dims": 8, "mm_posemb_size": 4, "patch_size": 2},
+    ),
+    "granite": plain("Granite", "granite", attention_bias=True, mlp_bias=True, **GRANITE),
+    "granitemoe": plain("GraniteMoe", "granitemoe", **GRANITE, **GRANITE_EXPERTS),
+    "granitemoe-shared": plain(
+        "GraniteMoeShared", "granitemoeshared", shared_intermediate_size=96, **GRANITE, **GRANITE_EXPERTS
+    ),
+    "granite4": plain(
+        "GraniteMoeHybrid",
+        "granitemoehybrid",
+        layer_types=["attention"] * 2,
+        position_embedding_type="rope",
+        **GRANITE4,
     ),
     "phi3": plain("Phi3", "phi3", rope_scaling=longrope("su", 8), **{ORIGINAL: 64}, **WINDOW),
     "phi4-mini": plain(

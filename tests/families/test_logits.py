@@ -24,6 +24,7 @@ LOST_BY_LLAMA_CPP = {
 ONE_OF_EACH = [
     *("mistral", "mixtral", "ministral3", "smollm3", "qwen2", "qwen3", "qwen3moe", "qwen35", "qwen35moe"),
     *("gemma3", "gemma4", "gemma4-experts", "phi4-mini"),
+    *("granite", "granitemoe-shared"),
 ]
 
 
@@ -115,6 +116,8 @@ def test_gemma3_27b_has_its_own_scale_although_llama_cpps_files_do_not_say_so(tm
         ("gemma3-text", "rope.freq_base_swa", None),
         ("gemma4", "final_logit_softcapping", None),
         ("gemma4", "attention.sliding_window", 25),
+        *(("granite", f"{part}scale", None) for part in ("attention.", "embedding_", "residual_", "logit_")),
+        ("granite4", "rope.scaling.finetuned", False),
         ("phi3", "attention.sliding_window", 23),
         ("phi4-mini", "rope.scaling.attn_factor", None),
     ],

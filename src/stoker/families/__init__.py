@@ -1,7 +1,7 @@
 """Model families. Each is a module that says how its checkpoints convert and how its GGUF files run."""
 
 from stoker.errors import InputError, ModelFileError, UnsupportedError
-from stoker.families import bert, gemma3, gemma4, llama, phi3, qwen, qwen35
+from stoker.families import bert, gemma3, gemma4, granite, granite_hybrid, llama, phi3, qwen, qwen35
 from stoker.families.base import Family
 from stoker.families.checkpoints.config import Config
 from stoker.families.tensors import check_tensors
@@ -13,6 +13,7 @@ from stoker.models.sequences import purpose_of
 
 _DECODERS: tuple[type[Family], ...] = (
     *(gemma3.Gemma3, gemma4.Gemma4, gemma4.Gemma4Unified),
+    *(granite.Granite, granite.GraniteMoe, granite_hybrid.GraniteHybrid),
     *(llama.Llama, llama.Mistral, llama.Mistral3, llama.Ministral3, llama.Mixtral, llama.SmolLM3),
     phi3.Phi3,
     *(qwen.Qwen2, qwen.Qwen3, qwen.Qwen3Moe, qwen35.Qwen35, qwen35.Qwen35Moe),

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -32,6 +32,7 @@ class DecoderSpec:
     trained_context: int
     embedding_scale: float = 1.0
     layer_inputs: LayerInputs | None = None
+    logit_scale: float = 1.0
     logit_cap: float = 0.0
     experts_used: int = 0
     spare_tensors: frozenset[str] = frozenset()  # which the family's files may hold, and text does not need
@@ -163,7 +164,8 @@ class Decoder:
     def _build_head(self, rows: Rows) -> Rows:
         spec, graph = self.spec, self.graph
         logits: Rows = graph.rows("logits", rows.count, spec.head.rows)
-        graph.project(graph.normed(spec.norm, rows), (spec.head, logits))
+        norm = replace(spec.norm, factor=spec.norm.factor * spec.logit_scale)
+        graph.project(graph.normed(norm, rows), (spec.head, logits))
         if spec.logit_cap:
             graph.soft_cap(logits, spec.logit_cap)
         return logits
