@@ -20,6 +20,7 @@ from stoker.engine.cache.stream import Stream
 from stoker.errors import ContextError, KvMemoryError, ModelFileError
 from stoker.models.decoder import Decoder
 from stoker.models.device import Brake, Device, Feed
+from stoker.models.lora import Adapter
 from stoker.models.padding import round_up
 from stoker.models.state import PAGE_TOKENS, KeysAndValues, StateSpec
 
@@ -31,6 +32,7 @@ class Advance:
     stream: Stream
     tokens: Sequence[int]
     outputs: int
+    adapter: Adapter | None = None  # the same for all of a stream's tokens
 
 
 class Sizes(Protocol):
@@ -154,18 +156,18 @@ class Engine:
             for state in stream.states.values():
                 state.reserve(stream.length, stream.length + len(advance.tokens))
             pages = {spec: state.pages for spec, state in stream.states.items()}
-            feeds.append(Feed(advance.tokens, stream.length, pages, advance.outputs))
+            feeds.append(Feed(advance.tokens, stream.length, pages, advance.outputs, advance.adapter))
         logits = cast(Decoder, self.decoder).step(feeds, brake).copy()
         bounds = itertools.accumulate((advance.outputs for advance in batch), initial=0)
         return [logits[start:stop] for start, stop in itertools.pairwise(bounds)]
 
-    def logits(self, tokens: Sequence[int]) -> NDArray[np.float32]:
+    def logits(self, tokens: Sequence[int], adapter: Adapter | None = None) -> NDArray[np.float32]:
         self.check_fits(len(tokens))
         logits = np.empty((len(tokens), self.decoder.vocabulary), np.float32)
         with self.stream() as stream:
             stream.expected = len(tokens)  # with LongRoPE, the whole text's length picks every row's factors
             for start, chunk in self.chunks(tokens):
-                (rows,) = self.step([Advance(stream, chunk, len(chunk))])
+                (rows,) = self.step([Advance(stream, chunk, len(chunk), adapter)])
                 logits[start : start + len(chunk)] = self.finite(rows)
         return logits
 

@@ -4,9 +4,8 @@ As in transformers, a sequence that outgrows the short factors is computed again
 logits still follow only from the tokens up to it, so chunks, guesses and the prefix cache change no bit.
 """
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import partial
 from typing import cast
@@ -18,6 +17,7 @@ from stoker.engine.cache.stream import Stream
 from stoker.engine.engine import Advance, Engine
 from stoker.models.decoder import Decoder
 from stoker.models.device import Brake, Bytes
+from stoker.models.lora import Adapter
 
 
 class Factors(IntEnum):
@@ -32,7 +32,7 @@ class LongRopeStream(Stream):
     factors: Factors = Factors.NEITHER  # that its pages were computed with
 
     def fork(self, length: int) -> Stream:
-        return dataclasses.replace(self, states=super().fork(length).states, length=length, expected=0)
+        return replace(self, states=super().fork(length).states, length=length, expected=0)
 
     def dump(self) -> Iterator[Bytes]:
         yield np.array([self.factors, *self.tokens[: self.length]], "<i4").view(np.uint8)
@@ -60,9 +60,9 @@ class LongRopeEngine(Engine):
         rows: dict[Stream, list[NDArray[np.float32]]] = {advance.stream: [] for advance in batch}
         for factors, compute in ((Factors.SHORT, self._short.compute), (Factors.LONG, super().compute)):
             if advances := [each[factors] for each in parts if factors in each]:
-                for stream in (cast(LongRopeStream, advance.stream) for advance in advances):
-                    if stream.factors is not factors:
-                        self._compute_again(stream, partial(compute, brake=brake))
+                for advance in advances:
+                    if (stream := cast(LongRopeStream, advance.stream)).factors is not factors:
+                        self._compute_again(stream, advance.adapter, partial(compute, brake=brake))
                         stream.factors = factors
                 for advance, logits in zip(advances, compute(advances, brake), strict=True):
                     rows[advance.stream].append(logits)
@@ -80,14 +80,18 @@ class LongRopeEngine(Engine):
         if beyond <= 0:
             return {Factors.SHORT: advance}
         return {
-            Factors.SHORT: Advance(stream, advance.tokens[:-beyond], advance.outputs - beyond),
-            Factors.LONG: Advance(stream, advance.tokens, beyond),
+            Factors.SHORT: Advance(
+                stream, advance.tokens[:-beyond], advance.outputs - beyond, advance.adapter
+            ),
+            Factors.LONG: replace(advance, outputs=beyond),
         }
 
-    def _compute_again(self, stream: LongRopeStream, compute: Callable[[list[Advance]], object]) -> None:
+    def _compute_again(
+        self, stream: LongRopeStream, adapter: Adapter | None, compute: Callable[[list[Advance]], object]
+    ) -> None:
         """Its old pages go first, so that it never holds both."""
         again = super().stream()
         stream.states, stream.factors = again.states, Factors.NEITHER
         for _, chunk in self.chunks(stream.tokens[: stream.length]):
-            compute([Advance(again, chunk, 0)])
+            compute([Advance(again, chunk, 0, adapter)])
             again.length += len(chunk)

@@ -20,7 +20,7 @@ class Span:
 
 
 class Prompt:
-    """Spans and the adapter only keep states apart: no model computes with them yet."""
+    """Spans only keep states apart: no model computes with them yet."""
 
     def __init__(self, ids: Tokens, spans: Sequence[Span] = (), adapter: str | None = None) -> None:
         """`adapter` is a digest of its weights and scale."""

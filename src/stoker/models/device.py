@@ -4,7 +4,7 @@ A graph's operations are recorded once, in the order in which they are to run. E
 """
 
 import ctypes
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.files.gguf import GGUFFile
+from stoker.models.lora import Adapter, LowRank
 from stoker.models.parts import Activation, ClampedSwiglu, LayerNorm, Linear, Norm, Vector
 from stoker.models.rope import Rope
 from stoker.models.sequences import Pooling
@@ -77,6 +78,7 @@ class Feed:
     position: int
     pages: Mapping[StateSpec, PageTable]
     outputs: int
+    adapter: Adapter | None = None  # changes `embed` and `project`, for these tokens alone
 
 
 class Rows(Protocol):
@@ -238,6 +240,9 @@ class Device(Protocol):
         progress: Progress = ...,
     ) -> AbstractContextManager[Weights]:
         """Of a file that `describe` has accepted. The matrices are filled by the end of the block."""
+
+    def adapter(self, changes: Iterable[LowRank]) -> Adapter:
+        """At most one change for each site."""
 
     def fingerprint(self, matrices: Sequence[Any]) -> bytes:
         """Of their content as it was loaded, whatever has become of the file since."""

@@ -56,7 +56,9 @@ def _identity(site: Site) -> tuple[str, int, bool]:
 
 def _packed(change: LowRank) -> _Packed:
     site, rank = change.site, len(change.down)
-    require((change.down.shape, change.up.shape) == ((rank, site.inputs), (site.outputs, rank)), "a site's shape")
+    require(
+        (change.down.shape, change.up.shape) == ((rank, site.inputs), (site.outputs, rank)), "a site's shape"
+    )
     groups = -(-rank // GROUP)
     down, ups = (
         np.pad(rows, [(0, -rank % GROUP), (0, -rows.shape[1] % ROW_MULTIPLE)])

@@ -1,6 +1,6 @@
 """The CPU's side of `Device`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Self
@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from stoker.devices.cpu import limits
+from stoker.devices.cpu.adapters import loaded_adapter
 from stoker.devices.cpu.encoder_graph import CpuEncoderGraph
 from stoker.devices.cpu.graph import CpuGraph
 from stoker.devices.cpu.jit.memory import allocate
@@ -21,6 +22,7 @@ from stoker.devices.cpu.targets.base import Target
 from stoker.devices.cpu.weights import loading_weights
 from stoker.files.gguf import GGUFFile
 from stoker.models.device import Bytes, Draw, Floats
+from stoker.models.lora import Adapter, LowRank
 from stoker.models.parts import Linear, Vector
 from stoker.models.state import StateSpec
 from stoker.models.weights import Weights
@@ -70,6 +72,9 @@ class Cpu:
         progress: Progress = silent,
     ) -> AbstractContextManager[Weights]:
         return loading_weights(file, parts, self.target, self.threads, options, progress)
+
+    def adapter(self, changes: Iterable[LowRank]) -> Adapter:
+        return loaded_adapter(changes)
 
     def fingerprint(self, matrices: Sequence[Matrix]) -> bytes:
         shapes = repr([(matrix.format.name, matrix.panels.shape) for matrix in matrices]).encode()

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from stoker.devices.cpu.adapters import Adapting, Use
 from stoker.devices.cpu.jit.kernel import Call, Extent
 from stoker.devices.cpu.jit.pool import Plan
 from stoker.devices.cpu.kernels import delta_net, residual, rowwise
@@ -22,6 +23,7 @@ from stoker.devices.cpu.kernels.matmul.loops import matmul
 from stoker.devices.cpu.kernels.matmul.panels import look_up
 from stoker.devices.cpu.targets.base import Target
 from stoker.models.device import Brake, Feed, Floats
+from stoker.models.lora import Site
 from stoker.models.padding import padded_vector
 from stoker.models.parts import Activation, ClampedSwiglu, Linear, Norm, Vector
 from stoker.models.rope import Rope
@@ -61,6 +63,7 @@ class CpuGraph:
         self._routings: dict[tuple[Extent, int, int], Routing] = {}
         self._angles: dict[tuple[Rope, Extent], Rows] = {}
         self._layers_placed: Counter[StateSpec] = Counter()
+        self._adapting = Adapting(target, self.phases, self.tokens, self.outputs)
 
     def rows(self, role: str, count: Extent, width: int) -> Rows:
         if (role, count, width) not in self._rows:
@@ -69,6 +72,7 @@ class CpuGraph:
 
     def embed(self, table: Linear, out: Rows) -> None:
         self._then(look_up(self._target, self._weights.matrices[table], self._ids, out))
+        self._adapting.note(Use(Site(table, looked_up=True), self._ids, out))
 
     def gather(self, *pairs: tuple[Rows, Rows], first: int = 0) -> None:
         indices = self._selection(pairs[0][1].count).rows
@@ -110,6 +114,8 @@ class CpuGraph:
                 matmul(self._target, matrix, inputs[matrix.format.encoding], out, bias=bias, add=add)
             )
         self._then(*products)
+        encoded = next(iter(inputs.values()))
+        self._adapting.note(*(Use(Site(linear), encoded, out) for linear, out in outputs))
 
     def route(
         self, scores: Rows, used: int, scales: Vector | None, renormalize: bool
@@ -217,7 +223,8 @@ class CpuGraph:
             wanted.positions[: len(outputs)] = every.positions[outputs]
             places = [(f.position + len(f.tokens) - f.outputs, f.outputs, f.pages[state]) for f in feeds]
             runs.set(places, threads)
-        self.plan.run(threads, long=long, brake=brake)
+        plan = self._adapting.plan(feeds) if any(feed.adapter for feed in feeds) else self.plan
+        plan.run(threads, long=long, brake=brake)
         return self._out.values
 
     def _then(self, *calls: Call) -> None:

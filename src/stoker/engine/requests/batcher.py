@@ -161,7 +161,8 @@ class Batcher:
             seen, drafted = job.stream.length, drafts.get(job, [])
             outputs = (seen + count == job.known) + len(drafted)
             job.stream.expected = job.known
-            advances.append(Advance(job.stream, job.tokens[seen : seen + count] + drafted, outputs))
+            tokens = job.tokens[seen : seen + count] + drafted
+            advances.append(Advance(job.stream, tokens, outputs, job.request.adapter))
             job.generation.leave_step = partial(_brake_if_wasted, shares, brake)
         stepped = time.perf_counter()
         try:

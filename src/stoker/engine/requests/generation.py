@@ -16,6 +16,7 @@ from stoker.engine.engine import Engine
 from stoker.engine.prompt import Prompt
 from stoker.engine.sampler import TokenLogprob
 from stoker.errors import InputError, warn
+from stoker.models.lora import Adapter
 from stoker.options import MAX_SEED, Sampling
 
 FinishReason = Literal["stop", "length", "cancelled"]
@@ -50,6 +51,7 @@ class Request:
     cache: bool = True  # whether it may use the prefix cache, and add to it
     constraint: Constraint | None = None
     stops: Callable[[int], bool] | None = None  # is given each token, and says whether it ends the reply
+    adapter: Adapter | None = None  # whose digest the prompt holds
 
 
 @dataclass

@@ -194,7 +194,10 @@ def _up(k: Builder) -> None:
         (entry, first, count), start = work.piece(unit // parts), unit % parts * _UP_COLUMNS
         with k.loop(0, entry["groups"][0]) as group, k.loop(first, first + count) as token:
             ranks, row = work.ranks(token, group), out + token * stride
-            codes, factor = [ranks["codes"].cast(I32)[pair].splat(LANES) for pair in range(pairs)], ranks["d"][0]
+            codes, factor = (
+                [ranks["codes"].cast(I32)[pair].splat(LANES) for pair in range(pairs)],
+                ranks["d"][0],
+            )
             panels = entry["up"][0].pointer_to(I32) + group * stride * pairs
             with k.loop(start, minimum(start + _UP_COLUMNS, stride), 2 * LANES) as column:
                 weights = panels + column * pairs
