@@ -134,7 +134,7 @@ def _encoded(
 def _repacked(
     reader: TensorReader, place: Placement, stored: Mapping[str, TensorInfo]
 ) -> Iterator[NDArray[np.uint8]]:
-    """An expert at a time. A checkpoint's byte i has a block's codes 2i and 2i + 1, and GGUF's i and i + 16."""
+    """A checkpoint's byte i has a block's codes 2i and 2i + 1, and GGUF's i and i + 16."""
     codes, scales = (stored[source.name] for source in place.sources)
 
     def read(tensor: TensorInfo, expert: int) -> NDArray[np.uint8]:
