@@ -53,6 +53,8 @@ def test_keys_are_llama_cpps(converted, name):
     others = ("yarn_attn_factor", "yarn_log_multiplier", "nextn_predict_layers")
     if name.startswith("qwen35"):
         others += ("block_count", "recurrent_layers", "full_attention_interval", "moe.feed_forward_length")
+    if name == "granite4":  # it has no Mamba-2 layer for these to describe
+        others += tuple(key for key in theirs if ".ssm." in key)
     compared = {key: value for key, value in theirs.items() if value and not key.endswith(others)}
     assert {key: ours[key].contents() for key in compared} == compared
 

@@ -24,7 +24,10 @@ class GraniteHybrid(GraniteMoe):
         return self.config.integer("num_local_experts", 0) > 0
 
     def keys(self) -> dict[str, Any]:
-        return super().keys() | {ROTATES: self.config.text("position_embedding_type", "nope") == "rope"}
+        return super().keys() | {
+            ROTATES: self.config.text("position_embedding_type", "nope") == "rope",
+            "attention.head_count_kv": [self.kv_heads for _ in self.layers],
+        }
 
 
 class _Dense(GraniteHybrid):
