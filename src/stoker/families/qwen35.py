@@ -58,6 +58,8 @@ class Qwen35(Family):
         return read_rope(rope_settings(self.config), self.head_size, self.scalings, partial=True)
 
     def keys(self) -> dict[str, Any]:
+        if (gate := self.config.text("output_gate_type", "swish")) not in ("swish", "silu"):  # Qwen3.6's key
+            raise self.unsupported(f"the output gate {gate!r}")
         sections = whole_numbers(rope_settings(self.config), "mrope_section", [11, 11, 10])
         if sum(sections) > self.head_size:  # llama.cpp would abort. In text, all sections turn alike
             pairs = self.rope.keys["rope.dimension_count"] // 2

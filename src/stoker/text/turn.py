@@ -96,6 +96,7 @@ class TurnReader:
         start, found = scanner.position, False
         if tools:
             found = yield from scanner.take_after_space(tools.dialect.opener)
+            found = found or (yield from tools.dialect.begins_turn(scanner, tools.parameters))
             if tools.dialect.bare and not found and (yield from scanner.take_after_space("{")):
                 scanner.position, found = start, True
             if not found and (tools.dialect.bare or layout.calls_first):
@@ -193,6 +194,8 @@ class TurnReader:
             scanner.position = body
             if dialect.head:  # it is text now, and must not begin a call again
                 yield from scanner.take_after_space(dialect.head)
+            elif dialect.opened_by_prompt:
+                yield from scanner.word("\n")
             self._answer(scanner.text[start : scanner.position], start)
             return
         self.write("}")

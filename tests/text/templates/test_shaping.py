@@ -47,6 +47,7 @@ OURS = {
     **dict.fromkeys(("qwen3_6", "qwen3_8", "qwen3_coder_next", "qwen3_thinking_2507", "smollm2"), CHATML),
     **dict.fromkeys(("gemma4_v2", "gemma4_v10"), GEMMA4),
     **dict.fromkeys(("mistral", "mistral_v3", "mistral_medium_3_5"), MISTRAL),
+    "qwen3_vl": CHATML,
     "gemma3": r"<start_of_turn>model\n",
     "llama3": LLAMA,
     "phi4": r"<\|im_start\|>assistant<\|im_sep\|>",

@@ -83,6 +83,11 @@ def _wrapping_tokens(tokenizer: Metadata) -> dict[str, str]:
     for step in steps(tokenizer.get("post_processor")):
         if step["type"] == "RobertaProcessing":
             wrapping = {"bos": step["cls"][0], "eos": step["sep"][0]}
+        elif step["type"] == "TemplateProcessing" and _begins_as_glm(step["single"]):
+            warn(
+                "GGUF cannot record that a text begins with [gMASK]<sop>. The chat template writes that, "
+                "but a raw prompt must begin with it."
+            )
         elif step["type"] == "TemplateProcessing":
             role = "bos"
             for part in step["single"]:
@@ -95,6 +100,10 @@ def _wrapping_tokens(tokenizer: Metadata) -> dict[str, str]:
                 else:
                     wrapping[role] = part["SpecialToken"]["id"]
     return wrapping
+
+
+def _begins_as_glm(parts: list[dict[str, Any]]) -> bool:
+    return [part.get("SpecialToken", {}).get("id") for part in parts] == ["[gMASK]", "<sop>", None]
 
 
 def _other_endings(texts: list[str], eos: int | None, endings: list[int]) -> dict[str, int]:

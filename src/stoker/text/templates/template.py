@@ -10,10 +10,12 @@ from stoker.errors import StokerError, TemplateError, warn
 from stoker.files.metadata import Metadata
 from stoker.text.quoting import PromptTokenizer
 from stoker.text.templates.conversation import Conversation
+from stoker.text.templates.glm_turns import as_glm_reads
 from stoker.text.templates.jinja import authorship
 from stoker.text.templates.jinja.budget import BUDGET, Budget, LimitError
 from stoker.text.templates.jinja.sandbox import compile_template
 from stoker.text.tokenizers.tokenizer import Tokenizer, check_text
+from stoker.text.tools.dialects.glm import Glm
 
 _KEY = "tokenizer.chat_template"
 _MAX_CAUSE = 300
@@ -91,6 +93,8 @@ class ChatTemplate:
         """The prompt, as a string that knows which of its characters are the template's."""
         if conversation.tools is not None and self._for_tools:
             return self._for_tools.write(conversation, add_generation_prompt, warns=warns)
+        if Glm().suits(self.source):
+            conversation = as_glm_reads(conversation, self.source)
         for name in conversation.optional_parts() if warns else ():
             if name not in self.source:
                 warn(f"The chat template has no place for {name}, so the model will not see that.")

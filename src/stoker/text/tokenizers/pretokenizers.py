@@ -61,7 +61,8 @@ _FAMILIES = {
     "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0": PreTokenizer(
         (_LLAMA3,), ignore_merges=True, adds_bos=True
     ),
-    "dbrx smaug-bpe": PreTokenizer((_LLAMA3,)),
+    "dbrx smaug-bpe chatglm-bpe": PreTokenizer((_LLAMA3,)),
+    "glm4": PreTokenizer((_LLAMA3,), ignore_merges=True),
     "qwen2 deepseek-r1-qwen stablelm2 megrez": PreTokenizer((_QWEN2,)),
     "qwen35": PreTokenizer((_QWEN35,)),
     "tekken pixtral": PreTokenizer((_TEKKEN,), ignore_merges=True, adds_bos=True),

@@ -37,6 +37,8 @@ END_MARKERS = (
 )
 # Converted without a list of its added tokens, Gemma has these typed as text.
 _GEMMA_TURNS = ("<start_of_turn>", "<end_of_turn>")
+# GLM has no end of turn: it stops by beginning the next one.
+_GLM_SIGN, _GLM_ENDS = "[gMASK]", ("<|user|>", "<|observation|>")
 _SLICE = 8192
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
 
@@ -84,6 +86,8 @@ class Vocabulary:
             self.unknown = _first(self.unknown, *self.of_kind(Kind.UNKNOWN).values())
         named_ends = {token for token in (self.eos, end_of_turn, end_of_message) if token is not None}
         known_ends = {ids[marker] for marker in END_MARKERS if marker in ids}
+        if _GLM_SIGN in ids:
+            known_ends |= {ids[marker] for marker in _GLM_ENDS if marker in ids}
         if "<eos>" in ids and "</s>" in ids:  # In Gemma it is one of the HTML tags, whatever its type.
             known_ends.remove(ids["</s>"])
         # Old converters left markers typed as text, where a user's words could spell them.

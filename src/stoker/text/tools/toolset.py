@@ -52,7 +52,7 @@ class Tools:
         dialect, rules = self.dialect, Rules()
         body = self._body(rules, loose=False)
         opener = quoted(dialect.opener) if self.opening_token is None else f"<[{self.opening_token}]>"
-        start = f"{opener}{'?' * dialect.bare} {body}"
+        start = f"{opener}{'?' * (dialect.bare or dialect.opened_by_prompt)} {body}"
         if not self.single:
             start += f" ({quoted(dialect.separator)} {opener} {body})*"
         if schema is not None:

@@ -25,6 +25,7 @@ class Dialect(ABC):
     markers: tuple[str, ...]  # all that may be tokens
     separator = "\n"  # between two calls
     bare = False  # whether a call is the whole turn, and needs no opener
+    opened_by_prompt = False  # whether the opener is what begins any turn, so that the first call has none
     head = ""  # follows the opener, and tells a call from a mention of the opener
     gap = ""  # between the two
     ends_reasoning = False  # whether a call does. Otherwise, one in the reasoning may be a mere draft
@@ -43,6 +44,11 @@ class Dialect(ABC):
     def openerless(self, names: Iterable[str]) -> dict[str, str]:
         """How calls begin where a model leaves out the opener, each with how it should have begun."""
         return {}
+
+    def begins_turn(self, scanner: Scanner, names: Iterable[str]) -> Reading[bool]:
+        """Whether a turn begins with a call that the prompt has opened. If so, none of it is read."""
+        yield from ()
+        return False
 
     def group(self, call: str) -> str:
         """Lark for all that follows one opener, given the rule of one call."""
