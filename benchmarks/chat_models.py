@@ -55,13 +55,18 @@ def answered(model, folder, language, count):
 def described(name, description, types):
     properties = {key: {"type": kind} for key, kind in types.items()}
     parameters = {"type": "object", "properties": properties, "required": list(types)}
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": description, "parameters": parameters},
+    }
 
 
 def called(model):
     tools = [described(name, *tool) for name, tool in TOOLS.items()]
     for request, name, right in REQUESTS:
-        reply = model.respond([{"role": "user", "content": request}], tools=tools, max_tokens=48, temperature=0)
+        reply = model.respond(
+            [{"role": "user", "content": request}], tools=tools, max_tokens=48, temperature=0
+        )
         calls = [(call.name, json.loads(call.arguments)) for call in reply.tool_calls]
         yield calls in ([[(name, arguments)] for arguments in right] if name else [[]])
 

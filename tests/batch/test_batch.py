@@ -280,7 +280,7 @@ def test_too_little_memory_stops_a_job_and_changes_no_byte(generated, tmp_path, 
 def test_a_failed_allocation_is_no_record(job, generated, monkeypatch):
     source, output = job
     keep_first_line(output)
-    monkeypatch.setattr(Answerer, "_generate", lambda *given: allocate((1 << 62,), np.uint8))
+    monkeypatch.setattr(Answerer, "_answer", lambda *given: allocate((1 << 62,), np.uint8))
     with pytest.raises(StokerError, match="Line 3 needs more memory"):
         run(source, output, generated)
     assert count_lines(output) == 2

@@ -13,6 +13,7 @@ from stoker.cluster.connecting import import_ray
 from stoker.cluster.plans import Plan, plan_after_loss, plan_for
 from stoker.cluster.serving import serve_on_ray
 from stoker.server.config import Config
+from stoker.server.protocols.openai.routes import OPENAI
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,9 @@ def test_a_job_goes_on_with_the_nodes_that_are_left(left, expected):
 def test_a_conversation_keeps_its_session():
     def session(*turns, path="/v1/chat/completions", header=None, **more):
         messages = [{"role": role, "content": content} for role, content in turns]
-        return session_of(path, json.dumps({"messages": messages} | more).encode(), header)
+        return session_of(
+            OPENAI.conversations.get(path), json.dumps({"messages": messages} | more).encode(), header
+        )
 
     system = ("system", "Be brief.")
     first = session(system, ("user", [{"type": "text", "text": "Why?"}]))

@@ -9,9 +9,10 @@ import pytest
 from starlette.datastructures import Headers
 from support.servers import LETTERS
 
+from stoker.server.app import OWN
 from stoker.server.config import Config
 from stoker.server.errors import ApiError
-from stoker.server.http.guards import Guards
+from stoker.server.guards import Guards
 
 SHORT = {"prompt": "a", "max_tokens": 1}
 ENDLESS = {"prompt": "a", "max_tokens": 8000, "min_tokens": 8000, "n": 16}
@@ -47,10 +48,10 @@ def test_the_admin_routes_have_their_own_key(guarded):
 
 def test_with_no_key_only_this_machine_may_change_models():
     guards = Guards(Config(host="0.0.0.0", no_api_key=True))
-    guards.check("POST", "/v1/completions", Headers(), "192.0.2.1")
-    guards.check("POST", "/admin/models/load", Headers(), "::ffff:127.0.0.1")
+    guards.check("POST", "/v1/completions", Headers(), "192.0.2.1", OWN.access)
+    guards.check("POST", "/admin/models/load", Headers(), "::ffff:127.0.0.1", OWN.access)
     with pytest.raises(ApiError, match="--admin-key"):
-        guards.check("POST", "/admin/models/load", Headers(), "192.0.2.1")
+        guards.check("POST", "/admin/models/load", Headers(), "192.0.2.1", OWN.access)
 
 
 @pytest.mark.parametrize(
@@ -118,6 +119,8 @@ def test_a_client_that_sends_all_before_it_reads_still_gets_its_413(guarded):
         (rb'{"metadata": {"\udc00": 1}}', "metadata.\udc00", "half of a character"),
         (b'{"metadata": ' + b"[" * 16 + b"]" * 16 + b"}", "metadata", "16 deep"),
         (b"[" * 19_000, None, "16 deep"),
+        (b"[" * 17, None, "16 deep"),
+        (b'["' + b"[" * 17 + b'",]', None, "column"),
         (b'{"seed": ' + b"9" * 5000 + b"}", None, "digits"),
         (b'{"prompt": "\xe9"}', None, "UTF-8"),
         (b'{"prompt": "a",}', None, "column"),

@@ -12,7 +12,7 @@ from support.servers import serving
 
 from stoker import InputError
 from stoker.server.config_file import configure
-from stoker.server.http.guards import Guards
+from stoker.server.guards import Guards
 from stoker.sources.defaults import DEFAULT_EMBEDDER
 
 

@@ -128,7 +128,7 @@ def test_a_failure_after_the_first_comment_is_an_error_event(waiting, create):
 
 def test_a_slow_answer_that_is_no_stream_keeps_its_status(waiting, monkeypatch):
     judged, wants_stream = threading.Event(), heartbeat._wants_stream
-    monkeypatch.setattr(heartbeat, "_wants_stream", lambda body: (wants_stream(body), judged.set())[0])
+    monkeypatch.setattr(heartbeat, "_wants_stream", lambda *given: (wants_stream(*given), judged.set())[0])
 
     def fail(*given):
         assert judged.wait(60)

@@ -14,18 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from stoker.errors import InputError
-from stoker.server.config import Kind, Limits
+from stoker.server.config import Limits
 from stoker.server.errors import ApiError
 from stoker.server.http.strict_json import check_json
+from stoker.server.protocols.served import PROTOCOLS
 
-KINDS: dict[str, Kind] = {
-    "/v1/chat/completions": "chat",
-    "/v1/completions": "chat",
-    "/v1/responses": "chat",
-    "/v1/embeddings": "embedding",
-    "/v1/rerank": "rerank",
-    "/v2/rerank": "rerank",
-}
+URLS = {url: protocol for protocol in PROTOCOLS for url in protocol.batched}
 _FIELDS = ("custom_id", "method", "url", "body")
 _LONGEST_ID = 4096
 _AROUND = " \t\n\ufeff\x1a"  # files that were joined keep their marks
@@ -118,8 +112,8 @@ class Source:
             raise ApiError(400, f"custom_id must be a string of 1 to {_LONGEST_ID} characters.")
         if request.get("method", "POST") != "POST":
             raise ApiError(400, "method must be POST.")
-        if not isinstance(url := request.get("url"), str) or url not in KINDS:
-            raise ApiError(400, f"url must be one of {', '.join(KINDS)}.", code="invalid_url")
+        if not isinstance(url := request.get("url"), str) or url not in URLS:
+            raise ApiError(400, f"url must be one of {', '.join(URLS)}.", code="invalid_url")
         if not isinstance(request.get("body"), dict):
             raise ApiError(400, "body must be an object.")
         return request

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker import __version__
-from stoker.batch.entries import KINDS, Source
+from stoker.batch.entries import URLS, Source
 from stoker.batch.fingerprints import Fingerprints, fingerprints, portable
 from stoker.batch.identity import Job, change, described, described_models, is_same_release
 from stoker.batch.output import Output, open_output
@@ -105,7 +105,7 @@ def _survey(source: Source, config: Config) -> tuple[Config, str, int]:
         if not entry.fault and asked != (asked := (entry.url, entry.body.get("model"))):
             with suppress(ApiError):
                 if isinstance(name := asked[1], str | None):
-                    used.add(registry.choose(KINDS[entry.url], name)[0].config.name)
+                    used.add(registry.choose(URLS[entry.url].batched[entry.url].kind, name)[0].config.name)
     models = tuple(model.model_copy(update={"lazy": model.name not in used}) for model in config.models)
     return config.model_copy(update={"models": models}), digest.hexdigest(), total
 

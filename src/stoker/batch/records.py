@@ -7,31 +7,22 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from datetime import date
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from stoker.api.reply import Reply
-from stoker.batch.entries import KINDS, Entry
+from stoker import Model, Reply
+from stoker.batch.entries import URLS, Entry
 from stoker.cancel import cancelled_by
 from stoker.errors import KvMemoryError, StokerError
 from stoker.server.config import Config
-from stoker.server.errors import ApiError, as_api_error
-from stoker.server.protocols.openai.answers import Json, Occasion
-from stoker.server.protocols.openai.chat import ChatAnswer, ChatRequest
-from stoker.server.protocols.openai.completions import CompletionAnswer, CompletionRequest
-from stoker.server.protocols.openai.response_requests import ResponseRequest
-from stoker.server.protocols.openai.responses import ResponseAnswer
-from stoker.server.scoring.embeddings import EmbeddingRequest, embed
-from stoker.server.scoring.rerank import RerankRequest, rerank
+from stoker.server.errors import Json, as_api_error
+from stoker.server.generate import Occasion
+from stoker.server.http.protocol import Line
 from stoker.server.service import Service
 from stoker.server.work import Call
 from stoker.text.templates.jinja.sandbox import FIXED_DAY
 
-_GENERATING: dict[str, tuple[Any, Any]] = {
-    "/v1/chat/completions": (ChatRequest, ChatAnswer),
-    "/v1/completions": (CompletionRequest, CompletionAnswer),
-    "/v1/responses": (ResponseRequest, ResponseAnswer),
-}
 AT_ONCE = 64
 # How far the work may run ahead of a slow line.
 _AHEAD_ENTRIES, _AHEAD_CHARACTERS = 1024, 4 << 20
@@ -64,6 +55,7 @@ class Answerer:
         try:
             for entry in entries:
                 call = Call(self._service, quiet=True)
+                call.id = entry.digest
                 begun.append((entry, call, self._threads.submit(self._record, entry, call)))
                 characters += entry.size
                 while begun and (
@@ -95,7 +87,7 @@ class Answerer:
                     ) from None
                 if refusal.status in (499, 503):  # no fault of the line's: a later run may answer it
                     raise StokerError(f"Line {entry.number} was not answered. {refusal.message}") from None
-                status, body = refusal.status, json.loads(bytes(refusal.response(entry.url).body))
+                status, body = refusal.status, URLS[entry.url].error_body(refusal)
                 failure = f"Line {entry.number}: {refusal.message}"
             response = {"status_code": status, "request_id": f"req_{entry.digest}", "body": body}
         record = {"id": entry.id, "custom_id": entry.custom_id, "response": response, "error": entry.fault}
@@ -103,42 +95,22 @@ class Answerer:
         return Record(line.encode(), entry.number, failure, call.warnings)
 
     def _answer(self, entry: Entry, call: Call) -> Json:
-        if entry.url in _GENERATING:
-            return self._generate(entry, call)
-        shape = EmbeddingRequest if KINDS[entry.url] == "embedding" else RerankRequest
-        request = shape.model_validate(entry.body)
-        request.check(self._service.limits.documents)
-        lease = call.hold(KINDS[entry.url], request.model)
-        if isinstance(request, EmbeddingRequest):
-            answer = embed(request, lease.model, lease.name)
-        else:
-            answer = rerank(request, lease.model, lease.name, entry.digest, 2 if "v2" in entry.url else 1)
-        for warning in answer.get("meta", answer)["warnings"]:
-            call.warn(warning)
-        return answer
+        replies: list[tuple[Model, Reply]] = []
 
-    def _generate(self, entry: Entry, call: Call) -> Json:
-        shape, kind = _GENERATING[entry.url]
-        request = shape.model_validate(entry.body)
-        if request.stream:
-            raise ApiError(400, "stream: A batch has no streams. Leave it out.", param="stream")
-        if request.seed == -1:
-            drawn = int.from_bytes(hashlib.sha256(str(entry.custom_id).encode()).digest()[:4])
-            request = request.model_copy(update={"seed": drawn + self._seed})
-        lease, most = call.hold("chat", request.model), self._service.limits.choices
-        engine, replies = lease.model.internals.engine, []
+        def occasion(name: str | None) -> Occasion:
+            held = Occasion.of(call, name)
+            return replace(
+                held, created=0, watch=lambda reply: replies.append((held.model, call.watch(reply)))
+            )
 
-        def watch(reply: Reply) -> Reply:
-            replies.append(reply)
-            return call.watch(reply)
-
-        occasion = Occasion(lease.model, lease.name, entry.digest, 0, most, watch, lambda: call.ended)
-        answer: Json = kind(request, occasion).whole()
-        if any(engine.capacity <= reply.usage.total_tokens < engine.context for reply in replies):
-            raise KvMemoryError(f"The reply outgrew {engine.capacity_name}.")
-        del answer["timings"]
-        usage = answer["usage"]
-        usage.get("prompt_tokens_details", usage.get("input_tokens_details"))["cached_tokens"] = 0
+        drawn = int.from_bytes(hashlib.sha256(str(entry.custom_id).encode()).digest()[:4])
+        answer = (
+            URLS[entry.url].batched[entry.url].answer(Line(call, entry.body, drawn + self._seed, occasion))
+        )
+        for model, reply in replies:
+            engine = model.internals.engine
+            if engine.capacity <= reply.usage.total_tokens < engine.context:
+                raise KvMemoryError(f"The reply outgrew {engine.capacity_name}.")
         return answer
 
 

@@ -15,8 +15,7 @@ from stoker.cluster.metrics import gathered
 from stoker.cluster.replica import FACTS, Forwarded
 from stoker.cluster.replicas import Replicas
 from stoker.server.errors import ApiError
-from stoker.server.http.gate import route_path
-from stoker.server.http.streaming import sse
+from stoker.server.http.protocol import Protocol, route_path
 from stoker.server.logs import log
 from stoker.server.work import Call
 
@@ -38,7 +37,8 @@ class Forwarder:
             await self._app(scope, receive, send)
             return
         call: Call = scope["stoker.call"]
-        if path.startswith("/admin/"):
+        protocol: Protocol = scope["stoker.protocol"]
+        if protocol.access.admin.fullmatch(path):
             message = (
                 "With --ray, models cannot be changed while the server runs. Start it again with others."
             )
@@ -49,13 +49,16 @@ class Forwarder:
             await Response(text, media_type="text/plain; version=0.0.4")(scope, receive, send)
             return
         request = Forwarded(scope["method"], path, scope["query_string"], call.id, (await receive())["body"])
-        relay = _Relay(self._replicas, call, request, send)
+        relay = _Relay(self._replicas, protocol, call, request, send)
         await relay.run(Headers(scope=scope).get("x-session-id"), receive)
 
 
 class _Relay:
-    def __init__(self, replicas: Replicas, call: Call, request: Forwarded, send: Send) -> None:
+    def __init__(
+        self, replicas: Replicas, protocol: Protocol, call: Call, request: Forwarded, send: Send
+    ) -> None:
         self._replicas, self._call, self._request, self._send = replicas, call, request, send
+        self._protocol = protocol
         self._started = self._answered = False
 
     async def run(self, header: str | None, receive: Receive) -> None:
@@ -77,7 +80,8 @@ class _Relay:
     async def _relay(self, header: str | None) -> None:
         """A request changes nothing, so another replica may have it until the client has heard from one."""
         call, request = self._call, self._request
-        asked = request.path, request.body if request.method == "POST" else b"", header
+        body = request.body if request.method == "POST" else b""
+        asked = self._protocol.conversations.get(request.path), body, header
         session = (
             session_of(*asked) if len(request.body) < _QUICK_BYTES else await call.run(session_of, *asked)
         )
@@ -94,7 +98,11 @@ class _Relay:
             lost = ApiError(503, "The replica was lost. Send the request again.", code="replica_lost")
             if not self._started:
                 raise lost
-            await self._send({"type": "http.response.body", "body": sse(call.failed(lost).body())})
+            refusal = self._protocol.error_body(call.failed(lost))
+            framing = self._protocol.streams.get(request.path)
+            await self._send(
+                {"type": "http.response.body", "body": framing.error(refusal) if framing else b""}
+            )
 
     async def _attempt(self, session: str | None, *, may_refuse: bool) -> bool:
         """False if the replica's queue is full, and another's may not be."""

@@ -1,8 +1,8 @@
 """The ASGI application: its routes, behind the gate."""
 
 import functools
-import importlib
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, Request, Response
@@ -14,29 +14,27 @@ from starlette.middleware.cors import CORSMiddleware
 import stoker
 from stoker.server.config import Config
 from stoker.server.errors import ApiError
-from stoker.server.http.gate import Gate, route_path
+from stoker.server.guards import Access
+from stoker.server.http.gate import Gate
 from stoker.server.http.openapi import openapi_document
+from stoker.server.http.protocol import Protocol, route_path
+from stoker.server.protocols.served import PROTOCOLS
+from stoker.server.routes import admin, health, library, page
 from stoker.server.service import Service
 
-# Modules of routes/, in the order of the documentation.
-ROUTES = [
-    "chat",
-    "completions",
-    "responses",
-    "embeddings",
-    "rerank",
-    "tokens",
-    "library",
-    "models",
-    "admin",
-    "health",
-    "page",
-]
+OWN = Protocol(
+    [library.router, admin.router, health.router, page.router],
+    Access(
+        keyless=re.compile(r"/(health|docs|openapi\.json|favicon\.ico|assets/[\w./-]+)?"),
+        admin=re.compile("/admin.*", re.DOTALL),
+    ),
+    streams=library.STREAMS,
+)
 
 
-def create_app(config: Config) -> FastAPI:
+def create_app(config: Config, protocols: Sequence[Protocol] = PROTOCOLS) -> FastAPI:
     """Its lifespan loads the models. From then to its end, the process downloads nothing."""
-    service = Service(config)
+    service, protocols = Service(config), (*protocols, OWN)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -52,13 +50,14 @@ def create_app(config: Config) -> FastAPI:
         lifespan=lifespan,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.openapi = functools.cache(lambda: openapi_document(app, config))  # type: ignore[method-assign]
+    app.openapi = functools.cache(lambda: openapi_document(app, config, protocols))  # type: ignore[method-assign]
     app.state.service = service
-    for name in ROUTES:
-        app.include_router(importlib.import_module(f"stoker.server.routes.{name}").router)
+    for protocol in protocols:
+        for router in protocol.routers:
+            app.include_router(router)
     for kind in (stoker.StokerError, RequestValidationError, ValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
-    app.add_middleware(Gate, service=service)
+    app.add_middleware(Gate, service=service, protocols=protocols)
     if config.allowed_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -76,5 +75,5 @@ async def _refuse(request: Request, error: Exception) -> Response:
         misplaced = f"/v1{path}" in request.app.openapi()["paths"]
         way = "End the client's base URL with /v1." if misplaced else "/docs lists those that there are."
         error = ApiError(404, f"There is no route {path!r:.80}. {way}", code="unknown_route")
-    response: Response = request.scope["stoker.call"].failed(error).response(path)
+    response: Response = request.scope["stoker.protocol"].refusal(request.scope["stoker.call"].failed(error))
     return response

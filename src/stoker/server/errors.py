@@ -1,6 +1,5 @@
-"""Whatever goes wrong, as a status and OpenAI's error shape."""
+"""Whatever goes wrong, as a status, a message and the field at fault."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,12 +7,11 @@ from typing import Any
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
 
 from stoker.cancel import Cancelled
 from stoker.errors import ContextError, ModelFileError, NoMemoryError, StokerError
-from stoker.server.scoring.refusals import reshaped
 
+Json = dict[str, Any]
 _LONGEST_MESSAGE = 2000
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -33,14 +31,10 @@ class ApiError(StokerError):
         self.message = message[:_LONGEST_MESSAGE]
         self.headers = dict(headers or {})
 
-    def body(self) -> dict[str, Any]:
+    def body(self) -> Json:
+        """OpenAI's shape, which serves wherever a protocol has no other."""
         kind = "server_error" if self.status >= 500 else _TYPES.get(self.status, "invalid_request_error")
         return {"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}}
-
-    def response(self, path: str) -> Response:
-        """In the shape that the clients of this path read."""
-        body = reshaped(path, self.status, self.body())
-        return Response(json.dumps(body), self.status, self.headers, "application/json")
 
 
 def as_api_error(error: BaseException) -> ApiError:

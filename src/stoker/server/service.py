@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from stoker.server.config import Config
-from stoker.server.http.guards import Guards, bears
+from stoker.server.guards import BEARER, Guards
 from stoker.server.logs import capturing_warnings
 from stoker.server.metrics import Metrics
 from stoker.server.registry.registry import Registry
@@ -45,7 +45,7 @@ class Service:
     def admits(self, authorization: str | None) -> bool:
         """Whether a request with this header may use the models."""
         config = self.config
-        return config.api_key is None or bears(authorization, config.api_key, config.admin_key)
+        return config.api_key is None or BEARER.bears(authorization, config.api_key, config.admin_key)
 
 
 async def _service(request: Request) -> Service:

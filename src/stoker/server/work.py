@@ -1,13 +1,4 @@
-"""One request's work: the models that it holds, its threads, and ending all that when its client leaves.
-
-@router.post("/v1/example")
-async def example(body: Body, call: Calling) -> Response:
-    lease = await call.lease("chat", body.model)
-    reply = await call.run(lambda: call.watch(lease.model.generate(body.prompt)))
-    if body.stream:
-        return EventStream(call, (sse({"text": piece}) for piece in reply))
-    return JSONResponse({"text": await call.run(lambda: reply.text)})
-"""
+"""One request's work: the models that it holds, its threads, and ending all that when its client leaves."""
 
 import asyncio
 import contextvars
@@ -124,10 +115,12 @@ class Call:
         finally:
             getattr(iterator, "close", lambda: None)()
 
-    def count(self, tokens: int) -> None:
-        """Tokens that an embedder or a reranker read, for the metrics and the log."""
+    def count(self, tokens: int, warnings: Iterable[str]) -> None:
+        """Tokens that an embedder or a reranker read, for the metrics and the log, and what it left out."""
         self.service.metrics.tokens(self.facts.get("model", ""), {"prompt": tokens})
         self._add({"prompt": tokens})
+        for warning in warnings:
+            self.warn(warning)
 
     def warn(self, message: str) -> None:
         """To the log and the Stoker-Warning header, where each StokerWarning of the call goes too."""

@@ -6,7 +6,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 from support import structured_cases as cases
 
-from stoker.server.protocols.openai.answers import Occasion
+from stoker.server.generate import Occasion
 from stoker.server.protocols.openai.chat import ChatAnswer, ChatRequest
 from stoker.server.protocols.openai.response_requests import ResponseRequest
 from stoker.server.protocols.openai.responses import ResponseAnswer

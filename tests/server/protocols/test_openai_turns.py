@@ -11,7 +11,7 @@ from support.rewriting import rewrite
 
 import stoker
 from stoker.server.errors import ApiError
-from stoker.server.protocols.openai.answers import Occasion
+from stoker.server.generate import Occasion
 from stoker.server.protocols.openai.chat import ChatAnswer, ChatRequest
 from stoker.server.protocols.openai.completions import CompletionAnswer, CompletionRequest
 from stoker.server.protocols.openai.response_requests import ResponseRequest
@@ -149,7 +149,7 @@ def test_a_reply_that_is_closed_gives_no_clean_end(model):
     answer = chat(model, min_tokens=300)
     events = answer.events()
     next(events)
-    answer.replies[0].close()
+    answer._generation.replies[0].close()
     with pytest.raises(ApiError, match="cancelled"):
         list(events)
 

@@ -17,9 +17,9 @@ import stoker
 from stoker.cancel import cancelled_by
 from stoker.server.config import Config
 from stoker.server.errors import ApiError
+from stoker.server.protocols.openai.embeddings import EmbeddingRequest, embed
+from stoker.server.protocols.rerank.ranking import RerankRequest, rerank
 from stoker.server.registry.registry import Registry
-from stoker.server.scoring.embeddings import EmbeddingRequest, embed
-from stoker.server.scoring.rerank import RerankRequest, rerank
 
 EXPECTED = recorded("defaults")
 EMBEDDER, RERANKER = "all-MiniLM-L6-v2", "ms-marco-MiniLM-L6-v2"

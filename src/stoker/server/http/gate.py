@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from stoker.server.errors import ApiError
 from stoker.server.http.bodies import Bodies, discard
 from stoker.server.http.heartbeat import Heartbeat
+from stoker.server.http.protocol import Protocol, protocol_of, route_path
 from stoker.server.service import Service
 from stoker.server.work import Call
 
@@ -20,8 +21,8 @@ _MOST_WARNINGS, _LONGEST_WARNING = 4, 400  # proxies allow 4 KB of headers
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service = app, service
+    def __init__(self, app: ASGIApp, service: Service, protocols: Sequence[Protocol]) -> None:
+        self._app, self._service, self._protocols = app, service, protocols
         self._bodies = Bodies(service.limits)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -29,14 +30,15 @@ class Gate:
             await self._app(scope, receive, send)
             return
         headers, path = Headers(scope=scope), route_path(scope)
+        scope["stoker.protocol"] = protocol = protocol_of(path, self._protocols)
         scope["stoker.call"] = call = Call(self._service, "unknown", quiet=path.startswith(_UNLOGGED))
         if _REQUEST_ID.fullmatch(given := headers.get("x-request-id", "")):
             call.id = given
-        exchange = _Exchange(call, scope, receive, send)
+        exchange = _Exchange(call, protocol, scope, receive, send)
         with call:
             try:
                 client = (scope.get("client") or ("localhost",))[0]
-                self._service.guards.check(scope["method"], path, headers, client)
+                self._service.guards.check(scope["method"], path, headers, client, protocol.access)
                 body = await self._bodies.receive(call, scope["method"], headers, exchange.receive_piece)
                 try:
                     if scope["method"] == "POST":  # whatever its client called it
@@ -47,12 +49,12 @@ class Gate:
                 finally:
                     self._bodies.forget(len(body))
             except Exception as error:
-                await exchange.refuse(call.failed(error), path)
+                await exchange.refuse(call.failed(error))
             except asyncio.CancelledError:
                 if not self._service.draining:
                     raise
                 message = "The server stopped before this request was done. Send it again."
-                await exchange.refuse(call.failed(ApiError(503, message, code="server_stopped")), path)
+                await exchange.refuse(call.failed(ApiError(503, message, code="server_stopped")))
             finally:
                 if exchange.was_cut:  # whatever status its answer had
                     call.status = 499
@@ -61,16 +63,12 @@ class Gate:
                 )
 
 
-def route_path(scope: Scope) -> str:
-    path: str = scope["path"]
-    return path.removeprefix(scope.get("root_path", "").rstrip("/")) or "/"
-
-
 class _Exchange:
-    def __init__(self, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, call: Call, protocol: Protocol, scope: Scope, receive: Receive, send: Send) -> None:
         self._call, self._scope, self._receive, self._send = call, scope, receive, send
         self._received = self._started = self._answered = self.was_cut = False
-        self._heartbeat = Heartbeat(self._write, route_path(scope))
+        self._refusal = protocol.refusal
+        self._heartbeat = Heartbeat(self._write, protocol.streams.get(route_path(scope)))
 
     async def receive_piece(self) -> Message:
         message = await self._receive()
@@ -105,10 +103,10 @@ class _Exchange:
         await self._heartbeat.send(message)
         self._answered = is_last
 
-    async def refuse(self, error: ApiError, path: str) -> None:
+    async def refuse(self, error: ApiError) -> None:
         if self._started:
             return
-        response = error.response(path)
+        response = self._refusal(error)
         await self.send(
             {"type": "http.response.start", "status": error.status, "headers": response.raw_headers}
         )

@@ -1,34 +1,22 @@
-"""Comment lines for a stream that has nothing to say yet, so that no proxy or client takes it for dead."""
+"""Signs of life for a stream that has nothing to say yet, so that no proxy or client takes it for dead."""
 
 import asyncio
 import json
-from collections.abc import Callable
-from typing import Any
 
 from starlette.types import Message, Send
 
-from stoker.server.http.streaming import STREAM_HEADERS, sse
+from stoker.server.http.protocol import Framing
 from stoker.server.work import Call
 
 _QUIET_SECONDS = 10.0
-_COMMENT = b": keep-alive\n\n"
-# The routes that stream, and how each one's stream tells of an error, given the body that it would have had.
-_ERROR_EVENTS: dict[str, Callable[[dict[str, Any]], bytes]] = {
-    "/v1/chat/completions": sse,
-    "/v1/completions": sse,
-    "/v1/responses": lambda body: sse(
-        body["error"] | {"type": "error", "sequence_number": 0} | body, "error"
-    ),
-    "/v1/ask": lambda body: sse({"type": "error"} | body),
-}
 
 
 class Heartbeat:
     """Stands between an answer and its client. The stream of a request that waits too long is opened here."""
 
-    def __init__(self, send: Send, path: str) -> None:
-        self._send, self._path = send, path
-        self._turn = asyncio.Lock()  # a comment goes between two writes, which are whole events
+    def __init__(self, send: Send, framing: Framing | None) -> None:
+        self._send, self._framing = send, framing
+        self._turn = asyncio.Lock()  # a sign of life goes between two writes, which are whole events
         self._last_write = asyncio.get_running_loop().time()
         self._status: int | None = None  # of the answer itself
         self._opened = self._done = False
@@ -42,19 +30,19 @@ class Heartbeat:
                     return
             else:
                 self._done = not message.get("more_body")
-                if self._opened and self._status != 200:
+                if self._framing and self._opened and self._status != 200:
                     self._refusal += message.get("body", b"")
                     if not self._done:
                         return
-                    message = {**message, "body": _ERROR_EVENTS[self._path](json.loads(self._refusal))}
+                    message = {**message, "body": self._framing.error(json.loads(self._refusal))}
             await self._write(message)
 
     async def beat(self, call: Call, body: bytes) -> None:
         """Until it is cancelled. Only a request that has waited is parsed, to see if it wants a stream."""
-        if self._path not in _ERROR_EVENTS or not body:
+        if not (framing := self._framing) or not body:
             return
         await asyncio.sleep(_QUIET_SECONDS)
-        if not await call.run(_wants_stream, body):
+        if not await call.run(_wants_stream, body, framing):
             return
         while True:
             async with self._turn:
@@ -63,10 +51,12 @@ class Heartbeat:
                 if self._status is None and not self._opened:
                     self._opened = True
                     await self._send(
-                        {"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS}
+                        {"type": "http.response.start", "status": 200, "headers": framing.headers}
                     )
                 if self._time_left() <= 0:
-                    await self._write({"type": "http.response.body", "body": _COMMENT, "more_body": True})
+                    await self._write(
+                        {"type": "http.response.body", "body": framing.keep_alive, "more_body": True}
+                    )
             await asyncio.sleep(self._time_left())
 
     def _time_left(self) -> float:
@@ -77,6 +67,7 @@ class Heartbeat:
         self._last_write = asyncio.get_running_loop().time()
 
 
-def _wants_stream(body: bytes) -> bool:
-    request = json.loads(body)
-    return isinstance(request, dict) and request.get("stream") is True
+def _wants_stream(body: bytes, framing: Framing) -> bool:
+    if not isinstance(request := json.loads(body), dict):
+        return False
+    return framing.by_default if request.get("stream") is None else request["stream"] is True

@@ -1,4 +1,4 @@
-"""Server-sent events, from an iterator that blocks."""
+"""A stream of events from an iterator that blocks, and the framing of server-sent events."""
 
 import asyncio
 import json
@@ -11,17 +11,13 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from stoker.server.errors import ApiError
+from stoker.server.http.protocol import Framing, route_path
 from stoker.server.work import Call
 
 # Each write takes a core from the kernels, here and in a local client, so quick tokens go out together.
 _PAUSE_SECONDS = 0.03
 _WRITES_WITH_NO_PAUSE = 3  # the first token follows an opening event or two
 _MOST_AHEAD = 4 << 20  # bytes that a slow reader may leave unread before its reply waits for it
-STREAM_HEADERS = (
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),
-)
 
 
 def sse(data: Any, event: str | None = None) -> bytes:
@@ -30,17 +26,19 @@ def sse(data: Any, event: str | None = None) -> bytes:
     return (f"event: {event}\ndata: {text}\n\n" if event else f"data: {text}\n\n").encode()
 
 
+SSE = Framing(b"text/event-stream; charset=utf-8", b": keep-alive\n\n", sse)
+
+
 class EventStream(StreamingResponse):
-    """`events` is read on a thread, ahead of the client. If it raises, `on_error` gives the last event."""
+    """`events` is read on a thread, ahead of the client. Its route must be among its protocol's `streams`.
+
+    If it raises, the last event is the framing's error, or what `on_error` gives.
+    """
 
     def __init__(
-        self,
-        call: Call,
-        events: Iterable[bytes],
-        on_error: Callable[[ApiError], bytes] = lambda error: sse(error.body()),
+        self, call: Call, events: Iterable[bytes], on_error: Callable[[ApiError], bytes] | None = None
     ) -> None:
         super().__init__(())
-        self.raw_headers += STREAM_HEADERS
         self._call, self._events, self._on_error = call, events, on_error
         self._ready: deque[bytes] = deque()
         self._made = self._sent = 0
@@ -48,8 +46,13 @@ class EventStream(StreamingResponse):
         self._caught_up = threading.Event()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        reading = asyncio.create_task(self._call.run(self._read, asyncio.get_running_loop()))
+        protocol = scope["stoker.protocol"]
+        framing = protocol.streams[route_path(scope)]
+        on_error = self._on_error or (lambda error: framing.error(protocol.error_body(error)))
+        await send(
+            {"type": "http.response.start", "status": 200, "headers": self.raw_headers + framing.headers}
+        )
+        reading = asyncio.create_task(self._call.run(self._read, asyncio.get_running_loop(), on_error))
         reading.add_done_callback(lambda _: self._news.set())
         writes = 0
         while True:
@@ -67,7 +70,7 @@ class EventStream(StreamingResponse):
             if (writes := writes + 1) > _WRITES_WITH_NO_PAUSE:
                 await asyncio.wait([reading], timeout=_PAUSE_SECONDS)
 
-    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _read(self, loop: asyncio.AbstractEventLoop, on_error: Callable[[ApiError], bytes]) -> None:
         call = self._call
         try:
             for event in call.each(self._events):
@@ -80,7 +83,7 @@ class EventStream(StreamingResponse):
                     self._caught_up.wait(0.2)
                     self._caught_up.clear()
         except Exception as error:
-            self._ready.append(self._on_error(call.failed(error)))
+            self._ready.append(on_error(call.failed(error)))
         finally:
             self._events = ()
             call.stop()  # the model and its place in the queue need not wait for the client

@@ -1,5 +1,6 @@
 """JSON that means one thing, and that is cheap to hold: what Python's parser would let through is refused."""
 
+import itertools
 import json
 import math
 import re
@@ -30,6 +31,10 @@ def check_json(body: bytes, limits: Limits) -> None:
     except RecursionError:
         raise _too_deep([], limits.nesting) from None
     except ValueError as error:
+        # The depth at which the parser gives up differs among Python's versions.
+        marks = re.findall(r"[][{}]", _STRING.sub("", text[: getattr(error, "pos", 0)]))
+        if max(itertools.accumulate(1 if mark in "[{" else -1 for mark in marks), default=0) > limits.nesting:
+            raise _too_deep([], limits.nesting) from None
         reason = error if isinstance(error, json.JSONDecodeError) else "a number has too many digits"
         raise ApiError(400, f"The body is not valid JSON: {reason}.", code="invalid_json") from None
     _check(value, [], limits.nesting)

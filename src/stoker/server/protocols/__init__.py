@@ -1,1 +1,1 @@
-"""The ways in which clients speak to the server. Each only translates."""
+"""Others' protocols, one to a folder. Each only translates, and none imports another."""

@@ -1,1 +1,1 @@
-"""The HTTP routes. Each module has a `router`, which app.py lists."""
+"""Stoker's own routes. Each module has a `router`, which app.py lists."""

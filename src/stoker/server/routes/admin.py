@@ -6,8 +6,8 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
 from stoker.server.config import Kind
+from stoker.server.protocols.openai.models import ServedModel
 from stoker.server.registry.registry import described
-from stoker.server.routes.models import ServedModel
 from stoker.server.work import Calling
 
 router = APIRouter(prefix="/admin", tags=["Administration"])

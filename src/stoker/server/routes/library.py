@@ -13,8 +13,8 @@ from pydantic import Field
 from stoker.library.ask.answer import Answer, CitationDelta, as_json
 from stoker.library.database import LibraryLost
 from stoker.server.errors import ApiError
-from stoker.server.http.streaming import EventStream, sse
-from stoker.server.protocols.openai.fields import Fields
+from stoker.server.fields import Fields
+from stoker.server.http.streaming import SSE, EventStream, sse
 from stoker.server.protocols.openai.sampling import Limit, Sampled
 from stoker.server.shelf import Shelf
 from stoker.server.work import Calling
@@ -79,6 +79,7 @@ async def _name(name: str, request: Request) -> str:
 Name = Annotated[str, Depends(_name)]
 Shelved = Annotated[Shelf, Depends(_shelf)]
 router = APIRouter(tags=["Documents"], lifespan=_lifespan)
+STREAMS = {"/v1/ask": SSE._replace(error=lambda body: sse({"type": "error"} | body))}
 
 
 @router.post("/v1/search")
@@ -101,7 +102,7 @@ async def ask(body: AskRequest, call: Calling, shelf: Shelved) -> Response:
 
     answer = await call.run(start)
     if body.stream:
-        return EventStream(call, _events(answer, lease.name), lambda e: sse({"type": "error", **e.body()}))
+        return EventStream(call, _events(answer, lease.name))
     return JSONResponse({"model": lease.name, **await call.run(as_json, answer)})
 
 

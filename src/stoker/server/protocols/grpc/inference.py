@@ -9,16 +9,15 @@ from numpy.typing import NDArray
 
 from stoker.server.errors import ApiError
 from stoker.server.protocols.grpc.tensors import Input, datatype_of, read_inputs, write_output
-from stoker.server.scoring.answering import report
-from stoker.server.scoring.inputs import (
+from stoker.server.score import (
     LONGEST_QUERY,
     check_count,
     check_length,
     check_texts,
     cut_warnings,
     naming,
+    score,
 )
-from stoker.server.scoring.rerank import score
 from stoker.server.work import Call
 
 if TYPE_CHECKING:
@@ -131,5 +130,5 @@ def _texts(call: Call, given: Input) -> list[str]:
 
 def _counts(call: Call, noun: str, context: int, results: list[Any]) -> _Outputs:
     tokens, cuts = [result.tokens for result in results], [result.cut for result in results]
-    report(call, sum(tokens), cut_warnings(noun, context, cuts))
+    call.count(sum(tokens), cut_warnings(noun, context, cuts))
     return {"tokens": np.array(tokens, np.int32), "cut": np.array(cuts, np.int32)}

@@ -5,28 +5,18 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from stoker import ReasoningDelta, TextDelta
-from stoker.server.protocols.openai.answers import (
-    Answer,
-    Json,
-    Occasion,
-    chunks,
-    events_of,
-    logprobs_in,
-    outcome_of,
-    totals,
-)
-from stoker.server.protocols.openai.fields import TEXT_ONLY, Echoed, Fields, naming, refuse
+from stoker import Model, ReasoningDelta, TextDelta
+from stoker.server.errors import Json
+from stoker.server.fields import TEXT_ONLY, Echoed, Fields, refuse
+from stoker.server.generate import Effort, Generation, Occasion, Request, effort_variables
+from stoker.server.protocols.openai.answers import Answer, chunks, head_of, logprobs_in, totals
 from stoker.server.protocols.openai.sampling import Limit
 from stoker.server.protocols.openai.turns import (
     ANY_OBJECT,
     MAX_MESSAGES,
-    Effort,
     NamedSchema,
     Parts,
     TurnRequest,
-    effort_variables,
-    enforced_tools,
     text_of,
 )
 
@@ -151,22 +141,24 @@ class ChatRequest(TurnRequest):
         )
         return [*(message.plain() for message in self.messages), *more]
 
+    def neutral_request(self) -> Request:
+        schema = self.response_format.enforced
+
+        def settings(model: Model) -> Json:
+            given = self.turn_settings(model, self.tools, self.tool_choice, schema)
+            effort = effort_variables(model, self.reasoning_effort, "reasoning_effort")
+            logprobs = self.top_logprobs if self.logprobs else None
+            return given | {"variables": effort | given["variables"], "logprobs": logprobs}
+
+        source = "json_schema" if schema is None else "response_format"
+        fields = {"schema": source, "variables": "chat_template_kwargs"}
+        return Request(settings, self.plain_messages(), tools=self.tools, n=self.n, setting_fields=fields)
+
 
 class ChatAnswer(Answer):
     def __init__(self, request: ChatRequest, occasion: Occasion) -> None:
-        self._request, self._occasion, model = request, occasion, occasion.model
-        messages, schema = request.plain_messages(), request.response_format.enforced
-        source = "json_schema" if schema is None else "response_format"
-        with naming("messages", schema=source, variables="chat_template_kwargs"):
-            occasion.check_messages(messages, request.tools)
-            settings = request.turn_settings(model, request.tools, request.tool_choice, schema)
-            effort = effort_variables(model, request.reasoning_effort, "reasoning_effort")
-            settings["variables"] = effort | settings["variables"]
-            settings["logprobs"] = request.top_logprobs if request.logprobs else None
-            self._enforced = enforced_tools(settings)
-            self.replies = occasion.start(
-                request.n, lambda index: model.respond(messages, choice_index=index, **settings)
-            )
+        self._request, self._occasion = request, occasion
+        self._generation = Generation(request.neutral_request(), occasion)
 
     def whole(self) -> Json:
         choices = [
@@ -174,18 +166,17 @@ class ChatAnswer(Answer):
                 "index": index,
                 "message": reply.message | {"refusal": None},
                 "logprobs": self._logprobs(index, *reply.events()),
-                "finish_reason": outcome_of(reply).finish_reason,
+                "finish_reason": self._generation.outcome(index).finish_reason,
             }
-            for index, reply in enumerate(self.replies)
+            for index, reply in enumerate(self._generation.replies)
         ]
-        return self._head("chat.completion") | {"choices": choices} | self._totals()
+        head = head_of(self._occasion, "chatcmpl", "chat.completion")
+        return head | {"choices": choices} | totals(self._generation)
 
     def events(self) -> Iterator[Json]:
-        choices, usage = (
-            map(self._pieces, range(len(self.replies))),
-            self._request.stream_options.include_usage,
-        )
-        return chunks(self._head("chat.completion.chunk"), choices, self._totals, usage)
+        head = head_of(self._occasion, "chatcmpl", "chat.completion.chunk")
+        choices = map(self._pieces, range(self._request.n))
+        return chunks(head, choices, self._generation, self._request.stream_options.include_usage)
 
     def _pieces(self, index: int) -> Iterator[Json]:
         def piece(delta: Json, logprobs: Json | None = None, reason: str | None = None) -> Json:
@@ -193,7 +184,7 @@ class ChatAnswer(Answer):
 
         yield piece({"role": "assistant", "content": ""})
         begun = 0
-        for event in events_of(self.replies[index], self._enforced):
+        for event in self._generation.events(index):
             if isinstance(event, TextDelta):
                 yield piece({"content": event.text}, self._logprobs(index, event))
             elif isinstance(event, ReasoningDelta):
@@ -205,22 +196,10 @@ class ChatAnswer(Answer):
                     call |= {"id": event.id, "type": "function"}
                     call["function"]["name"] = event.name
                 yield piece({"tool_calls": [call]})
-        yield piece({}, reason=outcome_of(self.replies[index]).finish_reason)
+        yield piece({}, reason=self._generation.outcome(index).finish_reason)
 
     def _logprobs(self, index: int, *events: Any) -> Json | None:
         if not self._request.logprobs:
             return None
         tokenizer = self._occasion.model.tokenizer
-        return {"content": logprobs_in(self.replies[index], events, tokenizer), "refusal": None}
-
-    def _head(self, kind: str) -> Json:
-        occasion = self._occasion
-        return {
-            "id": f"chatcmpl-{occasion.id}",
-            "object": kind,
-            "created": occasion.created,
-            "model": occasion.name,
-        }
-
-    def _totals(self) -> Json:
-        return totals(self.replies, self._request.n)
+        return {"content": logprobs_in(self._generation.replies[index], events, tokenizer), "refusal": None}

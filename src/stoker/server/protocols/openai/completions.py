@@ -6,20 +6,12 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import ConfigDict, Field
 
-from stoker import ContextError, TextDelta, Tokenizer
+from stoker import TextDelta, Tokenizer
 from stoker.api.likelihood import prompt_logprobs
 from stoker.engine.sampler import TokenLogprob
-from stoker.server.errors import ApiError
-from stoker.server.protocols.openai.answers import (
-    Answer,
-    Json,
-    Occasion,
-    chunks,
-    outcome_of,
-    token_text,
-    totals,
-)
-from stoker.server.protocols.openai.fields import naming
+from stoker.server.errors import ApiError, Json
+from stoker.server.generate import Generation, Occasion, Request
+from stoker.server.protocols.openai.answers import Answer, chunks, head_of, token_text, totals
 from stoker.server.protocols.openai.sampling import MAX_ALTERNATIVES, Limit, Sampled
 
 _USUAL_TOKENS = 16  # as OpenAI has it
@@ -46,10 +38,18 @@ class CompletionRequest(Sampled):
         given = self.n_predict if self.max_tokens is None else self.max_tokens
         return _USUAL_TOKENS if given is None else None if given < 0 else given
 
-    @property
-    def prompts(self) -> Sequence[Any]:
+    def neutral_request(self) -> Request:
+        if self.best_of not in (None, self.n):
+            raise ApiError(400, "best_of: Stoker gives every choice that it makes. Use n.", param="best_of")
         one = isinstance(self.prompt, str) or isinstance(self.prompt[0], int)
-        return [self.prompt] if one else self.prompt
+        prompts: Sequence[Any] = [self.prompt] if one else self.prompt
+        return Request(
+            lambda model: self.settings(model) | {"logprobs": self.logprobs},
+            prompts=prompts,
+            n=self.n,
+            input_field="prompt",
+            setting_fields={"schema": "json_schema"},
+        )
 
 
 class CompletionAnswer(Answer):
@@ -57,50 +57,27 @@ class CompletionAnswer(Answer):
 
     def __init__(self, request: CompletionRequest, occasion: Occasion) -> None:
         self._request, self._occasion, self._tokenizer = request, occasion, occasion.model.tokenizer
-        self._prompts: dict[int, tuple[str, list[int]]] = {}
         self._scored: dict[int, list[TokenLogprob]] = {}
-        model, n = occasion.model, request.n
-        if request.best_of not in (None, n):
-            raise ApiError(400, "best_of: Stoker gives every choice that it makes. Use n.", param="best_of")
-        with naming("prompt", schema="json_schema"):
-            settings: Json = request.settings(model) | {"logprobs": request.logprobs}
-            self.replies = occasion.start(
-                len(request.prompts) * n,
-                lambda index: model.generate(self._prompt(index // n)[1], choice_index=index % n, **settings),
-                "n" if n > 1 else "prompt",
-            )
+        self._generation = Generation(request.neutral_request(), occasion)
+        self._head = head_of(occasion, "cmpl", "text_completion")
 
     def whole(self) -> Json:
         choices = []
-        for index in range(len(self.replies)):
+        for index in range(len(self._generation.replies)):
             pieces = list(self._pieces(index))
             choice = pieces[-1] | {"text": "".join(piece["text"] for piece in pieces)}
             if lists := choice["logprobs"]:
                 choice["logprobs"] = {key: [x for p in pieces for x in p["logprobs"][key]] for key in lists}
             choices.append(choice)
-        return self._head() | {"choices": choices} | self._totals()
+        return self._head | {"choices": choices} | totals(self._generation)
 
     def events(self) -> Iterator[Json]:
-        choices = map(self._pieces, range(len(self.replies)))
-        return chunks(self._head(), choices, self._totals, self._request.stream_options.include_usage)
-
-    def _prompt(self, number: int) -> tuple[str, list[int]]:
-        if number not in self._prompts:
-            given, tokenizer = self._request.prompts[number], self._tokenizer
-            if isinstance(given, str):
-                self._occasion.check_length([given])
-                self._prompts[number] = given, tokenizer.encode(given, add_special=True, parse_special=True)
-            elif len(given) > (context := self._occasion.model.context):
-                raise ContextError(
-                    f"The prompt has {len(given)} tokens, but the context holds {context}. Shorten it."
-                )
-            else:
-                self._prompts[number] = tokenizer.decode(given, special=True), given
-        return self._prompts[number]
+        choices = map(self._pieces, range(len(self._generation.replies)))
+        return chunks(self._head, choices, self._generation, self._request.stream_options.include_usage)
 
     def _pieces(self, index: int) -> Iterator[Json]:
-        request, reply, number = self._request, self.replies[index], index // self._request.n
-        prompt = self._prompt(number)[0]
+        request, reply, number = self._request, self._generation.replies[index], index // self._request.n
+        prompt = self._generation.prompt(number)[0]
 
         def piece(text: str, logprobs: Json, reason: str | None = None) -> Json:
             shown = None if request.logprobs is None else logprobs
@@ -109,17 +86,17 @@ class CompletionAnswer(Answer):
         if request.echo:
             yield piece(prompt, {} if request.logprobs is None else self._echoed(number, request.logprobs))
         lists, given = _Lists(self._tokenizer, len(prompt)), 0
-        for event in reply.events():
+        for event in self._generation.events(index):
             if isinstance(event, TextDelta):
                 given = event.positions.stop
                 yield piece(event.text, lists.of(reply.logprobs_of(event)))
-        outcome = outcome_of(reply)
+        outcome = self._generation.outcome(index)
         # Evaluation harnesses count on an entry for each token that was drawn, though it gave no text.
         rest = [*outcome.logprobs[given:], *filter(None, [outcome.ending])] if request.echo else []
         yield piece("", lists.of(rest), outcome.finish_reason)
 
     def _echoed(self, number: int, alternatives: int) -> Json:
-        (prompt, tokens), occasion = self._prompt(number), self._occasion
+        (prompt, tokens), occasion = self._generation.prompt(number), self._occasion
         if number not in self._scored:
             self._scored[number] = prompt_logprobs(occasion.model, tokens, alternatives, occasion.cancelled)
         lists = _Lists(self._tokenizer, 0)
@@ -127,18 +104,6 @@ class CompletionAnswer(Answer):
         echoed["token_logprobs"][0] = echoed["top_logprobs"][0] = None  # nothing came before it
         added = lists.offset - len(prompt)  # by the tokenizer: a start token, or a space
         return echoed | {"text_offset": [max(offset - added, 0) for offset in echoed["text_offset"]]}
-
-    def _head(self) -> Json:
-        occasion = self._occasion
-        return {
-            "id": f"cmpl-{occasion.id}",
-            "object": "text_completion",
-            "created": occasion.created,
-            "model": occasion.name,
-        }
-
-    def _totals(self) -> Json:
-        return totals(self.replies, self._request.n)
 
 
 class _Lists:

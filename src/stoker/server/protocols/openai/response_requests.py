@@ -4,13 +4,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from stoker import Model
 from stoker.options import MAX_COUNT
-from stoker.server.errors import ApiError
-from stoker.server.protocols.openai.answers import Json
-from stoker.server.protocols.openai.fields import Echoed, Fields, passed_over, refuse
+from stoker.server.errors import ApiError, Json
+from stoker.server.fields import Echoed, Fields, passed_over, refuse
+from stoker.server.generate import Effort, Request, effort_variables
 from stoker.server.protocols.openai.turns import (
     MAX_MESSAGES,
-    Effort,
     NamedSchema,
     Parts,
     TurnRequest,
@@ -113,6 +113,18 @@ class ResponseRequest(TurnRequest):
     @property
     def enforced(self) -> Json | None:
         return None if self.text.format.type == "text" else self.text.format.enforced
+
+    def neutral_request(self) -> Request:
+        def settings(model: Model) -> Json:
+            given = self.turn_settings(model, *self.chat_tools(), self.enforced)
+            effort = effort_variables(model, self.reasoning.effort, "reasoning.effort")
+            return given | {"variables": effort | given["variables"], "logprobs": self.alternatives}
+
+        source = "json_schema" if self.enforced is None else "text.format"
+        fields = {"schema": source, "variables": "chat_template_kwargs"}
+        return Request(
+            settings, self.messages(), tools=self.tools, input_field="input", setting_fields=fields
+        )
 
     def chat_tools(self) -> tuple[list[Json], object]:
         """The tools, and the choice among them."""

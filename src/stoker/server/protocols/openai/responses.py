@@ -5,20 +5,10 @@ from collections import deque
 from collections.abc import Generator, Iterator
 
 from stoker import ReasoningDelta, TextDelta, ToolCallDelta
-from stoker.server.errors import ApiError
-from stoker.server.protocols.openai.answers import (
-    Answer,
-    Json,
-    Occasion,
-    events_of,
-    is_json,
-    logprobs_in,
-    outcome_of,
-    totals,
-)
-from stoker.server.protocols.openai.fields import naming
+from stoker.server.errors import ApiError, Json
+from stoker.server.generate import Generation, Occasion, is_json
+from stoker.server.protocols.openai.answers import Answer, logprobs_in, totals
 from stoker.server.protocols.openai.response_requests import ResponseRequest
-from stoker.server.protocols.openai.turns import effort_variables, enforced_tools
 from stoker.text.events import Event
 
 _Building = Generator[Json, None, Json]  # it gives an item's events, and then the item
@@ -26,33 +16,24 @@ _Building = Generator[Json, None, Json]  # it gives an item's events, and then t
 
 class ResponseAnswer(Answer):
     def __init__(self, request: ResponseRequest, occasion: Occasion) -> None:
-        self._request, self._occasion, model = request, occasion, occasion.model
+        self._request, self._occasion = request, occasion
         self._output: list[Json] = []
         self._numbers = itertools.count()
-        source = "json_schema" if request.enforced is None else "text.format"
-        with naming("input", schema=source, variables="chat_template_kwargs"):
-            messages = request.messages()
-            occasion.check_messages(messages, request.tools)
-            settings = request.turn_settings(model, *request.chat_tools(), request.enforced)
-            effort = effort_variables(model, request.reasoning.effort, "reasoning.effort")
-            settings |= {"variables": effort | settings["variables"], "logprobs": request.alternatives}
-            self._enforced = enforced_tools(settings)
-            self.replies = occasion.start(1, lambda _: model.respond(messages, **settings))
+        self._generation = Generation(request.neutral_request(), occasion)
 
     def whole(self) -> Json:
         response: Json = deque(self.events(), maxlen=1)[0]["response"]
         return response
 
     def events(self) -> Iterator[Json]:
-        (reply,) = self.replies
         for kind in ("created", "in_progress"):
             yield self._event(kind, response=self._response("in_progress"))
         done = None
-        for _, run in itertools.groupby(events_of(reply, self._enforced), _item_of):
+        for _, run in itertools.groupby(self._generation.events(), _item_of):
             if done:
                 yield self._finish(done)
             done = yield from self._item(run)
-        cut = outcome_of(reply).finish_reason == "length"
+        cut = self._generation.outcome().finish_reason == "length"
         done = done or (yield from self._message(iter(())))
         if cut and not (done["type"] == "function_call" and done["status"] == "completed"):
             done["status"] = "incomplete"
@@ -88,7 +69,7 @@ class ResponseAnswer(Answer):
         yield self._event("content_part.added", **place, part=part)
         for event in events:
             assert isinstance(event, TextDelta)
-            logprobs = logprobs_in(self.replies[0], [event], self._occasion.model.tokenizer)
+            logprobs = logprobs_in(self._generation.replies[0], [event], self._occasion.model.tokenizer)
             texts.append(event.text)
             all_logprobs += logprobs
             yield self._event("output_text.delta", **place, delta=event.text, logprobs=logprobs)
@@ -162,7 +143,7 @@ class ResponseAnswer(Answer):
         }
 
     def _totals(self) -> Json:
-        counted = totals(self.replies, 1)
+        counted = totals(self._generation)
         usage = counted["usage"]
         return counted | {
             "usage": {

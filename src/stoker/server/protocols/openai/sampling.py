@@ -14,7 +14,7 @@ from stoker.options import (
     options_of,
 )
 from stoker.server.errors import ApiError
-from stoker.server.protocols.openai.fields import Fields, refuse
+from stoker.server.fields import Fields, refuse
 
 if TYPE_CHECKING:
     from stoker import Model

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import AliasChoices, Field, field_validator
 
 from stoker.server.errors import ApiError
-from stoker.server.protocols.openai.fields import TEXT_ONLY, Echoed, Fields, passed_over
+from stoker.server.fields import TEXT_ONLY, Echoed, Fields
 from stoker.server.protocols.openai.sampling import MAX_ALTERNATIVES, Sampled
-from stoker.text.reasoning import MARKERS
 from stoker.text.tools.toolset import MAX_TOOLS, check_tools
 
 if TYPE_CHECKING:
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
 
 MAX_MESSAGES = 10_000
 ANY_OBJECT = {"type": "object"}
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 _TEXTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
 
 
@@ -85,25 +83,27 @@ class TurnRequest(Sampled):
         }
 
 
-def effort_variables(model: "Model", effort: Effort | None, field: str) -> dict[str, Any]:
-    """Most templates that reason have only a switch, which every effort but "none" turns on."""
-    if effort is None:
-        return {}
-    template = model.metadata.text("tokenizer.chat_template", "")
-    known = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
-    variables = {name: value for name, value in known.items() if name in template}
-    reasons = any(markers.closer in template for markers in MARKERS)
-    if not variables and reasons and effort == "none":
-        raise ApiError(400, f"{field}: This model cannot be kept from reasoning. Leave it out.", param=field)
-    if not variables and not reasons and effort != "none":
-        passed_over(field, "This model does not reason")
-    return variables
+def conversation_of(field: str, request: dict[str, Any]) -> object:
+    """The client's own word for it, or else its start. The request is not yet checked."""
+    if key := request.get("prompt_cache_key"):
+        return key
+    if isinstance(turns := request.get(field), str):
+        turns = [{"role": "user", "content": turns}]
+    # Up to the first question: a system prompt alone would send all of an application to one replica.
+    start = [request.get("instructions")]
+    for turn in turns if isinstance(turns, list) else ():
+        if isinstance(turn, dict):
+            start.append(_joined(turn.get("content")))
+            if turn.get("role") == "user":
+                return start
+    return None
 
 
-def enforced_tools(settings: Mapping[str, Any]) -> set[str]:
-    """The names of those whose calls follow a grammar."""
-    functions = check_tools(settings["tools"] or [])
-    return {each["name"] for each in functions if each.get("strict") or settings["tool_choice"] != "auto"}
+def _joined(content: object) -> object:
+    """Some clients write a message as parts only while it is the newest."""
+    if isinstance(content, list):
+        return "".join(str(part.get("text")) for part in content if isinstance(part, dict))
+    return content
 
 
 def _checked(tool: dict[str, Any], place: str) -> dict[str, Any]:

@@ -1,18 +1,25 @@
-"""What the requests share: strict fields, limits on their texts, and errors that name a field."""
+"""Vectors, scores and tokens in any protocol: limits on texts, errors that name a field, and long answers."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic_core import to_json
+from starlette.responses import Response
 
 from stoker.api.retrieval.feeding import Cuts
 from stoker.errors import ContextError, InputError
 from stoker.server.errors import ApiError
+from stoker.server.work import Call
+
+if TYPE_CHECKING:
+    from stoker import Reranker, Scored
 
 # The whole of a text is tokenized to count its cut, and a query is tokenized with each of its documents.
 LONGEST_TEXT, LONGEST_QUERY = 1 << 20, 1 << 16
+_ENTRIES = 128
 
 
 class Body(BaseModel):
@@ -76,3 +83,43 @@ def naming(fields: Mapping[str, str], otherwise: str, *, too_long: int = 400) ->
 def cut_warnings(noun: str, context: int, cuts: Sequence[int]) -> list[str]:
     message = Cuts(noun, context, len(cuts), sum(map(bool, cuts)), sum(cuts)).message
     return [message] if any(cuts) else []
+
+
+def score(
+    reranker: "Reranker",
+    query: str,
+    texts: Sequence[str],
+    field: str,
+    instruction: str | None,
+    *,
+    truncate: bool,
+    too_long: int = 400,
+) -> list["Scored"]:
+    """In the texts' order. `field` is their name in the request, and `too_long` the status of a refusal."""
+    with naming({"The query": "query"}, "instruction"):
+        results = reranker.stream(
+            query, texts, instruction=instruction, too_long="cut" if truncate else "refuse"
+        )
+    with naming({"documents": field}, "query", too_long=too_long):
+        return list(results)
+
+
+async def respond(call: Call, answer: Callable[[], object]) -> Response:
+    """The answer is made and written off the event loop."""
+    content = await call.run(lambda: b"".join(_pieces(answer())))
+    return Response(content, media_type="application/json")
+
+
+def _pieces(value: object) -> Iterator[bytes]:
+    """A long list is written a part at a time, for meanwhile no other thread can run Python."""
+    if isinstance(value, dict) and value:
+        for place, (key, entry) in enumerate(value.items()):
+            yield (b"," if place else b"{") + to_json(key) + b":"
+            yield from _pieces(entry)
+        yield b"}"
+    elif isinstance(value, list) and value:
+        for start in range(0, len(value), _ENTRIES):
+            yield (b"," if start else b"[") + to_json(value[start : start + _ENTRIES])[1:-1]
+        yield b"]"
+    else:
+        yield to_json(value)

@@ -1,4 +1,4 @@
-"""Reranking as Jina and Cohere offer it, and as Text Embeddings Inference does."""
+"""The requests and their answers, with nothing of HTTP."""
 
 import bisect
 import json
@@ -10,7 +10,7 @@ from pydantic import Field, PlainValidator
 
 from stoker.cancel import stop_if_cancelled
 from stoker.server.errors import ApiError
-from stoker.server.scoring.inputs import (
+from stoker.server.score import (
     LONGEST_QUERY,
     Body,
     check_count,
@@ -18,6 +18,7 @@ from stoker.server.scoring.inputs import (
     check_texts,
     cut_warnings,
     naming,
+    score,
 )
 
 if TYPE_CHECKING:
@@ -151,25 +152,6 @@ def tei_ranks(request: TeiRequest, scored: Sequence["Scored"]) -> list[dict[str,
         | ({"text": each.document} if request.return_text else {})
         for each in _best_first(scored)
     ]
-
-
-def score(
-    reranker: "Reranker",
-    query: str,
-    texts: Sequence[str],
-    field: str,
-    instruction: str | None,
-    *,
-    truncate: bool,
-    too_long: int = 400,
-) -> list["Scored"]:
-    """In the texts' order. `field` is their name in the request, and `too_long` the status of a refusal."""
-    with naming({"The query": "query"}, "instruction"):
-        results = reranker.stream(
-            query, texts, instruction=instruction, too_long="cut" if truncate else "refuse"
-        )
-    with naming({"documents": field}, "query", too_long=too_long):
-        return list(results)
 
 
 def _best_first(scored: Sequence["Scored"]) -> list["Scored"]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PlainValidator
 
 from stoker.server.errors import ApiError
-from stoker.server.scoring.inputs import Body, check_texts, cut_warnings, naming
+from stoker.server.score import Body, check_texts, cut_warnings, naming
 
 if TYPE_CHECKING:
     from stoker import Embedder

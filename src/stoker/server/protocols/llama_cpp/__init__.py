@@ -1,0 +1,1 @@
+"""The routes that are particular to llama.cpp's server."""
