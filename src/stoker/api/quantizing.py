@@ -15,7 +15,8 @@ from stoker.convert.quantizing.portability import warn_of_ignored_settings
 from stoker.convert.quantizing.quantizer import Quantizer
 from stoker.convert.recipes import RECIPES, known_type
 from stoker.devices.cpu.kernels.quantizing.encoder import is_searched
-from stoker.errors import InputError, ModelFileError, StokerError
+from stoker.errors import InputError, ModelFileError, StokerError, warn
+from stoker.families import restated
 from stoker.files.gguf import open_gguf
 from stoker.options import Loading
 from stoker.progress import Progress, reporting
@@ -62,7 +63,8 @@ def quantize(
         reporting(progress) as report,
         original(source, report) as unquantized,
     ):
-        file = open_gguf(unquantized)
+        stored = open_gguf(unquantized)
+        file = restated(stored)
         with _writing(path):
             _refuse_source(path, file.paths)
             quantizer = Quantizer(
@@ -81,6 +83,8 @@ def quantize(
             with storage.atomic_file(path, replace=force) as out:
                 quantizer.write(out)
         warn_of_ignored_settings(file)
+        if left_out := len(stored.tensors) - len(file.tensors):
+            warn(f"{path.name} holds only the text model, without {left_out} tensors for images or the like.")
     return path
 
 

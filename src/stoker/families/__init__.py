@@ -4,6 +4,8 @@ from stoker.errors import InputError, ModelFileError, UnsupportedError
 from stoker.families import bert, gemma3, gemma4, granite, granite_hybrid, llama, phi3, qwen, qwen35
 from stoker.families.base import Family
 from stoker.families.checkpoints.config import Config
+from stoker.families.headers.ollama import OllamaHeader
+from stoker.families.headers.unread import Reading
 from stoker.families.tensors import check_tensors
 from stoker.files.gguf import GGUFFile
 from stoker.models.decoder import DecoderSpec
@@ -43,6 +45,16 @@ def family_of(config: Config) -> Family | bert.Bert:
     return BY_CLASS[named[0]].of(config)
 
 
+def restated(file: GGUFFile) -> GGUFFile:
+    """Its text model, in llama.cpp's layout even if the file has Ollama's. This is what `describe` takes."""
+    header, is_known = OllamaHeader(file), False
+    for family in (*ENCODERS.values(), *DECODERS.values()):  # an encoder may be stored as its decoder
+        if header.architecture and header.architecture in (family.architecture, family.ollama_architecture):
+            family.from_ollama(header)
+            is_known = True
+    return header.restated() if is_known else file
+
+
 def describe(file: GGUFFile, context: int | None = None, kv_type: str = "F16") -> DecoderSpec:
     """After this, every size in the description is one that the file's own bytes bear out."""
     name, architecture = file.path.name, _architecture(file)
@@ -50,8 +62,10 @@ def describe(file: GGUFFile, context: int | None = None, kv_type: str = "F16") -
         reranks = purpose_of(file.metadata, file.tensors).kind == "rerank"
         instead = "stoker.Reranker or `stoker rerank`" if reranks else "stoker.Embedder or `stoker embed`"
         raise InputError(f"{name} is an encoder, not a model that generates text. Use it with {instead}.")
-    spec = DECODERS[architecture].spec(Description(file, context, kv_type))
+    family, reading = DECODERS[architecture], Reading(file)
+    spec = family.spec(Description(reading.file, context, kv_type))
     check_tensors(file, spec.parts, spec.spare_tensors)
+    reading.refuse_unread(family.harmless_keys)
     return spec
 
 
@@ -59,8 +73,10 @@ def describe_encoder(file: GGUFFile) -> EncoderSpec:
     """Like `describe`."""
     if (architecture := _architecture(file)) not in ENCODERS:
         raise InputError(f"{file.path.name} is not an encoder.")
-    spec = ENCODERS[architecture].spec(file)
+    family, reading = ENCODERS[architecture], Reading(file)
+    spec = family.spec(reading.file)
     check_tensors(file, spec.parts, ("cls.weight", "cls.bias", "cls.output.weight", "cls.output.bias"))
+    reading.refuse_unread(family.harmless_keys)
     return spec
 
 

@@ -76,10 +76,8 @@ class Gemma3(Gemma):
         if header.count("attention.sliding_window") < context:  # not so in other makers' models
             if layers == _LAYERS_OF_1B:
                 header.pop("final_logit_softcapping")  # Gemma 2's, which Gemma 3 was not trained with
-            elif (
-                layers in _SCALED_SIZES or context >= _SCALED_CONTEXT
-            ) and "rope.scaling.type" not in header:
-                header["rope.scaling.type"] = "linear"
+            elif layers in _SCALED_SIZES or context >= _SCALED_CONTEXT:
+                header.assume("rope.scaling.type", "linear")
                 header.assume("rope.scaling.factor", 8.0)
         tokens_as_trained(header)
 

@@ -15,6 +15,7 @@ from stoker.families.checkpoints.experts import Experts
 from stoker.families.checkpoints.layers import LINEAR, all_but_last, layers_of_type
 from stoker.families.checkpoints.placement import Placement, Source, copied
 from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
+from stoker.families.headers.ollama import OllamaHeader
 from stoker.files.metadata import Metadata
 from stoker.models import description
 from stoker.models.blocks.base import Block, Mechanism
@@ -41,6 +42,14 @@ class Qwen35(Family):
     norms = Family.norms | {"post_attention_layernorm": "post_attention_norm"}
     norms_less_one = True
     head_norms = True
+
+    @classmethod
+    def from_ollama(cls, header: OllamaHeader) -> None:
+        header.rename_tensors({"ssm_dt": "ssm_dt.bias"})
+        counts = header.get("attention.head_count_kv")  # 0 for each layer of DeltaNet
+        if isinstance(counts, np.ndarray) and len(attending := set(counts.tolist()) - {0}) == 1:
+            header.assume("attention.recurrent_layers", counts == 0)
+            header["attention.head_count_kv"] = attending.pop()
 
     @classmethod
     def spec(cls, model: Description) -> DecoderSpec:

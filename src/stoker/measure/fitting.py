@@ -9,7 +9,7 @@ from pathlib import Path
 from stoker.api.memory import Needs, estimate
 from stoker.checks import whole_number
 from stoker.convert.recipes import FLOAT_TYPES, TYPES, tensor_types
-from stoker.families import describe
+from stoker.families import describe, restated
 from stoker.files.gguf import GGUFFile
 from stoker.files.tensors import TensorInfo
 from stoker.models.weights import READABLE
@@ -46,7 +46,7 @@ class Fitting:
 def fitting(file: GGUFFile, memory: int, context: int | None, options: Loading) -> Fitting:
     """A context of 0 is the model's own. Only the file's header is read."""
     context = None if context is None else whole_number("context", context)
-    kv_type = options.kv_type
+    file, kv_type = restated(file), options.kv_type
     spec = describe(file, context or None, kv_type)
     trained = spec.trained_context
     chosen = min(USUAL_CONTEXT, trained) if context is None else context or trained

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from stoker.convert import checkpoint
+from stoker.families import restated
 from stoker.files.diagnosis import unreadable
 from stoker.files.gguf import open_gguf
 from stoker.files.metadata import Metadata
@@ -43,7 +44,7 @@ def read_metadata(location: Local) -> Metadata:
     if not checkpoint.describes_vocabulary(names):
         chosen = choose(names, location.choice, str(location.path))
         if isinstance(chosen, Ready):
-            return open_gguf(_first_present(location.path, chosen, names)).metadata
+            return restated(open_gguf(_first_present(location.path, chosen, names))).metadata
     return checkpoint.read_metadata(location.path, location.path.resolve().name)
 
 

@@ -82,6 +82,7 @@ def read_metadata(source: str | os.PathLike[str], progress: Progress = silent) -
         from stoker.sources import folder
 
         return folder.read_metadata(location)
+    from stoker.families import restated
     from stoker.files.gguf import open_gguf
 
-    return open_gguf(location.path).metadata
+    return restated(open_gguf(location.path)).metadata

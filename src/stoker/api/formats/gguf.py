@@ -16,7 +16,7 @@ from stoker.engine.engine import Engine
 from stoker.engine.last_token import LastTokenModel
 from stoker.engine.longrope import LongRopeEngine
 from stoker.errors import InputError, UnsupportedError, warn
-from stoker.families import DECODERS, describe, describe_encoder
+from stoker.families import DECODERS, describe, describe_encoder, restated
 from stoker.families import qwen3_retrieval as qwen3
 from stoker.families.pooled import describe_pooled
 from stoker.files.gguf import GGUFFile, open_gguf
@@ -40,7 +40,7 @@ def open_writer(
 ) -> Iterator[Writer]:
     """Its weights are ready once the block ends."""
     device, kv_type = Cpu.chosen(thread_count(options.threads), options.target), options.kv_type
-    file, budget = open_gguf(resolve(source, progress)), options.kv_memory or sys.maxsize
+    file, budget = restated(open_gguf(resolve(source, progress))), options.kv_memory or sys.maxsize
     spec, context, batch, needs = _sized(file, options.context, options.batch, kv_type, budget)
     short, parts = longest_short(Keys(file)) or context, spec.parts
     if short_spec := describe(file, short, kv_type) if short < context else None:
@@ -64,7 +64,7 @@ def open_retriever(
     source: str | os.PathLike[str], kind: Kind, options: Loading, progress: Progress
 ) -> Retriever:
     threads = thread_count(options.threads)
-    file = open_gguf(resolve(source, progress))
+    file = restated(open_gguf(resolve(source, progress)))
     metadata, purpose = qwen3.as_published(file.metadata, purpose_of(file.metadata, file.tensors))
     family = metadata.text("general.architecture")
     if family not in DECODERS:

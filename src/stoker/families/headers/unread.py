@@ -83,7 +83,7 @@ class Reading:
         if unread:
             raise UnsupportedError(
                 f"{self.file.path.name} cannot be run. It sets {some_of([key[:80] for key in unread])}, "
-                "which Stoker does not read for this architecture, and without which its results may be wrong."
+                "which Stoker does not read for this architecture, so its results could be wrong."
             )
 
     def _matters(self, key: str, harmless: Collection[str]) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stoker.errors import ContextError, InputError, warn
-from stoker.families import describe
+from stoker.families import describe, restated
 from stoker.files.gguf import open_gguf
 from stoker.measure.bench import Speed
 from stoker.measure.evaluation.questions import Question
@@ -39,7 +39,7 @@ class Entrant:
     def prepare(
         self, text: str | None, context: int, most: int | None, questions: Sequence[Question]
     ) -> None:
-        tokenizer = Tokenizer(open_gguf(self.path).metadata)
+        tokenizer = Tokenizer(restated(open_gguf(self.path)).metadata)
         if text is not None:
             tokens = tokenizer.encode(re.sub(r"\r\n?", "\n", text))
             self.windows, self.text_tokens = cut(tokenizer, tokens, context, most)
@@ -86,7 +86,7 @@ def share_tokens(base: Entrant, entrants: Sequence[Entrant]) -> None:
 
 
 def _entrant(name: str, path: Path) -> Entrant:
-    file = open_gguf(path)
+    file = restated(open_gguf(path))
     spec, tensors = describe(file), file.tensors.values()
     bits = 8 * sum(tensor.nbytes for tensor in tensors) / sum(math.prod(tensor.shape) for tensor in tensors)
     digest = hashlib.sha256(json.dumps(list(file.metadata.texts("tokenizer.ggml.tokens"))).encode()).digest()

@@ -85,6 +85,7 @@ class Vocabulary:
         elif metadata.get("tokenizer.ggml.model") == "t5":
             self.unknown = _first(self.unknown, *self.of_kind(Kind.UNKNOWN).values())
         named_ends = {token for token in (self.eos, end_of_turn, end_of_message) if token is not None}
+        named_ends |= self._read_further_ends(metadata)
         known_ends = {ids[marker] for marker in END_MARKERS if marker in ids}
         if _GLM_SIGN in ids:
             known_ends |= {ids[marker] for marker in _GLM_ENDS if marker in ids}
@@ -142,6 +143,14 @@ class Vocabulary:
             raise metadata.wrong(key, f"whole numbers from 0 to {Kind.BYTE}")
         # Zero stands for "undefined", and is text.
         return bytearray(np.maximum(kinds, 1).astype(np.uint8).tobytes())
+
+    def _read_further_ends(self, metadata: Metadata) -> set[int]:
+        """Ollama's files list every token that ends a reply."""
+        key = "tokenizer.ggml.eos_token_ids"
+        listed = metadata.numbers(key).tolist() if key in metadata else []
+        if not all(type(token) is int and 0 <= token < len(self.tokens) for token in listed):
+            raise metadata.wrong(key, f"whole numbers from 0 to {len(self.tokens) - 1}")
+        return set(listed)
 
     def _read_id(self, metadata: Metadata, name: str) -> int | None:
         key = f"tokenizer.ggml.{name}_token_id"
