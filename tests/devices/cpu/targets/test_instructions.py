@@ -57,7 +57,9 @@ def test_the_matmuls_loops_keep_their_sums_in_whole_registers(name, format):
     target = ELSEWHERE[name]
     blocks = re.split(r"(?m)^(?:\.?LBB\w+|. %bb\.\d+):", compiled(target, _matmul, format))
     loops = [(block, dots) for block in blocks if (dots := len(re.findall(INTENDED[name][0], block)))]
-    assert max(dots for _, dots in loops) >= 8 * target.tile_tokens
+    assert (
+        max(dots for _, dots in loops) >= 8 * (target.held_tokens or target.tile_tokens) * target.tile_panels
+    )
     for block, dots in loops:
         assert block.count("Spill") <= dots // 8
         assert dots == len(re.findall("sdot|vpdpbusd", block)), "some are narrower"

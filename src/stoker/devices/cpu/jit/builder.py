@@ -80,7 +80,7 @@ class Builder:
         self.listing.emit(f"br label %{top}\n{after}:")
 
     @contextmanager
-    def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
+    def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
         """Like `for index in range(start, stop, step)`."""
         index = Variable(start) if isinstance(start, Value) else self.variable(I64, start)
         with self.when(index.value < stop), self.repeat() as leave_if:

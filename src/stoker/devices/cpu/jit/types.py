@@ -72,6 +72,7 @@ class Layout:
         self.fields = fields
         self.offsets: dict[str, int] = {}
         self.size = 0
+        self.lanes = 1  # how many records are interleaved in it
         for name, field in fields.items():
             self.offsets[name] = self.size
             self.size += field.size
@@ -84,4 +85,6 @@ class Layout:
 
     def interleaved(self, count: int) -> "Layout":
         """`count` records as one, in which each element of a field becomes `count` neighbours."""
-        return Layout(**{name: field[(field.lanes or 1) * count] for name, field in self.fields.items()})
+        mixed = Layout(**{name: field[(field.lanes or 1) * count] for name, field in self.fields.items()})
+        mixed.lanes = count
+        return mixed

@@ -176,9 +176,10 @@ class Pointer:
     def address(self) -> Value:
         return Value(self.listing, I64, self.listing.assign(f"ptrtoint {self} to i64"))
 
-    def prefetch(self) -> None:
+    def prefetch(self, *, keep: bool = True) -> None:
+        """What is not to be kept passes through the caches without pushing other data out."""
         self.listing.declare("llvm.prefetch.p0", "void", ["ptr", "i32", "i32", "i32"])
-        self.listing.emit(f"call void @llvm.prefetch.p0({self}, i32 0, i32 3, i32 1)")
+        self.listing.emit(f"call void @llvm.prefetch.p0({self}, i32 0, i32 {3 if keep else 0}, i32 1)")
 
     # The atomic operations are all sequentially consistent.
 

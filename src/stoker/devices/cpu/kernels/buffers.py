@@ -30,7 +30,7 @@ class Rows:
         self.count = count
         self.width = width
         self.stride = round_up(width, ROW_MULTIPLE)
-        self.memory = allocate((count.capacity, self.stride), np.float32)
+        self.memory = allocate((count.capacity, self.stride), np.float32, huge=True)
 
     @property
     def values(self) -> NDArray[np.float32]:
@@ -46,4 +46,4 @@ class Encoded:
         self.width = width
         self.encoding = encoding
         self.blocks = -(-width // encoding.values)
-        self.memory = allocate((self.blocks * count.capacity * encoding.layout.size,), np.uint8)
+        self.memory = allocate((self.blocks * count.capacity * encoding.layout.size,), np.uint8, huge=True)

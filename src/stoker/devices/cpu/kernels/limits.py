@@ -28,7 +28,7 @@ def multiply_add(target: Target, sums: NDArray[np.int32]) -> tuple[Call, int]:
     """The matmul's innermost instructions alone, and how many multiplications they do."""
     inputs = np.full(target.tile_tokens * _STEPS + 1, 0x01010101, np.uint32)
     call = _multiply_add(target).bind(len(sums), inputs=inputs, sums=sums)
-    return call, len(sums) * _ROUNDS * target.tile_tokens * _STEPS * 4 * LANES
+    return call, len(sums) * _ROUNDS * target.tile_tokens * _STEPS * 4 * LANES * target.tile_panels
 
 
 @kernel
@@ -47,12 +47,13 @@ def _read(k: Builder, streams: int) -> None:
 @kernel
 def _multiply_add(k: Builder) -> None:
     inputs, sums = k.array("inputs", U32), k.array("sums", I32)
+    lanes = LANES * k.target.tile_panels
     with k.loop(k.begin, k.end) as unit:
-        total = k.variable(I32[LANES])
+        total = k.variable(I32[lanes])
         with k.loop(0, _ROUNDS) as turn:
             start = inputs + (turn & 1)  # or LLVM would move the products out of the loop
             # Codes of one bit never overflow, so no target has to widen its sums on the way.
-            codes = start.load(0, LANES)
+            codes = start.load(0, lanes)
             tile = [start + token * _STEPS for token in range(k.target.tile_tokens)]
             for product in k.target.dot(Run(_STEPS, lambda step: codes, 1), tile):
                 total.value += product

@@ -12,10 +12,11 @@ from stoker.devices.cpu.targets.base import LANES
 class Avx512(AvxVnni):
     name = "avx512"
     requires = (*Avx2.requires, "avx512f", "avx512bw", "avx512vl", "avx512vnni")  # type: ignore[assignment]
-    tile_tokens = 8  # the sums of a run and of its block take half of the 32 registers
+    tile_panels = 2  # they share each broadcast of an input, or loads would be the limit
+    tile_tokens, held_tokens = 6, 4  # either way, their sums take 24 of the 32 registers
 
     def dot_pairs(self, left: Value, right: Value) -> Value:
-        return intrinsic("llvm.x86.avx512.pmaddw.d.512", I32[LANES], left.view(I16), right.view(I16))
+        return _by_register("pmaddw.d", left.view(I16), right.view(I16))
 
     def scale_shorts(self, shorts: Value, fractions: Value) -> Value:
         return intrinsic("llvm.x86.avx512.pmul.hr.sw.512", shorts.type, shorts, fractions)
@@ -25,4 +26,11 @@ class Avx512(AvxVnni):
         return intrinsic("llvm.x86.avx512.pshuf.b.512", entries.type, entries, places.view(I8)).view(U32)
 
     def _add_products(self, instruction: str, total: Value, left: Value, right: Value) -> Value:
-        return intrinsic(f"llvm.x86.avx512.{instruction}.512", I32[LANES], total, left, right)
+        return _by_register(instruction, total, left, right)
+
+
+def _by_register(instruction: str, *operands: Value) -> Value:
+    if operands[0].type.size == I32[LANES].size:
+        return intrinsic(f"llvm.x86.avx512.{instruction}.512", I32[LANES], *operands)
+    low, high = (_by_register(instruction, *half) for half in zip(*map(Value.halves, operands), strict=True))
+    return low.joined(high)

@@ -23,6 +23,20 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """How a core gets the most from memory, for weights that it reads once."""
+
+    streams: int = 4  # places, far apart, that it reads from in turn
+    lead: int = 1024  # bytes: what is asked for later than this comes too late
+    burst: int = 1024  # bytes: asking one stream for more than this at a time leaves the others idle
+    keeps: bool = True  # whether they stay in the caches
+
+
+# By LLVM's name for the CPU. Only those that were timed are here: on others, bypassing the caches can be slow.
+_READING = {"znver5": Reading(streams=2, lead=4096, burst=0, keeps=False)}
+
+
+@dataclass(frozen=True)
 class Target:
     """Plain lane-wise arithmetic, correct on any CPU that LLVM knows."""
 
@@ -30,7 +44,14 @@ class Target:
     name: ClassVar[str] = "portable"
     requires: ClassVar[tuple[str, ...]] = ()
     tile_tokens: ClassVar[int] = 2  # how many tokens' sums a matmul keeps in registers
+    held_tokens: ClassVar[int] = 0  # how many, if their float totals stay there too. 0 if too few
+    tile_panels: ClassVar[int] = 1  # of how many panels: `dot` and `dot_pairs` take vectors that wide too
     prefers_unsigned: ClassVar[bool] = False  # and takes codes past 127, if two products fit an int16
+    takes_any_unsigned: ClassVar[bool] = False  # even if they do not, but then no signed codes
+
+    @property
+    def reading(self) -> Reading:
+        return _READING.get(self.machine.cpu, Reading())
 
     def dot(self, run: Run, inputs: Sequence[Pointer]) -> list[Value]:
         """For each input, I32[LANES]: exactly its dot product with each row's codes, times the scale.

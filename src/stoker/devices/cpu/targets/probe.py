@@ -52,22 +52,24 @@ def _numbers(seed: str, least: int, most: int, *shape: int) -> NDArray[np.int64]
 
 
 def _ask_dots(probe: Probe, target: Target) -> None:
-    def ask(steps: int, largest: int | None, tokens: int, scaled: bool) -> None:
-        codes = _numbers("codes", 0 if largest else -128, largest or 127, LANES, steps, 4)
-        most = min(32767 // (2 * (largest or 128)), 127)  # two products fit an int16
+    def ask(steps: int, largest: int | None, tokens: int, scaled: bool, lanes: int = LANES) -> None:
+        codes = _numbers("codes", 0 if largest else -128, largest or 127, lanes, steps, 4)
+        fitting = 32767 // (2 * (largest or 128))  # two products then fit an int16
+        most = 127 if target.takes_any_unsigned else min(fitting, 127)
         inputs = _numbers("inputs", -most, most, tokens, steps, 4)
-        scales = _numbers("scales", -128, 127, LANES)
+        scales = _numbers("scales", -128, 127, lanes)
         words = probe.array(codes.swapaxes(0, 1).astype(np.int8), U32)
         scale = probe.vector(scales.repeat(2).astype(np.int16), I32) if scaled else None
-        run = Run(steps, lambda step: words.load(step * LANES, LANES), largest, scale)
+        run = Run(steps, lambda step: words.load(step * lanes, lanes), largest, scale)
         totals = target.dot(run, [probe.array(row.astype(np.int8), U32) for row in inputs])
         for total, row in zip(totals, inputs, strict=True):
             sums = (codes * row).sum((1, 2))
             probe.expect("dot", total, (sums * scales if scaled else sums).astype(np.int32))
 
-    ask(8, 15, max(target.tile_tokens, 3), True)
-    ask(8, None, 3, False)
-    ask(4, None, 3, True)
+    ask(8, 15, max(target.tile_tokens, 3), True, LANES * target.tile_panels)
+    whole_bytes = 255 if target.takes_any_unsigned else None
+    ask(8, whole_bytes, 3, False)
+    ask(4, whole_bytes, 3, True)
     ask(4, 127, 3, False)
     if target.prefers_unsigned:
         ask(4, 240, 3, True)

@@ -21,11 +21,15 @@ class Format(ABC):
     name: str
     layout: Layout  # of a block in a GGUF file
     encoding: Encoding  # of the input; its blocks are as long as the weights'
-    unpacked: Layout  # of a panel's block in a form that needs no decoding
+    decoded: Layout  # of a row's block in a form that needs no decoding. Every element has four bytes
 
     @cached_property
     def packed(self) -> Layout:
         return self.layout.interleaved(LANES)
+
+    def unpacked(self, panels: int = 1) -> Layout:
+        """The decoded blocks of some panels, side by side."""
+        return self.decoded.interleaved(panels * LANES)
 
     def rearrange(self, k: Builder, block: Record) -> None:  # noqa: B027
         """Changes a panel's block in place, once at load, where GGUF's order is slow to decode.
@@ -34,13 +38,14 @@ class Format(ABC):
         """
 
     @abstractmethod
-    def unpack(self, k: Builder, packed: Record, unpacked: Record, ahead: Ahead) -> None: ...
+    def unpack(self, k: Builder, packed: Record, unpacked: Record, ahead: Ahead) -> None:
+        """Fills the first `LANES` lanes of `unpacked`."""
 
     @abstractmethod
     def accumulate(
         self, k: Builder, block: Record, inputs: Sequence[Record], totals: Pointer, ahead: Ahead
     ) -> None:
-        """Adds each input block's product with a packed or unpacked block to its `LANES` totals."""
+        """Adds each input block's product with a packed or unpacked block to its totals, one a lane."""
 
     @abstractmethod
     def decode_row(self, k: Builder, unpacked: Record, lane: Value, out: Pointer) -> None:
@@ -48,5 +53,5 @@ class Format(ABC):
 
 
 def lanes_of(block: Record, field: str, element: Value | int = 0) -> Value:
-    """One element of a field, for all rows of a panel."""
-    return block[field].load(element * LANES, LANES)
+    """One element of a field, for all rows of a block."""
+    return block[field].load(element * block.layout.lanes, block.layout.lanes)

@@ -17,25 +17,26 @@ class Float32(Format):
     name = "F32"
     layout = Layout(values=F32[_COLUMNS])
     encoding = FLOATS
-    unpacked = layout.interleaved(LANES)
+    decoded = layout
 
     def widen(self, k: Builder, stored: Value) -> Value:
         return stored
 
     def unpack(self, k: Builder, packed: Record, unpacked: Record, ahead: Ahead) -> None:
         for column in range(_COLUMNS):
-            unpacked["values"][column * LANES] = self._column(k, packed, column, ahead)
+            unpacked["values"][column * unpacked.layout.lanes] = self._column(k, packed, column, ahead)
 
     def accumulate(
         self, k: Builder, block: Record, inputs: Sequence[Record], totals: Pointer, ahead: Ahead
     ) -> None:
         # Each block starts from zero, so that its chain of FMAs can overlap the next block's.
-        sums = [k.constant(F32[LANES], 0)] * len(inputs)
+        lanes = block.layout.lanes
+        sums = [k.constant(F32[lanes], 0)] * len(inputs)
         for column in range(_COLUMNS):
             weights = self._column(k, block, column, ahead)
             sums = [fma(weights, x["values"][column], total) for x, total in zip(inputs, sums, strict=True)]
         for index, total in enumerate(sums):
-            totals[index * LANES] = totals.load(index * LANES, LANES) + total
+            totals[index * lanes] = totals.load(index * lanes, lanes) + total
 
     def _column(self, k: Builder, block: Record, column: int, ahead: Ahead) -> Value:
         ahead.fetch(column, _COLUMNS)

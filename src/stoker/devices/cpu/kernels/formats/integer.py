@@ -51,33 +51,34 @@ class IntegerFormat(Format):
         return "dmin" in self.layout.fields
 
     @cached_property
-    def unpacked(self) -> Layout:  # type: ignore[override]
+    def decoded(self) -> Layout:  # type: ignore[override]
         # `scales` and `offsets` hold pairs of int16: a scale twice, and two runs' mins or scales.
-        fields = Layout(
+        return Layout(
             codes=U32[self.encoding.values // 4],
             d=F32,
             dmin=F32,
             scales=I32[self.runs],
             offsets=I32[self.runs],
         )
-        return fields.interleaved(LANES)
 
     def unpack(self, k: Builder, packed: Record, unpacked: Record, ahead: Ahead) -> None:
+        lanes = unpacked.layout.lanes
         for step in range(self.encoding.values // 4):
-            unpacked["codes"][step * LANES] = self._streamed_codes(k, packed, ahead, 0, step)
+            unpacked["codes"][step * lanes] = self._streamed_codes(k, packed, ahead, 0, step)
         for field in ("d", "dmin") if self.has_mins else ("d",):
             unpacked[field][0] = self._factor(k, packed, field)
         if self.runs > 1:
             scales, offsets = self._words(packed)
             for run in range(self.runs):
-                unpacked["scales"][run * LANES] = self._scale(k, scales, run)
+                unpacked["scales"][run * lanes] = self._scale(k, scales, run)
             for pair in range(self.runs // 2):
-                unpacked["offsets"][pair * LANES] = self._offsets(k, packed, offsets, pair)
+                unpacked["offsets"][pair * lanes] = self._offsets(k, packed, offsets, pair)
 
     def accumulate(
         self, k: Builder, block: Record, inputs: Sequence[Record], totals: Pointer, ahead: Ahead
     ) -> None:
-        sums = [k.variable(I32[LANES]) for _ in inputs]
+        lanes = block.layout.lanes
+        sums = [k.variable(I32[lanes]) for _ in inputs]
         scales, offsets = self._words(block)
         for first_step, run in self._runs(k, block, scales, ahead):
             products = k.target.dot(run, [x["codes"].cast(U32) + first_step for x in inputs])
@@ -94,7 +95,7 @@ class IntegerFormat(Format):
                 if zero := self._coding(k)[1]:
                     exact -= self._offset_sum(k, block, offsets, x) * zero
                 value, factor = exact.to(F32), d * x["d"][0]
-            totals[index * LANES] = fma(value, factor, totals.load(index * LANES, LANES))
+            totals[index * lanes] = fma(value, factor, totals.load(index * lanes, lanes))
 
     def decode_row(self, k: Builder, unpacked: Record, lane: Value, out: Pointer) -> None:
         with k.loop(0, self.encoding.values // 4) as step:
@@ -127,23 +128,24 @@ class IntegerFormat(Format):
         else:
             with k.loop(0, self.runs) as index:
                 ahead.fetch(index, self.runs)
-                start = block["codes"] + index * (steps * LANES)
-                scale = lanes_of(block, "scales", index)
-                yield (
-                    index * steps,
-                    Run(steps, lambda step: start.load(step * LANES, LANES), largest, scale),
-                )
+                run_start = Record(block.layout, block.start + index * (steps * 4 * block.layout.lanes))
+                codes = partial(lanes_of, run_start, "codes")
+                yield index * steps, Run(steps, codes, largest, lanes_of(block, "scales", index))
 
     def _streamed_codes(self, k: Builder, packed: Record, ahead: Ahead, first: int, step: int) -> Value:
         ahead.fetch(first + step, self.encoding.values // 4)
         stored = self.codes(packed, first + step)
         _, zero = self._coding(k)
-        return k.target.look_up([value + zero for value in self.table], stored) if self.table else stored
+        if self.table:
+            return k.target.look_up([value + zero for value in self.table], stored)
+        return stored if zero == self.zero else stored ^ 0x80808080
 
     def _coding(self, k: Builder) -> tuple[int | None, int]:
-        """`largest` and `zero`. A table of signed bytes is offset where that is quicker."""
+        """`largest` and `zero`. Signed bytes are offset where that is quicker."""
         if self.encoding.bounds_pairs and k.target.prefers_unsigned:
             return max(self.table) - min(self.table), -min(self.table)
+        if self.largest is None and k.target.takes_any_unsigned:
+            return 255, 128
         return self.largest, self.zero
 
     def _factor(self, k: Builder, block: Record, field: str) -> Value:
@@ -166,10 +168,10 @@ class IntegerFormat(Format):
     def _offset_sum(self, k: Builder, block: Record, offsets: Words, x: Record) -> Value:
         """The input's sum over each run, weighed by the run's min, or else by its scale."""
         if self.runs == 1:
-            return x["sum"][0].splat(LANES)
+            return x["sum"][0].splat(block.layout.lanes)
         sums = x[f"sums{self.run_values}"].cast(I32)
         terms = (
-            k.target.dot_pairs(self._offsets(k, block, offsets, pair), sums[pair].splat(LANES))
+            k.target.dot_pairs(self._offsets(k, block, offsets, pair), sums[pair].splat(block.layout.lanes))
             for pair in range(self.runs // 2)
         )
         return reduce(Value.__add__, terms)

@@ -21,7 +21,7 @@ from stoker.devices.cpu.kernels.formats.small_blocks import Q8
 from stoker.devices.cpu.kernels.functions import nearest_integer, sqrt
 from stoker.devices.cpu.kernels.matmul.panels import Matrix
 from stoker.devices.cpu.kernels.matmul.prefetching import following
-from stoker.devices.cpu.targets.base import LANES, Target
+from stoker.devices.cpu.targets.base import LANES, Reading, Target
 from stoker.models.padding import ROW_MULTIPLE
 
 TILE = 6  # tokens: with two registers of weights and two to work in, their sums fill AVX2's sixteen
@@ -181,8 +181,8 @@ _Finish = Callable[[Value, Value], Value]
 
 def _as_floats(k: Builder, format: Format, panel: Record, blocks: Value, out: Pointer, _: Pointer) -> _Finish:
     with k.loop(0, blocks) as block:
-        unpacked = (out + block * (_BLOCK * LANES)).record(format.unpacked)
-        format.unpack(k, panel + block, unpacked, following(panel + block))
+        unpacked = (out + block * (_BLOCK * LANES)).record(format.unpacked())
+        format.unpack(k, panel + block, unpacked, following([panel + block], Reading()))
     return lambda sums, token: sums
 
 
@@ -198,7 +198,7 @@ def _as_shorts(k: Builder, _: Format, panel: Record, blocks: Value, out: Pointer
         fraction = nearest_integer(k.target.half_to_float(lanes_of(packed, "d")) * factor)[1]
         fractions = (fraction << 16 | fraction & 0xFFFF).view(I16)
         for step in range(_BLOCK // 4):
-            following(packed).fetch(step, _BLOCK // 4)
+            following([packed], Reading()).fetch(step, _BLOCK // 4)
             pairs = lanes_of(packed, "codes", step).view(I16)
             for odd, high_bytes in enumerate((pairs << 8, pairs & -256)):
                 words = k.target.scale_shorts(high_bytes, fractions).view(I32)

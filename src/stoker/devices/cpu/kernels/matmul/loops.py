@@ -4,7 +4,9 @@ A lane is an output row and adds its blocks in order, so neither the tile, nor t
 other tokens can change a bit of the result.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +14,16 @@ from numpy.typing import NDArray
 from stoker.devices.cpu.jit.builder import Builder
 from stoker.devices.cpu.jit.kernel import Call, Extent, kernel
 from stoker.devices.cpu.jit.types import F32, I64, U8
-from stoker.devices.cpu.jit.values import Pointer, Record, Value, maximum, minimum
+from stoker.devices.cpu.jit.values import Pointer, Record, Value, maximum, minimum, where
 from stoker.devices.cpu.kernels.buffers import Encoded, Rows, require
 from stoker.devices.cpu.kernels.formats.base import Format
 from stoker.devices.cpu.kernels.matmul.panels import Matrix
-from stoker.devices.cpu.kernels.matmul.prefetching import NEAREST, Ahead, following
-from stoker.devices.cpu.targets.base import LANES, Target
+from stoker.devices.cpu.kernels.matmul.prefetching import NOTHING, following, in_turn
+from stoker.devices.cpu.targets.base import LANES, Reading, Target
 
-# Memory gives most to a few long streams, far apart. So a matrix is cut into this many parts, and units of
-# work take a panel from each in turn.
-_STREAMS = 4
+_STRETCH = 256  # columns that are decoded at once
+_FEW_TOKENS = 16
+_MOST_PANELS, _MOST_STREAMS = 2, 4  # of any target
 
 
 def matmul(
@@ -54,7 +56,8 @@ def matmul(
 
 
 def scratch_bytes(matrix: Matrix, tokens: Extent) -> int:
-    return matrix.format.unpacked.size + max(tokens.capacity, _STREAMS) * F32[LANES].size
+    unpacked = _STRETCH // matrix.format.encoding.values * matrix.format.unpacked(_MOST_PANELS).size
+    return unpacked + max(tokens.capacity, _MOST_STREAMS) * F32[_MOST_PANELS * LANES].size
 
 
 @kernel
@@ -92,45 +95,129 @@ def multiply(
 
     `finish` is given each result: its totals, its token and its panel.
     """
-    (count, blocks), (begin, end) = shape, span
-    unpacked = k.scratch.record(format.unpacked)
-    totals = (unpacked + 1).start.cast(F32)
+    loops = _Loops(k, format, panels, *shape, inputs, pitch, finish)
+    with k.when(tokens.equals(1)):
+        loops.one_token(*span)
+    with k.when(tokens > 1):
+        loops.several_tokens(*span, tokens)
 
-    def start_of(stream: Value | int) -> Value:
-        return count // _STREAMS * stream + minimum(count % _STREAMS, stream)
 
-    # One token is bound by memory.
-    with k.when(tokens.equals(1)), k.loop(begin // _STREAMS, (end + (_STREAMS - 1)) // _STREAMS) as turn:
-        streams = maximum(begin - turn * _STREAMS, 0), minimum(end - turn * _STREAMS, _STREAMS)
-        totals[0] = k.constant(F32[_STREAMS * LANES], 0)
-        abreast = [panels + (start_of(stream) + turn) * blocks for stream in range(_STREAMS)]
-        with k.loop(0, blocks) as block, k.loop(*streams) as stream:
-            weights = panels + ((start_of(stream) + turn) * blocks + block)
-            ahead = following(weights)
-            if format.packed.size > NEAREST:  # a long block would leave the other streams idle
-                share = format.packed.size // _STREAMS
-                ahead = Ahead([(panel + (block + 1)).start + stream * share for panel in abreast], share)
-            format.accumulate(k, weights, [inputs + block * pitch], totals + stream * LANES, ahead)
-        with k.loop(*streams) as stream:
-            finish(totals + stream * LANES, 0, start_of(stream) + turn)
+@dataclass(frozen=True)
+class _Loops:
+    """A matrix is cut into a part for each stream of reading. Units take a panel from each part in turn."""
 
-    # Decoding a block costs as much as a token's products, so several tokens share it.
-    with k.when(tokens > 1), k.loop(begin, end) as unit:
-        panel = start_of(unit % _STREAMS) + unit // _STREAMS
-        with k.loop(0, tokens) as token:
-            totals[token * LANES] = k.constant(F32[LANES], 0)
-        with k.loop(0, blocks) as block:
-            packed = panels + (panel * blocks + block)
-            early, late = following(packed).halves()
-            format.unpack(k, packed, unpacked, early)
+    k: Builder
+    format: Format
+    panels: Record
+    count: Value
+    blocks: Value
+    inputs: Record
+    pitch: Value
+    finish: Callable[[Pointer, Value | int, Value], None]
+
+    def one_token(self, begin: Value, end: Value) -> None:
+        """Memory is the limit, so blocks are decoded in registers as they arrive."""
+        k, format, blocks, reading = self.k, self.format, self.blocks, self.k.target.reading
+        totals, parts = k.scratch.cast(F32), reading.streams
+        with k.loop(begin // parts, (end + (parts - 1)) // parts) as turn:
+            streams = maximum(begin - turn * parts, 0), minimum(end - turn * parts, parts)
+            totals[0] = k.constant(F32[parts * LANES], 0)
+            abreast = [self.panels + self._panel(stream, turn) * blocks for stream in range(parts)]
+            with k.loop(0, blocks) as block, k.loop(*streams) as stream:
+                weights = self.panels + (self._panel(stream, turn) * blocks + block)
+                ahead = following([weights], reading)
+                if format.packed.size > reading.burst:
+                    ahead = in_turn([panel + block for panel in abreast], stream, reading)
+                inputs = [self.inputs + block * self.pitch]
+                format.accumulate(k, weights, inputs, totals + stream * LANES, ahead)
+            with k.loop(*streams) as stream:
+                self.finish(totals + stream * LANES, 0, self._panel(stream, turn))
+
+    def several_tokens(self, begin: Value, end: Value, tokens: Value) -> None:
+        """Decoding a block costs as much as a token's products, so the tokens share it."""
+        k, wide, held = self.k, self.k.target.tile_panels, self._held_tokens
+        most = _STRETCH // self.format.encoding.values if held else 1
+        totals, lanes = (self._unpacked() + most).start.cast(F32), wide * LANES
+        # A few tokens wait for memory, and short stretches keep it evenly busy.
+        stretch = where(tokens > _FEW_TOKENS, k.constant(I64, most), 2) if held else 1
+        # A tile's panels go to whoever has the first of them.
+        first_unit = (begin + (wide - 1)) // wide * wide
+        with k.loop(first_unit, end, wide) as unit, k.loop(0, self.blocks, stretch) as first:
+            span = first, minimum(self.blocks - first, stretch) if held else 1
+            with k.when(first.equals(0)), k.loop(0, tokens) as token:
+                totals[token * lanes] = k.constant(F32[lanes], 0)
+            self._unpack(unit, *span)
             done = k.constant(I64, 0)
-            for tile in sorted({k.target.tile_tokens, k.target.tile_tokens // 2, 1} - {0}, reverse=True):
+            for tile in sorted({held or k.target.tile_tokens, 2, 1}, reverse=True):
                 stop = tokens - (tokens - done) % tile
                 with k.loop(done, stop, tile) as token:
-                    start = inputs + (block * pitch + token)
-                    format.accumulate(
-                        k, unpacked, [start + i for i in range(tile)], totals + token * LANES, late
-                    )
+                    own = totals + token * lanes
+                    with _in_registers(k, own, tile, lanes) if held else nullcontext(own) as sums:
+                        self._tile(unit, *span, token, tile, sums)
+                    # Between tiles, the stores to far rows have time to drain.
+                    with (
+                        k.when(first + stretch >= self.blocks),
+                        k.loop(0, minimum(self.count - unit, wide)) as side,
+                        k.loop(token, token + tile) as each,
+                    ):
+                        self.finish(totals + each * lanes + side * LANES, each, self._panel_of(unit + side))
                 done = stop
-        with k.loop(0, tokens) as token:
-            finish(totals + token * LANES, token, panel)
+
+    def _unpack(self, unit: Value, first: Value, length: Value | int) -> None:
+        """A stretch of blocks of a tile's panels. It asks for half of what comes later."""
+        k, unpacked = self.k, self._unpacked()
+        with k.loop(0, length) as block, k.loop(0, k.target.tile_panels) as side:
+            packed = self._block(unit + side, first + block)
+            lanes = Record(unpacked.layout, (unpacked + block).start + side * F32[LANES].size)
+            self.format.unpack(k, packed, lanes, following([packed], self._kept).halves()[0])
+
+    def _tile(
+        self, unit: Value, first: Value, length: Value | int, token: Value, tile: int, totals: Pointer
+    ) -> None:
+        """The unpacked stretch times `tile` tokens. It asks for the other half."""
+        k = self.k
+        packed = [self._block(unit + side, first) for side in range(k.target.tile_panels)]
+        with k.loop(0, length) as block:
+            late = following([side + block for side in packed], self._kept).halves()[1]
+            if self._held_tokens:  # such a tile has no loads to spare for asking twice
+                with k.when(token.equals(0)):
+                    late.fetch(0, 1)
+                late = NOTHING
+            start = self.inputs + ((first + block) * self.pitch + token)
+            inputs = [start + place for place in range(tile)]
+            self.format.accumulate(k, self._unpacked() + block, inputs, totals, late)
+
+    @property
+    def _held_tokens(self) -> int:
+        """Totals are worth holding only where short blocks would load and store them all the time."""
+        return self.k.target.held_tokens if self.format.encoding.values < _STRETCH else 0
+
+    @property
+    def _kept(self) -> Reading:
+        """Beside many tokens, weights wait long for their turn."""
+        return replace(self.k.target.reading, keeps=True)
+
+    def _unpacked(self) -> Record:
+        return self.k.scratch.record(self.format.unpacked(self.k.target.tile_panels))
+
+    def _block(self, unit: Value, block: Value) -> Record:
+        return self.panels + (self._panel_of(unit) * self.blocks + block)
+
+    def _panel_of(self, unit: Value) -> Value:
+        """The last tile may repeat its last panel."""
+        unit, parts = minimum(unit, self.count - 1), self.k.target.reading.streams
+        return self._panel(unit % parts, unit // parts)
+
+    def _panel(self, stream: Value | int, turn: Value) -> Value:
+        parts = self.k.target.reading.streams
+        return self.count // parts * stream + minimum(self.count % parts, stream) + turn
+
+
+@contextmanager
+def _in_registers(k: Builder, totals: Pointer, count: int, lanes: int) -> Iterator[Pointer]:
+    held = Pointer(k.listing, F32, k.listing.cell(f"[{count} x {F32[lanes]}]"))
+    for place in range(0, count * lanes, lanes):
+        held[place] = totals.load(place, lanes)
+    yield held
+    for place in range(0, count * lanes, lanes):
+        totals[place] = held.load(place, lanes)

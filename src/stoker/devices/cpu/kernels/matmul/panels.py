@@ -12,7 +12,7 @@ from stoker.devices.cpu.jit.values import Pointer, Value
 from stoker.devices.cpu.kernels.buffers import Rows, require
 from stoker.devices.cpu.kernels.formats.base import Format
 from stoker.devices.cpu.kernels.formats.widened import WidenedFormat
-from stoker.devices.cpu.kernels.matmul.prefetching import following
+from stoker.devices.cpu.kernels.matmul.prefetching import NOTHING
 from stoker.devices.cpu.targets.base import LANES, Target
 
 
@@ -60,7 +60,7 @@ def look_up(target: Target, matrix: Matrix, ids: NDArray[np.int64], out: Rows) -
     require(out.width == matrix.columns and len(ids) >= out.count.capacity, "matching shapes")
     return _look_up(target, matrix.format).bind(
         out.count,
-        scratch=matrix.format.unpacked.size,
+        scratch=matrix.format.unpacked().size,
         panels=matrix.panels,
         blocks=matrix.blocks,
         ids=ids,
@@ -124,9 +124,9 @@ def _look_up(k: Builder, format: Format) -> None:
     panels = k.array("panels", U8).record(format.packed)
     blocks, ids = k.integer("blocks"), k.array("ids", I64)
     out, stride = k.array("out", F32), k.integer("stride")
-    unpacked = k.scratch.record(format.unpacked)
+    unpacked = k.scratch.record(format.unpacked())
     with k.loop(k.begin, k.end) as token, k.loop(0, blocks) as block:
         row = ids[token]
         packed = panels + (row // LANES * blocks + block)
-        format.unpack(k, packed, unpacked, following(packed))
+        format.unpack(k, packed, unpacked, NOTHING)
         format.decode_row(k, unpacked, row % LANES, out + token * stride + block * format.encoding.values)
