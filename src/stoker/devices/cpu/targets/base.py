@@ -32,7 +32,7 @@ class Reading:
     keeps: bool = True  # whether they stay in the caches
 
 
-# By LLVM's name for the CPU. Only those that were timed are here: on others, bypassing the caches can be slow.
+# By LLVM's name for the CPU. Only timed ones are here: on others, bypassing the caches can be slow.
 _READING = {"znver5": Reading(streams=2, lead=4096, burst=0, keeps=False)}
 
 
