@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from functools import partial, wraps
 from itertools import islice
 from types import BuiltinMethodType, FunctionType, MethodType
@@ -201,7 +201,8 @@ def _range(*bounds: int) -> range:
     return safe_range(*bounds)
 
 
-def _strftime_now(format: str) -> str:
+def _strftime_now(format: str, days_later: int = 0) -> str:
+    """Only the templates that are translated from Ollama's ask for another day."""
     if len(format) > _MAX_DATE_FORMAT:
         raise LimitError(f"a date format has more than {_MAX_DATE_FORMAT} characters")
-    return (FIXED_DAY.get() or datetime.now()).strftime(format)
+    return ((FIXED_DAY.get() or datetime.now()) + timedelta(days_later)).strftime(format)

@@ -1,0 +1,1 @@
+"""Chat formats for Ollama's models whose files carry no Jinja template."""
