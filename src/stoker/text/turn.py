@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from stoker.text.events import Event, ReasoningDelta, TextDelta, ToolCallDelta
+from stoker.text.harmony.channels import Channels
 from stoker.text.reasoning import Thinking
 from stoker.text.stream import Characters, Stops
 from stoker.text.tokenizers.tokenizer import Tokenizer
@@ -29,6 +30,7 @@ class Layout:
     calls_first: bool = False  # a turn that does not begin with a call has none
     lapses: list[str] = field(default_factory=list, compare=False)  # why a call's grammar was let go
     begun: str = ""  # the start of the answer, if the prompt holds it
+    channels: Channels | None = None  # of a turn in Harmony, which has a reader and a constraint of its own
 
 
 class TurnReader:

@@ -14,6 +14,7 @@ from stoker.text.templates.template import ChatTemplate
 CHATML = r"<\|im_start\|>assistant\n(<think>\s*(</think>\s*)?)?"
 DEEPSEEK = r"<｜Assistant｜><think>\n(</think>)?"
 GEMMA4 = r"(<\|turn>model\n|<tool_response\|>)(<\|channel>thought\n<channel\|>)?"
+HARMONY = r"<\|start\|>assistant"
 LLAMA = r"<\|start_header_id\|>assistant<\|end_header_id\|>\n\n"
 MISTRAL = r"\[/INST\]|\[/TOOL_RESULTS\]"
 PHI = r"<\|assistant\|>\n"
@@ -42,12 +43,14 @@ OURS = {
     "microsoft-Phi-3.5-mini-instruct": PHI,
     "mistralai-Ministral-3-14B-Reasoning-2512": MISTRAL,
     "mistralai-Mistral-Nemo-Instruct-2407": MISTRAL,
+    "openai-gpt-oss-120b": HARMONY,
     "unsloth-mistral-Devstral-Small-2507": MISTRAL,
     # Those that only TRL has.
     **dict.fromkeys(("qwen3_6", "qwen3_8", "qwen3_coder_next", "qwen3_thinking_2507", "smollm2"), CHATML),
     **dict.fromkeys(("gemma4_v2", "gemma4_v10"), GEMMA4),
     **dict.fromkeys(("mistral", "mistral_v3", "mistral_medium_3_5"), MISTRAL),
     "qwen3_vl": CHATML,
+    "gptoss": HARMONY,
     "gemma3": r"<start_of_turn>model\n",
     "llama3": LLAMA,
     "phi4": r"<\|im_start\|>assistant<\|im_sep\|>",
@@ -259,6 +262,7 @@ def test_a_last_message_of_the_assistant_is_continued(name):
         assert re.search(rf"({OURS[name]})\Z", start)
         messages[-1]["content"] = "It is "
         closing = "\n</think>\n\n" if start.endswith("<think>\n") else ""
+        closing += "<|channel|>final<|message|>" * (OURS[name] == HARMONY)
         assert prompt(prompter(name), messages) == f"{start}{closing}It is "
 
 

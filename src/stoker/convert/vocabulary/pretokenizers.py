@@ -11,6 +11,8 @@ from stoker.text.tokenizers.pretokenizers import PRETOKENIZERS
 # A name is known by its splits, and by whether it takes a word in the vocabulary whole.
 # Of the names that share those, the first is the usual one.
 _NAMES = {(known.patterns, known.ignore_merges): name for name, known in reversed(PRETOKENIZERS.items())}
+# gpt-oss takes words whole and Phi-4-mini does not, to the same effect: each token merges to itself.
+_NAMES[PRETOKENIZERS["gpt-4o"].patterns, True] = "gpt-4o"
 
 
 def steps(stage: Mapping[str, Any] | None) -> list[Mapping[str, Any]]:

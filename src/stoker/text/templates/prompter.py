@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from stoker.errors import InputError, TemplateError
 from stoker.text.blame import blaming
+from stoker.text.harmony import prompts as harmony
 from stoker.text.reasoning import MARKERS, Markers, Thinking
 from stoker.text.templates import calling_turns, shaping, stand_ins
 from stoker.text.templates.continuation import continued
@@ -16,6 +17,7 @@ from stoker.text.templates.trials import Trials
 from stoker.text.tools.dialects import DIALECTS, HERMES
 from stoker.text.tools.dialects.base import Dialect
 from stoker.text.tools.dialects.gemma import Gemma
+from stoker.text.tools.dialects.harmony import Harmony
 from stoker.text.tools.toolset import check_tools, choose_tools
 from stoker.text.turn import Layout
 
@@ -68,6 +70,9 @@ class Prompter:
         opening_token = self.tokens.get(self.dialect.opener)
         chosen = choose_tools(tools, choice, parallel, self.dialect, opening_token)
         prompt, thinking, begun = self._encode(messages, tools if chosen else None, variables, True)
+        if isinstance(self.dialect, Harmony):
+            channels = harmony.channels(self.tokens, variables, begun, bans_calls=bool(tools) and not chosen)
+            return prompt, Layout(tools=chosen, begun=begun or "", channels=channels)
         shown = [self.tokens[marker] for marker in self.dialect.markers if chosen and marker in self.tokens]
         banned = [opening_token] if tools and not chosen and opening_token is not None else []
         shown += thinking.tokens if thinking else ()
@@ -79,6 +84,8 @@ class Prompter:
         """The last value is the answer so far, if the prompt ends within a reply."""
         _check_variables(variables)
         names = [function["name"] for function in check_tools([] if tools is None else tools)]
+        if isinstance(self.dialect, Harmony):
+            variables = harmony.with_effort(variables)
         conversation = self._template.read(messages, tools or None, variables)
         history = [self.dialect.fitted(self._plain(message)) for message in conversation.messages]
         begun = history.pop() if opens and shaping.letter(history[-1]) == "A" else {}
@@ -91,7 +98,10 @@ class Prompter:
             text = authorship.join([text, authorship.written("\n" * text.endswith(self.dialect.opener))])
         thinking, answer = self._thinking(text), None
         if begun.get("content") or begun.get("reasoning_content"):
-            text, thinking, answer = continued(text, thinking, begun)
+            if isinstance(self.dialect, Harmony):
+                text, answer = harmony.continued(text, begun)
+            else:
+                text, thinking, answer = continued(text, thinking, begun)
         return self._template.tokens_of(text), thinking, answer
 
     def _write(self, conversation: Conversation, opens: bool) -> str:
@@ -102,7 +112,10 @@ class Prompter:
         trials = self._trials[bool(conversation.tools)]
         messages = shaping.shaped(self._with_stand_ins(messages, trials), trials, opens=opens)
         preambles = calling_turns.Preambles()
-        if any(map(calling_turns.has_text_and_calls, messages)) and not trials.takes("UMT"):
+        if isinstance(self.dialect, Harmony):
+            messages = [preambles.take(harmony.with_commentary(message)) for message in messages]
+            conversation.tools = conversation.tools and list(map(harmony.described, conversation.tools))
+        elif any(map(calling_turns.has_text_and_calls, messages)) and not trials.takes("UMT"):
             apart = self.dialect.bare
             messages = list(
                 calling_turns.with_text_apart(messages) if apart else map(preambles.take, messages)

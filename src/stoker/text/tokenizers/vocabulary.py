@@ -39,6 +39,9 @@ END_MARKERS = (
 _GEMMA_TURNS = ("<start_of_turn>", "<end_of_turn>")
 # GLM has no end of turn: it stops by beginning the next one.
 _GLM_SIGN, _GLM_ENDS = "[gMASK]", ("<|user|>", "<|observation|>")
+# In Harmony, <|end|> ends one of a turn's several messages.
+_HARMONY_ENDS = ("<|return|>", "<|call|>")
+_HARMONY_MARKS = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>")
 _SLICE = 8192
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
 
@@ -91,6 +94,14 @@ class Vocabulary:
             known_ends |= {ids[marker] for marker in _GLM_ENDS if marker in ids}
         if "<eos>" in ids and "</s>" in ids:  # In Gemma it is one of the HTML tags, whatever its type.
             known_ends.remove(ids["</s>"])
+        if all(marker in ids for marker in (*_HARMONY_ENDS, *_HARMONY_MARKS)):
+            marks = {ids[marker] for marker in _HARMONY_MARKS}
+            named_ends, known_ends = (
+                named_ends - marks,
+                known_ends - marks | set(map(ids.__getitem__, _HARMONY_ENDS)),
+            )
+            for token in marks:
+                self.kinds[token] = Kind.CONTROL
         # Old converters left markers typed as text, where a user's words could spell them.
         for token in named_ends | {self.bos}:
             if token is not None and self.kinds[token] != Kind.BYTE:

@@ -65,6 +65,10 @@ class Tools:
         body = self._body(rules, loose)
         return "\n".join([rf'start: {quoted(self.dialect.opener)} {body} "\n"?', *rules.lines])
 
+    def after_opener(self) -> str:
+        rules = Rules()
+        return "\n".join([f"start: {self._body(rules, loose=False)}", *rules.lines])
+
     def check_strict(self) -> None:
         with blaming("tools"):
             for name in filter(self.strict.__contains__, self.parameters):

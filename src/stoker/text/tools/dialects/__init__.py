@@ -3,10 +3,20 @@
 from stoker.text.tools.dialects.base import Dialect
 from stoker.text.tools.dialects.gemma import Gemma
 from stoker.text.tools.dialects.glm import Glm
+from stoker.text.tools.dialects.harmony import Harmony
 from stoker.text.tools.dialects.hermes import Hermes
 from stoker.text.tools.dialects.llama import Llama
 from stoker.text.tools.dialects.mistral import Mistral, MistralList
 from stoker.text.tools.dialects.qwen35 import Qwen35
 
 HERMES = Hermes()
-DIALECTS: tuple[Dialect, ...] = (Gemma(), Qwen35(), HERMES, Llama(), Mistral(), MistralList(), Glm())
+DIALECTS: tuple[Dialect, ...] = (
+    Harmony(),
+    Gemma(),
+    Qwen35(),
+    HERMES,
+    Llama(),
+    Mistral(),
+    MistralList(),
+    Glm(),
+)

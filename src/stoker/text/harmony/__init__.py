@@ -1,0 +1,1 @@
+"""Harmony, the format of gpt-oss, in which a turn is several messages, each on a channel."""
