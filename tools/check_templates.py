@@ -22,6 +22,8 @@ from stoker.errors import StokerError
 from stoker.files.gguf import open_gguf
 from stoker.text.events import ReasoningDelta, ToolCallDelta
 from stoker.text.grammar.matcher import Matcher, Pieces
+from stoker.text.harmony.constraint import HarmonyConstraint
+from stoker.text.harmony.reader import HarmonyReader
 from stoker.text.reasoning import MARKERS
 from stoker.text.templates.prompter import Prompter
 from stoker.text.templates.template import ChatTemplate
@@ -30,6 +32,7 @@ from stoker.text.turn import TurnReader
 
 VISIBLE = {marker for dialect in DIALECTS for marker in dialect.markers} - {"<|tool_response>"}
 VISIBLE |= {marker for markers in MARKERS for marker in (markers.opener, markers.closer)}
+VISIBLE |= {"<|return|>", "<|call|>"}
 TOKENIZER = build(extended(BYTE_LEVEL, sorted(VISIBLE - set(BYTE_LEVEL["tokens"])), 4))
 PIECES = Pieces(TOKENIZER)
 
@@ -106,9 +109,13 @@ def round_trip(prompter: Prompter) -> str:
         return "FAILED: the prompt lacks the call's opener"
     tokens = TOKENIZER.encode(text[start:end], parse_special=True)
     _, layout = prompter.turn([ASK], TOOLS, "required", False, {})
-    matcher = Matcher(PIECES, layout.tools.grammar(), "The call", layout.shown)
+    if layout.channels:  # the prompt holds the start of the turn's first message
+        tokens = TOKENIZER.encode(text[start:end].removeprefix("<|start|>assistant"), parse_special=True)
+        matcher, kind = HarmonyConstraint(PIECES, layout, None), HarmonyReader
+    else:
+        matcher, kind = Matcher(PIECES, layout.tools.grammar(), "The call", layout.shown), TurnReader
     opening = [layout.thinking.markers.closer] if layout.thinking and layout.thinking.state == "open" else []
-    reader, arguments, refused = TurnReader(TOKENIZER, layout, ids=["1"]), "", False
+    reader, arguments, refused = kind(TOKENIZER, layout, ids=["1"]), "", False
     for token in TOKENIZER.encode("".join(opening)):
         assert all(isinstance(event, ReasoningDelta) for event in reader.push(token))
     for token in tokens:
