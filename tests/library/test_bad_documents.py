@@ -17,9 +17,9 @@ CONTENTS = [
     *((name, b"", "is empty") for name in ("a.txt", "a.pdf", "a.docx")),
     *((name, b" \r\n", "holds no text") for name in ("a.txt", "a.md", "a.html", "a.csv", "a.jsonl")),
     *((name, random.Random(0).randbytes(4000), "binary") for name in ("a.txt", "a.html", "a.csv")),
-    ("a.docx", OLE, "old Office file"),
-    ("a.docx", OLE + "EncryptedPackage".encode("utf-16-le"), "is encrypted"),
-    ("a.docx", b"{\\rtf1 text}", "RTF"),
+    ("a.txt", OLE, "old Office file"),
+    *((name, OLE, "is damaged") for name in ("a.docx", "a.doc", "a.xls", "a.ppt", "a.msg")),
+    ("a.txt", b"{\\rtf1 text}", "RTF"),
     ("a.docx", b"PK\3\4 and no more", "cut short"),
     ("a.csv", b"PK\3\4 a workbook", "zip archive"),
     ("a.txt", pdf(typeset("Text.")), "is a PDF"),
@@ -132,7 +132,7 @@ def test_a_limit_is_checked_before_anything_is_built(tmp_path, name, unit, count
     ("name", "row"), [("a.csv", '"a,b\n,""c"",d","e"\n'), ("a.jsonl", '{"a": "b,\\",c", "d": 1}\n')]
 )
 def test_what_stands_in_quotes_is_one_cell(tmp_path, monkeypatch, name, row):
-    monkeypatch.setattr(f"stoker.library.readers.{name[2:]}.MAX_CELLS", 6)
+    monkeypatch.setattr(f"stoker.library.readers.text.{name[2:]}.MAX_CELLS", 6)
     (path := tmp_path / name).write_text(
         '"x","y"\n' * name.endswith("csv") + row * (3 - name.endswith("csv"))
     )
@@ -150,6 +150,6 @@ def test_what_stands_in_quotes_is_one_cell(tmp_path, monkeypatch, name, row):
     ids=["records", "names"],
 )
 def test_a_json_line_cannot_grow_without_bound(tmp_path, monkeypatch, limit, line, cause):
-    monkeypatch.setattr(f"stoker.library.readers.jsonl.{limit}", 100)
+    monkeypatch.setattr(f"stoker.library.readers.text.jsonl.{limit}", 100)
     (tmp_path / "a.jsonl").write_text(line)
     refused(tmp_path / "a.jsonl", cause)

@@ -177,15 +177,10 @@ def test_a_forms_fields_are_read_by_their_names(tmp_path):
 
 
 def test_a_superscript_does_not_join_the_number_before_it(tmp_path):
-    expected = "It is 10^12 m2 by the 3rd."
+    expected = "It is 10^12 m² by the 3rd."
     page = "<p>It is 10<sup>12</sup> m<sup>2</sup> by the 3<sup>rd</sup>.</p>"
     assert [piece.text for piece in pieces_of(tmp_path / "a.html", page)] == [expected]
     runs = [("It is 10", 0), ("1", 1), ("2", 1), (" m", 0), ("2", 1), (" by the 3", 0), ("rd", 1), (".", 0)]
     raised = '<w:rPr><w:vertAlign w:val="superscript"/></w:rPr>'
     body = "".join(f"<w:r>{raised * up}<w:t>{text}</w:t></w:r>" for text, up in runs)
     assert [piece.text for piece in pieces_of(docx(tmp_path / "a.docx", f"<w:p>{body}</w:p>"))] == [expected]
-
-
-def test_a_chart_in_a_word_document_is_named(tmp_path):
-    path = docx(tmp_path / "a.docx", f"<w:p><w:r><w:t>{TERM}</w:t></w:r></w:p>", chart="")
-    assert "has charts or SmartArt" in read_document(path).warnings[0]

@@ -70,8 +70,8 @@ def test_a_document_from_python_docx(tmp_path):
     document.save(tmp_path / "a.docx")
     rows = "Item | Size | Price\nItem: Lamp | Size: S | Price: 3\nItem: Lamp | Size: L | Price: 4"
     assert placed(pieces_of(tmp_path / "a.docx")) == [
-        (1, "Shop", f"Shop\n\n{COUNT}"),
-        (2, "Shop > Prices", f"Prices\n1. Weigh it\n2. Look it up\n{rows}"),
+        (None, "Shop", f"Shop\n\n{COUNT}"),
+        (None, "Shop > Prices", f"Prices\n1. Weigh it\n2. Look it up\n{rows}"),
     ]
 
 

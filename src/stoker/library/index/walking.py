@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 import time
 from collections.abc import Container, Iterator
@@ -11,11 +12,18 @@ from typing import NamedTuple
 
 from stoker.errors import InputError
 from stoker.library.readers import format_of, is_supported
+from stoker.library.readers.source import SETTINGS
 from stoker.library.store import Record, shown
 from stoker.system.storage import expanded
 
 _CLOCK_TICK = 2 * 10**9  # nanoseconds: FAT's, the coarsest
 _WINDOWS_HIDDEN = 2
+_INSTALLED = {"node_modules", "bower_components", "site-packages", "__pycache__"}
+_INSTALLED_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")  # of environments, and of build tools' caches
+_GENERATED = re.compile(r"(?i).*(?:[.-]min\.(?:js|css)|[.-]lock\.(?:json|ya?ml)|shrinkwrap\.json)")
+_SECRET = re.compile(
+    r"(?i)(?<![a-z])(?:secrets?|credentials?|passwords?|tokens?|keys?|auth|service.?account|kubeconfig)(?![a-z])"
+)
 
 
 class Found(NamedTuple):
@@ -56,6 +64,8 @@ def walk(root: Path, roots: Container[Path]) -> Iterator[Found]:
             is_folder = stat.S_ISDIR(status.st_mode)
             if path != root and (is_folder or path.is_symlink()) and _repeats(path, is_folder, entered):
                 yield Found(path, skipped="link")
+            elif path != root and (kind := _unwanted(path, is_folder)):
+                yield Found(path, skipped=kind)
             elif is_folder:
                 waiting.append(map(path.joinpath, sorted(os.listdir(path))))  # noqa: PTH208 - names are smaller
             elif not stat.S_ISREG(status.st_mode):
@@ -73,6 +83,18 @@ def _is_hidden(path: Path) -> bool:
     if path.name.startswith((".", "~$")) or path.name == "__MACOSX":
         return True
     return os.name == "nt" and bool(getattr(path.lstat(), "st_file_attributes", 0) & _WINDOWS_HIDDEN)
+
+
+def _unwanted(path: Path, is_folder: bool) -> str | None:
+    """What nobody means by a folder's documents. It is read if it is named itself."""
+    if is_folder:
+        is_installed = path.name in _INSTALLED or any(
+            os.path.lexists(path / mark) for mark in _INSTALLED_MARKS
+        )
+        return "installed or built" if is_installed else None
+    if path.suffix.lower() in SETTINGS and _SECRET.search(path.stem):
+        return "may hold secrets"
+    return "generated" if _GENERATED.fullmatch(path.name) else None
 
 
 def _repeats(path: Path, is_folder: bool, entered: list[Path]) -> bool:

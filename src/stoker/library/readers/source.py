@@ -10,18 +10,60 @@ from stoker.system.text import decoded_by_guess, with_plain_line_ends
 MAX_LINES = 1_000_000
 MAX_CELLS = 10_000_000
 MAX_TAGS = 4_000_000
+SETTINGS = (".json", ".jsonc", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".properties", ".xml")
+OLE = b"\xd0\xcf\x11\xe0"  # starts the files of Office 97 to 2003
+# Where browsers decode otherwise than Python's codec of that name. A label that is legible is not in UTF-16.
+_CODECS = {"gbk": ["gb18030"], "big5hkscs": ["cp950", "big5hkscs"], "utf-16-le": [], "utf-16-be": []}
+_DECLARATION = re.compile(
+    rb"""(?:<\?xml[^>]*encoding=["']|(?:#.*\n)?#.*coding[:=] *)([\w-]+)"""
+)  # XML's, Python's
+_PRIVATE_KEY = re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----)((?:[^-]|-(?!----)){0,20000}+)")
+_OLE_STREAMS = {"WordDocument": ".doc", "Workbook": ".xls", "Book": ".xls", "PowerPoint Document": ".ppt"}
+
+
+class TooManyCells(Exception):
+    """Raised where the file's name is not at hand."""
 
 
 def read_text(path: Path, most_lines: int = MAX_LINES) -> tuple[str, list[str]]:
     """With every line end as "\\n", and the warnings of decoding."""
-    text, warnings = decoded_by_guess(path.read_bytes(), str(path))
+    content = path.read_bytes()
+    declared = _DECLARATION.match(content, 0, 1024)
+    text, warnings = decoded_by_guess(
+        content, str(path), codecs_for(declared[1].decode()) if declared else ()
+    )
     # Unicode's own separators end lines only in a file that has no others, so that lines match an editor's.
     if "\n" not in text and "\r" not in text:
         text = text.replace("\x85", "\n").replace("\u2028", "\n").replace("\u2029", "\n")
     text = with_plain_line_ends(text)
     if text.count("\n") > most_lines:
         raise too_large(path, f"{most_lines:,} lines")
-    return text, warnings
+    return _PRIVATE_KEY.sub(lambda key: key[1] + "\n" * key[2].count("\n"), text), warnings
+
+
+def codecs_for(label: str) -> list[str]:
+    """For a declared charset, as browsers understand it."""
+    import webencodings
+
+    declared = webencodings.lookup(label) or webencodings.lookup(label.replace("-", "").replace("_", ""))
+    codec = declared.codec_info.name if declared else label
+    return _CODECS.get(codec, [codec])
+
+
+def ole_suffix(path: Path) -> str:
+    """Which kind of old Office file it is, by the streams at its top."""
+    import olefile
+
+    try:
+        with olefile.OleFileIO(str(path)) as container:
+            names = [child.name for child in container.root.kids]
+    except Exception as error:  # the library has no class for its faults
+        raise damaged(path, error) from None
+    if "EncryptedPackage" in names or "EncryptedSummary" in names:
+        raise encrypted(path)
+    if any(name.startswith("__properties_version") for name in names):
+        return ".msg"
+    return next((suffix for name, suffix in _OLE_STREAMS.items() if name in names), "")
 
 
 def exceeds(text: str, marks: str, quoted: re.Pattern[str], limit: int) -> bool:

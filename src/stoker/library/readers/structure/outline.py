@@ -1,6 +1,5 @@
 """What every reader drafts, and the headings that follow from the titles among the drafts."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,6 @@ from stoker.library.punctuation import ends_sentence
 from stoker.library.readers.structure import titles
 from stoker.library.readers.structure.titles import Number
 
-RAISED = "\ufdd2"  # stands before a superscript. Unicode keeps it for a program's own use
 _LONGEST_TITLE = 200
 _DEEPEST = 8
 
@@ -26,9 +24,12 @@ class Draft:
     part: Part = WHOLE
 
 
-def with_carets(text: str) -> str:
-    """An exponent or a note's mark must not become a digit of the number before it."""
-    return re.sub(rf"(?<=\d){RAISED}(?=[-−+]?\d)", "^", text).replace(RAISED, "")
+def as_item(draft: Draft) -> Draft:
+    """A paragraph with an automatic number is one, unless it may open a section."""
+    text = draft.text.strip()
+    if draft.kind == "paragraph" and not titles.article_label(text) and not titles.chapter_level(text):
+        draft.kind, draft.gap = "paragraph" if titles.likely_level(text) else "item", "\n"
+    return draft
 
 
 def outlined(drafts: Sequence[Draft], warnings: Iterable[str] = (), *, plain: bool = False) -> Document:

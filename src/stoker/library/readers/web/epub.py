@@ -8,10 +8,10 @@ from urllib.parse import unquote
 
 from stoker.errors import InputError
 from stoker.library.document import Document
-from stoker.library.readers import html
 from stoker.library.readers.archive import Archive, Element, linked, opened
 from stoker.library.readers.source import damaged
 from stoker.library.readers.structure.outline import Draft, outlined
+from stoker.library.readers.web import html
 
 _CONTAINER, _ENCRYPTION = "META-INF/container.xml", "META-INF/encryption.xml"
 _CONTENTS_LEVELS = 20  # a chapter's own headings nest below these

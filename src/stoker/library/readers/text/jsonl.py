@@ -8,7 +8,7 @@ from pathlib import Path
 from stoker.errors import InputError
 from stoker.library.document import Document
 from stoker.library.readers.source import MAX_CELLS, MAX_LINES, exceeds, numbered, read_text, too_large
-from stoker.library.readers.structure import tables
+from stoker.library.readers.structure import sheets
 from stoker.library.readers.structure.outline import Draft, outlined
 from stoker.system.text import MAX_BYTES
 
@@ -46,7 +46,7 @@ def read(path: Path) -> Document:
                     fields.append(field)
                     if (size := size + len(field[0]) + len(field[1])) > 4 * MAX_BYTES:
                         raise too_large(path, f"{4 * MAX_BYTES >> 20} MiB with each value's full name")
-                drafts.append(tables.record(fields, (number, number)))
+                drafts.append(sheets.record(fields, (number, number)))
         except InputError:
             raise
         except ValueError:

@@ -1,13 +1,16 @@
-"""What a Word paragraph takes from its style: its level as a heading, and its automatic number."""
+"""What a Word paragraph takes from its style: its level as a heading, its automatic number and its look."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from stoker.library.readers.archive import Element
+from stoker.library.readers.structure import inline
+from stoker.library.readers.structure.numbering import spelled_number
 
 _HEADING = re.compile(r"(?:heading|标题|標題) ?([1-9])", re.IGNORECASE)
-_ROMAN = "M 1000 CM 900 D 500 CD 400 C 100 XC 90 L 50 XL 40 X 10 IX 9 V 5 IV 4 I 1".split()  # noqa: SIM905
 _LONGEST_CHAIN = 20
 
 
@@ -32,6 +35,26 @@ def whole_number(text: str, default: int) -> int:
     return int(text) if re.fullmatch(r"[0-9]{1,6}", text) else default
 
 
+class Look(NamedTuple):
+    is_void: bool = False  # hidden, or struck out
+    is_raised: bool = False
+    font: str = ""
+
+
+def _changed(look: Look, settings: Element) -> Look:
+    for child in () if settings is None else settings:
+        name = child.tag.rpartition("}")[2]
+        if name in ("vanish", "strike", "dstrike"):
+            look = look._replace(
+                is_void=any(is_on(settings, each) for each in ("vanish", "strike", "dstrike"))
+            )
+        elif name == "vertAlign":
+            look = look._replace(is_raised=attribute(child, "val") == "superscript")
+        elif name == "rFonts":
+            look = look._replace(font=attribute(child, "ascii") or look.font)
+    return look
+
+
 class Styles:
     def __init__(self, styles: Element, numbering: Element) -> None:
         self._styles = _by_attribute(styles, "style", "styleId")
@@ -39,6 +62,7 @@ class Styles:
         self._schemes = _by_attribute(numbering, "abstractNum", "abstractNumId")
         self._counts: dict[str, dict[int, int]] = defaultdict(dict)  # by scheme and depth
         self._started: set[tuple[str, int]] = set()
+        self._looks: dict[tuple[str, str], Look] = {}  # by the styles of a paragraph and a run
 
     def name(self, paragraph: Element) -> str:
         style = setting(paragraph.find("{*}pPr"), "pStyle")
@@ -51,6 +75,16 @@ class Styles:
             if outline := setting(holder.find("{*}pPr"), "outlineLvl"):
                 return level + 1 if (level := whole_number(outline, 9)) < 9 else None
         return None
+
+    def look(self, run: Element, paragraph: Element) -> Look:
+        settings = run.find("{*}rPr")
+        names = setting(paragraph.find("{*}pPr"), "pStyle"), setting(settings, "rStyle")
+        if names not in self._looks:
+            styles = (style for name in names for style in reversed(list(self._chain(name))))
+            self._looks[names] = functools.reduce(
+                _changed, (style.find("{*}rPr") for style in styles), Look()
+            )
+        return _changed(self._looks[names], settings)
 
     def starts_page(self, paragraph: Element) -> bool:
         return any(is_on(holder.find("{*}pPr"), "pageBreakBefore") for holder in self._lineage(paragraph))
@@ -69,7 +103,8 @@ class Styles:
         rules |= _by_attribute(override, "lvl", "ilvl")
         rule, counts = rules.get(str(depth)), self._counts[scheme]
         if setting(rule, "numFmt") == "bullet":
-            return "•"
+            sign = inline.in_font(setting(rule, "lvlText"), _changed(Look(), rule.find("{*}rPr")).font)
+            return sign if sign in ("☐", "☑", "☒", "✗") else "•"
         counts[depth] = counts[depth] + 1 if depth in counts else whole_number(setting(rule, "start"), 1)
         if (list_id, depth) not in self._started:
             self._started.add((list_id, depth))
@@ -80,7 +115,7 @@ class Styles:
         def spelled(match: re.Match[str]) -> str:
             place = int(match[1]) - 1
             format = "decimal" if is_on(rule, "isLgl") else setting(rules.get(str(place)), "numFmt")
-            return _spelled(
+            return spelled_number(
                 counts.setdefault(place, whole_number(setting(rules.get(str(place)), "start"), 1)), format
             )
 
@@ -88,7 +123,9 @@ class Styles:
 
     def _lineage(self, paragraph: Element) -> Iterator[Element]:
         yield paragraph
-        name = setting(paragraph.find("{*}pPr"), "pStyle")
+        yield from self._chain(setting(paragraph.find("{*}pPr"), "pStyle"))
+
+    def _chain(self, name: str) -> Iterator[Element]:
         for _ in range(_LONGEST_CHAIN):
             if (style := self._styles.get(name)) is None:
                 return
@@ -98,26 +135,3 @@ class Styles:
 
 def _by_attribute(parent: Element, tag: str, key: str) -> dict[str, Element]:
     return {} if parent is None else {attribute(child, key): child for child in parent.iterfind("{*}" + tag)}
-
-
-def _spelled(number: int, format: str) -> str:
-    if format == "none":
-        return ""
-    if not 0 < number < 1000:
-        return str(number)
-    if "Counting" in format:  # Chinese, Taiwanese and Japanese
-        places = zip(f"{number:03}", ("百", "十", ""), strict=True)
-        text = "".join(
-            "零" if digit == "0" else "零一二三四五六七八九"[int(digit)] + unit for digit, unit in places
-        )
-        return re.sub("^一十", "十", text.strip("零"))
-    if format.endswith("Letter"):
-        text = chr(ord("A") + (number - 1) % 26) * ((number + 25) // 26)
-    elif format.endswith("Roman"):
-        text = ""
-        for letters, worth in zip(_ROMAN[::2], _ROMAN[1::2], strict=True):
-            times, number = divmod(number, int(worth))
-            text += letters * times
-    else:
-        return f"{number:02}" if format == "decimalZero" else str(number)
-    return text.lower() if format.startswith("lower") else text

@@ -1,18 +1,19 @@
 """Web pages: the text that a reader sees, without scripts and navigation."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-import webencodings
 from lxml import etree
 
 from stoker.errors import InputError
 from stoker.library.document import Document, Kind
 from stoker.library.readers.archive import Element
-from stoker.library.readers.source import MAX_TAGS, damaged, too_large
-from stoker.library.readers.structure import tables, titles
-from stoker.library.readers.structure.outline import RAISED, Draft, outlined, with_carets
+from stoker.library.readers.source import MAX_TAGS, codecs_for, damaged, too_large
+from stoker.library.readers.structure import inline, tables, titles
+from stoker.library.readers.structure.outline import Draft, outlined
+from stoker.library.readers.web import looks
 from stoker.system.text import decoded_by_guess, with_plain_line_ends
 
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
@@ -22,17 +23,11 @@ _BLOCKS = {
     *("blockquote", "ul", "ol", "dl", "table", "tr", "td", "th", "caption", "figure", "figcaption", "hr"),
     *("details", "summary", "form", "fieldset", "legend", "center", "body"),
 }
-_UNSEEN = {"title", "script", "style", "noscript", "template", "svg", "iframe", "select", "rt", "rp", "nav"}
-_NAVIGATION = {
-    *("navigation", "nav", "navbar", "navheader", "navfooter", "breadcrumb", "breadcrumbs", "headerlink"),
-    *("mw-editsection", "doc-toc"),
-}
 _OUTSIDE_CELLS = (
     "boolean(.//text()[normalize-space()]"
     "[not(ancestor::*[self::td or self::th or self::caption or self::script or self::style or self::table]"
     "[1][not(self::table)])])"
 )
-_MARK = re.compile("\ufdd0([0-9]{1,9})\ufdd1")  # Unicode keeps these two for a program's own use
 _RUN = re.compile(
     r"<!--(?:-?>|.*?(?:--!?>|\Z))"
     r"|<(script|style)(?![\w-])[^>]*+(?<!/)>.*?(?:</\1[^>]*+>?|\Z)"
@@ -43,8 +38,6 @@ _RUN = re.compile(
 _CHARSET = re.compile(
     rb"""<(?:meta|\?xml)[^<>]{0,200}?(?:charset|encoding)\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE
 )
-# Where browsers decode otherwise than Python's codec of that name. A label that is legible is not in UTF-16.
-_CODECS = {"gbk": ["gb18030"], "big5hkscs": ["cp950", "big5hkscs"], "utf-16-le": [], "utf-16-be": []}
 
 
 def read(path: Path) -> Document:
@@ -56,9 +49,8 @@ def read(path: Path) -> Document:
 def parsed(content: bytes, name: str, *, with_lines: bool = False) -> tuple[Element, list[str]]:
     if content.count(b"<") + content.count(b"=") // 2 > MAX_TAGS:
         raise too_large(name, f"{MAX_TAGS:,} tags")
-    declared = (match := _CHARSET.search(content, 0, 4096)) and webencodings.lookup(match[1].decode())
-    codec = declared.codec_info.name if declared else ""
-    text, warnings = decoded_by_guess(content, name, _CODECS.get(codec, [codec]))
+    declared = _CHARSET.search(content, 0, 4096)
+    text, warnings = decoded_by_guess(content, name, codecs_for(declared[1].decode() if declared else ""))
     parser = etree.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True, remove_pis=True)
     # Browsers show what follows the end tags; the parser would drop it.
     text = with_plain_line_ends(text)
@@ -68,7 +60,10 @@ def parsed(content: bytes, name: str, *, with_lines: bool = False) -> tuple[Elem
         if "depth" in error.message:
             raise InputError(f"{name} is nested too deeply: the limit is 2,048 levels.")
         raise damaged(name, error.message)
-    return etree.Element("html") if root is None else root, warnings
+    if root is None:
+        return etree.Element("html"), warnings
+    looks.write_out(root)
+    return root, warnings
 
 
 def _marked(page: str) -> str:
@@ -86,11 +81,11 @@ def _marked(page: str) -> str:
 
 
 def _unmarked(text: str | None) -> str:
-    return _MARK.sub("", text or "")
+    return looks.LINE_MARK.sub("", text or "")
 
 
 def _lines_in(text: str) -> list[int]:
-    return [int(line) for line in _MARK.findall(text)]
+    return [int(line) for line in looks.LINE_MARK.findall(text)]
 
 
 class Walk:
@@ -102,6 +97,7 @@ class Walk:
         self._lines: list[int] = []  # of those words
         self._open: list[str] = []  # the headings and items around the present place
         self._page: int | None = None
+        self._number = ""  # of the item whose text is to come
 
     def drafts_of(self, root: Element, entries: Mapping[str, Draft] | None = None) -> list[Draft]:
         """`entries` are those of a table of contents, by the id at which each starts."""
@@ -114,7 +110,7 @@ class Walk:
                     if element.tag in (*_HEADINGS, *_ITEMS):
                         self._open.pop()
                 self._write(element.tail)
-            elif _is_unseen(element) or self._turns_page(element) or self._takes_table(element):
+            elif looks.is_unseen(element) or self._turns_page(element) or self._takes_table(element):
                 walker.skip_subtree()
                 skipped = element
             else:
@@ -131,8 +127,8 @@ class Walk:
             if self._words[-1:] == ["\n"] or "".join(self._words[-3:]).rstrip().endswith(("。", "。”")):
                 self._flush()  # paragraphs, as many pages make them
             self._words.append("\n")
-        elif element.tag == "sup":
-            self._words.append(RAISED)
+        elif element.tag == "li" and (number := element.get(looks.NUMBER)):
+            self._number = f"{number} "
         if entry:
             self._drafts.append(entry)
         self._write(element.text)
@@ -147,10 +143,11 @@ class Walk:
             self._words.append(re.sub(r"[ \t\n\f\xa0]+", " ", text))
 
     def _flush(self) -> None:
-        text, self._words = with_carets("".join(self._words)).replace("\xad", "").strip(), []
+        text, self._words = inline.settled("".join(self._words)).replace("\xad", "").strip(), []
         lines, self._lines = (self._lines[0], self._lines[-1]) if self._lines else None, []
         if not text:
             return
+        text, self._number = self._number + text, ""
         tag = self._open[-1] if self._open else ""
         if tag != "pre":
             text = re.sub(r" ?\n ?", "\n", re.sub(" +", " ", text))
@@ -176,15 +173,23 @@ class Walk:
             return False
         if table.xpath(_OUTSIDE_CELLS):
             return False
-        shown = [row for row in table.iter("tr") if not _is_unseen(row)]
-        rows = [list(row.iter("td", "th")) for row in shown]
+        shown = [row for row in table.iter("tr") if not looks.is_unseen(row)]
+        rows = [[cell for cell in row.iter("td", "th") if not looks.is_unseen(cell)] for row in shown]
         texts = [[_cell_text(cell) for cell in row] for row in rows]
         if max(map(len, rows), default=0) < 2 or any(len(text) > 1000 for row in texts for text in row):
             return False
         self._flush()
         captions = list(table.iter("caption"))
         drafts = [Draft(_cell_text(caption), "item") for caption in captions]
-        drafts += tables.table_drafts(texts, has_header=all(cell.tag == "th" for cell in rows[0]))
+        cells = (
+            [
+                (text, _span(cell, "colspan") or 1, _span(cell, "rowspan") or len(rows))
+                for text, cell in zip(*row, strict=True)
+            ]
+            for row in zip(texts, rows, strict=True)
+        )
+        marked = sum(1 for _ in itertools.takewhile(_is_header_row, shown))
+        drafts += tables.table_drafts(tables.bounded(tables.gridded(cells)), marked)
         for draft, element in zip(drafts, captions + shown, strict=True):
             lines = _lines_in("".join(element.itertext()))
             draft.page, draft.lines = self._page, (lines[0], lines[-1]) if lines else None
@@ -196,21 +201,10 @@ def _cell_text(cell: Element) -> str:
     return " ".join(" ".join(draft.text for draft in Walk().drafts_of(cell)).split())
 
 
-def _is_unseen(element: Element) -> bool:
-    if element.tag in _UNSEEN:  # a nav that lacks its end tag holds the whole page
-        return element.tag != "nav" or element.find(".//main") is None
-    if not element.attrib or element.tag in ("html", "body"):
-        return False
-    names = f"{element.get('role', '')} {element.get('class', '')} {element.get('id', '')}".split()
-    return (
-        element.get("hidden") not in (None, "until-found")
-        or "display:none" in element.get("style", "").replace(" ", "").lower()
-        or (not _NAVIGATION.isdisjoint(names) and _holds_no_prose(element))
-    )
+def _span(cell: Element, name: str) -> int:
+    return int(digits[0]) if (digits := re.match(r"\s*[0-9]{1,5}", cell.get(name, ""))) else 1
 
 
-def _holds_no_prose(element: Element) -> bool:
-    """A chapter of a manual may be called "navigation" too."""
-    if element.tag == "a" or element.get("role") == "navigation":
-        return True
-    return element.tag not in _HEADINGS and next(element.iter("p", *_HEADINGS), None) is None
+def _is_header_row(row: Element) -> bool:
+    named = [cell.tag for cell in row.iter("td", "th") if cell.tag == "th" or _cell_text(cell)]
+    return row.getparent().tag == "thead" or (bool(named) and "td" not in named)

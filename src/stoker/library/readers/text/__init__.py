@@ -1,0 +1,1 @@
+"""The formats that people type, and that an editor shows line for line."""
