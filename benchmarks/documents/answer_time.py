@@ -69,7 +69,8 @@ def main():
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.serve:
-        return serve(given)
+        serve(given)
+        return
     if not (given.other / "stoker").is_dir():
         sys.exit(f"{given.other} holds no package named stoker.")
     ours, theirs = started(Path(stoker.__file__).parent.parent), started(given.other.resolve())
@@ -85,8 +86,9 @@ def main():
         if times:
             ratios, (this, other) = [a / b for a, b in times], map(statistics.mean, zip(*times, strict=True))
             print(
-                f"{language}, {len(times)} questions: {this:.2f} s against {other:.2f} s, {this / other:.2f}x. "
-                f"Median ratio {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+                f"{language}, {len(times)} questions: {this:.2f} s against {other:.2f} s, "
+                f"{this / other:.2f}x. Median {statistics.median(ratios):.2f}x "
+                f"({min(ratios):.2f} to {max(ratios):.2f})"
             )
 
 

@@ -47,9 +47,7 @@ def test_files_are_added_changed_moved_and_removed(library, folder):
     assert counts(library.add(folder)) == {"changed": 1, "moved": 1}
     assert sources(library, "Wednesday") == []
     assert sources(library, "Friday") == [str(folder / "coal.txt")]
-    assert [(found.id, found.source) for found in library.search("valve")] == [
-        (valve.id, str(folder / "grease.md"))
-    ]
+    assert sources(library, "valve") == [str(folder / "grease.md")]
 
     (folder / "coal.txt").unlink()
     (folder / "grease.md").unlink()
@@ -75,7 +73,7 @@ def test_untouched_files_are_not_opened(library, folder, monkeypatch):
 
 def test_new_readers_read_documents_again(library, folder, monkeypatch):
     library.add(folder)
-    monkeypatch.setattr(indexing, "RECIPE", "later")
+    monkeypatch.setattr(indexing, "RECIPE", f"9{indexing.RECIPE}")
     assert [library.add(folder).passages for _ in range(2)] == [2, 0]
 
 

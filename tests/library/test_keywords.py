@@ -78,14 +78,14 @@ def test_scores_follow_bm25_even_past_the_budget(tmp_path, monkeypatch, budget):
     draw = random.Random(1)
     words, odds = [f"w{rank}" for rank in range(60)], [1 / (rank + 1) for rank in range(60)]
     texts = [draw.choices(words, odds, k=draw.randint(5, 40)) for _ in range(80)]
-    mean = sum(map(len, texts)) / len(texts)
+    mean = sum(map(len, texts)) / len(texts) + 1  # the file's name is a word of each
 
     def bm25(question, text):
         total = 0
         for word in question:
             holders, count = sum(word in other for other in texts), text.count(word)
             weight = math.log(1 + (len(texts) - holders + 0.5) / (holders + 0.5))
-            total += weight * count * 2.2 / (count + 1.2 * (0.25 + 0.75 * len(text) / mean))
+            total += weight * count * 2.2 / (count + 1.2 * (0.25 + 0.75 * (len(text) + 1) / mean))
         return total
 
     with library_of(tmp_path, {str(name): " ".join(text) for name, text in enumerate(texts)}) as library:
@@ -102,11 +102,11 @@ def test_scores_follow_bm25_even_past_the_budget(tmp_path, monkeypatch, budget):
 def test_a_passage_is_helped_by_its_neighbours_but_needs_a_word_of_its_own(tmp_path):
     price = "Replacing it takes three days and costs forty pounds."
     texts = {
-        name: f"The {name} stands in the yard behind the old shed.\n\n{price}\n\n"
+        file: f"The {name} stands in the yard behind the old shed.\n\n{price}\n\n"
         "Nobody has painted it for many years now, sadly."
-        for name in ("boiler", "crane")
+        for file, name in (("x", "boiler"), ("y", "crane"))
     }
     with library_of(tmp_path, texts) as library:
         assert len(library.search("crane")) == 1
         best = library.search("crane replacing costs")[0]
-        assert (best.text, best.source) == (price, str(tmp_path / "crane.txt"))
+        assert (best.text, best.source) == (price, str(tmp_path / "y.txt"))

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.paths import TESTS
 
 from stoker import Embedder, InputError, Library, ModelFileError, Reranker, StokerWarning
 from stoker.cancel import Cancelled, cancelled_by
 from stoker.library import stages
-from stoker.library.language import can_read, is_foreign
+from stoker.library.language import can_read
 from stoker.library.search.scanning import dot_products
-from stoker.library.stages import MULTILINGUAL_EMBEDDER
 from stoker.library.vectorizer import Vectorizer
-from stoker.sources.defaults import DEFAULT_EMBEDDER
+from stoker.sources.defaults import DEFAULT_EMBEDDER, LIBRARY_EMBEDDER
 from stoker.sources.resolving import resolve
 
 TEXTS = {
@@ -29,7 +29,7 @@ ignoring_notes = pytest.mark.filterwarnings("ignore::stoker.StokerWarning")
 
 @pytest.fixture(scope="module")
 def models():
-    return {name: Embedder(name) for name in (DEFAULT_EMBEDDER, MULTILINGUAL_EMBEDDER)}
+    return {name: Embedder(name) for name in (DEFAULT_EMBEDDER, LIBRARY_EMBEDDER)}
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +68,7 @@ def test_meaning_is_found_and_reranked(path, folder, reranker):
         found = library.search("noisy pet")
     assert found[0].text == TEXTS["dog"]
     assert [passage.relevance for passage in found] == list(
-        reranker.score("noisy pet", [p.text for p in found])
+        reranker.score("noisy pet", [f"{Path(p.source).stem}\n{p.text}" for p in found])
     )
     assert [passage.score for passage in found] == sorted((passage.score for passage in found), reverse=True)
 
@@ -104,7 +104,7 @@ def test_a_keyword_library_gains_vectors_even_without_its_files(path, folder, mo
         library.add(folder)
         assert library.search("noisy pet") == []
     shutil.rmtree(folder)
-    with Library(path, reranker=None) as library:
+    with Library(path, DEFAULT_EMBEDDER, None) as library:
         library.add()
         assert best(library, "noisy pet") == "dog"
         sizes = [
@@ -122,20 +122,21 @@ def test_documents_without_vectors_are_found_and_mentioned(path, folder):
 
 
 def test_another_embedder_is_refused_until_a_rebuild(path, folder):
-    with Library(path, reranker=None) as first, Library(path, MULTILINGUAL_EMBEDDER, None) as second:
+    with Library(path, reranker=None) as first, Library(path, DEFAULT_EMBEDDER, None) as second:
         first.add(folder)
         assert best(first, "noisy pet") == "dog"
         for use in (lambda: second.add(folder), lambda: second.search("coal")):
-            with pytest.raises(InputError, match=r"(?s)from sentence-transformers/all-MiniLM.*--rebuild"):
+            with pytest.raises(InputError, match=r"(?s)from ibm-granite/granite-embedding.*--rebuild"):
                 use()
         assert second.add(rebuild=True).embedded == 3
-        assert best(first, "工资") == "pay"
+        with pytest.warns(StokerWarning, match="embedder cannot read the question"):
+            assert first.search("工资") == []
 
 
 def test_an_embedder_is_known_by_its_weights(path, folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = Path(shutil.copy(resolve(DEFAULT_EMBEDDER), "model.gguf"))
-    with Library(path, reranker=None) as library:
+    with Library(path, DEFAULT_EMBEDDER, None) as library:
         library.add(folder)
     with Library(path, "model.gguf", None) as library:
         assert library.add(folder).embedded == 0
@@ -151,41 +152,65 @@ def test_an_embedder_is_known_by_its_weights(path, folder, tmp_path, monkeypatch
         library.search("coal")
 
 
-@ignoring_notes
-def test_chinese_arrives_in_an_english_library(path, folder, reranker):
-    with Library(path, reranker=reranker) as library:
+@pytest.mark.filterwarnings("error::stoker.StokerWarning")
+def test_the_defaults_read_both_languages_without_a_warning(path, folder):
+    (folder / "usb.txt").write_text(CHINESE, encoding="utf-8")
+    with Library(path) as library:
         library.add(folder)
-        with pytest.warns(StokerWarning, match="embedder cannot read the question"):
-            assert library.search("工资") == []
-        (folder / "usb.txt").write_text(CHINESE, encoding="utf-8")
-        with pytest.warns(StokerWarning, match="changes to .*multilingual"):
-            assert library.add(folder / "usb.txt").embedded == 4
-        with pytest.warns(StokerWarning, match="reranker cannot read"):
-            assert [passage.relevance for passage in library.search("USB接口")] == [None] * 4
+        assert None not in [passage.relevance for passage in library.search("USB接口")]
         assert best(library, "工资") == "pay"
         assert best(library, "How long is the warranty?") == "usb"
-        assert best(library, "noisy pet") == "dog"
-        assert library.add(folder).embedded == 0
 
 
 @ignoring_notes
-@pytest.mark.parametrize("is_named", [True, False], ids=["named", "offline"])
-def test_an_english_embedder_leaves_chinese_to_keywords(path, folder, monkeypatch, is_named):
+def test_english_models_leave_chinese_to_keywords(path, folder, reranker):
     (folder / "usb.txt").write_text(CHINESE, encoding="utf-8")
-    monkeypatch.setattr(stages, "MULTILINGUAL_EMBEDDER", str(folder / "missing.gguf"))
-    with (
-        Library(path, DEFAULT_EMBEDDER if is_named else "auto", None) as library,
-    ):
+    with Library(path, DEFAULT_EMBEDDER, reranker) as library:
         report = library.add(folder)
-        assert (report.added, report.embedded, best(library, "保修")) == (4, 3, "usb")
+        with pytest.warns(StokerWarning, match="reranker cannot read"):
+            assert (report.added, report.embedded, best(library, "保修")) == (4, 3, "usb")
     assert "language of 1 passages" in report.warnings[-1]
+
+
+@pytest.fixture
+def earlier(path):
+    """A library with the default embedder of the first release. Its files are away."""
+    return Path(shutil.copy(TESTS / "golden" / "library" / "version-1.db", path))
+
+
+def texts_and_places(library):
+    return {(p.text, p.source, p.page, p.lines, p.heading) for p in library.search("a", 100)}
+
+
+@ignoring_notes
+def test_a_library_of_format_1_is_brought_up_to_date_without_its_files(earlier):
+    with Library(earlier, reranker=None) as library:
+        before, documents = texts_and_places(library), library.documents()
+        assert library.search("煤") == []
+        report = library.add()
+        assert f"changes from {DEFAULT_EMBEDDER} to {LIBRARY_EMBEDDER}" in report.warnings[0]
+        assert (texts_and_places(library), library.documents()) == (before, documents)
+        assert report.embedded == len(before) == sum(document.passages for document in documents)
+        assert "coal" in library.search("煤")[0].text
+        assert library.add().passages == 0
+    with Library(earlier, None, None) as library:
+        assert best(library, "manual") == "manual"
+
+
+@ignoring_notes
+def test_offline_a_library_of_format_1_keeps_its_embedder_and_gains_the_new_terms(earlier, monkeypatch):
+    monkeypatch.setattr(stages, "LIBRARY_EMBEDDER", str(earlier.with_name("missing.gguf")))
+    with Library(earlier, None, None) as plain, Library(earlier, reranker=None) as library:
+        assert plain.add().passages == 0  # they would lose their vectors
+        assert plain.search("manual") == []
+        assert library.add().warnings == []
+        assert "coal" in library.search("fuel delivery")[0].text
+        assert best(plain, "manual") == "manual"
 
 
 @ignoring_notes
 @pytest.mark.parametrize(
-    "missing",
-    [[], ["MULTILINGUAL_EMBEDDER"], ["MULTILINGUAL_EMBEDDER", "DEFAULT_EMBEDDER", "DEFAULT_RERANKER"]],
-    ids=["online", "only English models", "no models"],
+    "missing", [[], ["LIBRARY_EMBEDDER", "LIBRARY_RERANKER"]], ids=["online", "no models"]
 )
 def test_a_chinese_text_as_the_first_upload(path, monkeypatch, missing):
     with monkeypatch.context() as patch:
@@ -201,15 +226,16 @@ def test_a_chinese_text_as_the_first_upload(path, monkeypatch, missing):
 
 
 @ignoring_notes
-def test_an_upload_that_is_given_up_leaves_the_others_their_vectors(path, folder):
-    with Library(path, reranker=None) as library:
-        library.add(folder)
+def test_an_upload_that_is_given_up_leaves_the_others_their_vectors(earlier):
+    with Library(earlier, reranker=None) as library:
+        documents = library.documents()
         embed = Vectorizer.passages
         with pytest.MonkeyPatch.context() as patch, cancelled_by(leaving := threading.Event()):
             patch.setattr(Vectorizer, "passages", lambda *given: leaving.set() or embed(*given))
             with pytest.raises(Cancelled):
                 library.uploads.put("usb.txt", CHINESE.encode())
-        assert (len(library.documents()), best(library, "noisy pet")) == (3, "dog")
+        assert library.documents() == documents
+        assert "coal" in library.search("煤")[0].text
 
 
 def test_a_missing_model_names_the_way_out(path, folder):
@@ -228,25 +254,6 @@ def test_scripts_that_only_the_multilingual_embedder_reads(models, text):
     assert [can_read(model.tokenizer, text) for model in models.values()] == [False, True]
     assert can_read(
         models[DEFAULT_EMBEDDER].tokenizer, f"They wrote {text} on the door. " + TEXTS["coal"] * 6
-    )
-
-
-def test_other_languages_in_latin_letters(models):
-    tokenizer = models[DEFAULT_EMBEDDER].tokenizer
-    assert is_foreign(
-        tokenizer, "Die Kohle wird für uns jede Woche mit dem Kahn gebracht und muss dann ins Lager. " * 3
-    )
-    assert is_foreign(
-        tokenizer,
-        "Le charbon est livré chaque jeudi, et il faut que nous le mettions à la cave sans délai. " * 3,
-    )
-    assert is_foreign(tokenizer, "De huur van het huis wordt elke maand op een vaste dag betaald.")
-    assert is_foreign(
-        tokenizer, "Sewa rumah ini dibayar setiap bulan dan tidak termasuk biaya untuk listrik."
-    )
-    assert not is_foreign(tokenizer, "Ludwig van Beethoven met Mies van der Rohe in a van.")
-    assert not is_foreign(
-        tokenizer, "The café by the river is run by a naïve cook who used to be a stoker. " * 3
     )
 
 

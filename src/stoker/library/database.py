@@ -36,7 +36,7 @@ _SCHEMA = (
         id INTEGER PRIMARY KEY, path BLOB NOT NULL UNIQUE, size INTEGER NOT NULL,
         stamp TEXT NOT NULL, device TEXT NOT NULL, digest BLOB NOT NULL,
         recipe TEXT NOT NULL,  -- the versions of the readers and the terms
-        generation INTEGER NOT NULL,  -- of the embedder that it was split for, 0 for none, or -1
+        generation INTEGER NOT NULL,  -- of the embedder that it was split for, or below 1 for none
         warnings TEXT NOT NULL  -- JSON
     )""",
     "CREATE INDEX documents_by_digest ON documents (digest)",

@@ -10,14 +10,8 @@ if TYPE_CHECKING:
 
 _LETTERS = re.compile(r"[^\W\d_]+")
 _NOT_LATIN = re.compile(r"[^\W\d_\x00-\u02ff\u1e00-\u1eff\ufb00-\ufb06\uff00-\uff5a]+")
-_SHORT_WORDS = re.compile(r"(?<!\S)[a-zß-öø-\u024f]{2,6}(?!\S)")
 # English vocabularies hold a few hundred Chinese characters, so a short text may happen to have no others.
 _EVERYDAY_HAN = "修期限管理品格式商店病院"
-# The commonest words of languages that have few accents: Dutch, Indonesian, Italian and German.
-_UNACCENTED = re.compile(
-    r"(?<!\S)(?:het|een|van|niet|zijn|voor|wordt|yang|dan|untuk|dengan|tidak|dari|ini"
-    r"|di|che|della|sono|una|il|und|der|das|ist|nicht)(?!\S)"
-)
 _NOTICEABLE = 0.2  # of a text's letters, by their bytes: less is a name or a quotation
 _JUDGED_CHARACTERS = 2000
 
@@ -40,18 +34,3 @@ def can_read(tokenizer: "Tokenizer", text: str) -> bool:
     tokens_a_letter = 1.5 if re.match(f"[{UNSPACED}]", words) else 0.9  # syllables may well be a token each
     is_spelled = letters >= 8 and len(tokens) >= tokens_a_letter * letters
     return not is_spelled and tokens.count(tokenizer.unknown) <= _NOTICEABLE * len(tokens)
-
-
-def is_foreign(tokenizer: "Tokenizer", text: str) -> bool:
-    """For Latin letters: a vocabulary has the short words of its own language whole.
-
-    Codes and made-up words are split too, but have no accents.
-    """
-    text = text[: 10 * _JUDGED_CHARACTERS]
-    common = _UNACCENTED.findall(text)
-    if len(set(common)) > 2 and len(common) > len(text.split()) / 20:
-        return True
-    words = [] if text.isascii() else _SHORT_WORDS.findall(text)[:200]
-    if len(words) < 20 or sum(not word.isascii() for word in words) < len(words) / 50:
-        return False
-    return sum(len(tokenizer.encode(word)) > 1 for word in words) > _NOTICEABLE * len(words)

@@ -26,6 +26,8 @@ class Passage:
     sheet: str | None = None
     rows: tuple[int, int] | None = None
     """The first and the last, as the sheet numbers them."""
+    title: str | None = None
+    """Its document's, if that starts with one."""
 
     @property
     def part(self) -> Part:
@@ -57,10 +59,3 @@ class IndexReport:
     skipped: dict[str, str] = field(default_factory=dict)
     """For each path, the kind of thing that is not indexed, such as "hidden" or ".png"."""
     warnings: list[str] = field(default_factory=list)
-
-
-def with_heading(text: str, heading: str | None) -> str:
-    """What the search reads of a passage. The first one under a title starts with that title already."""
-    if not heading or heading in text.partition("\n")[0]:
-        return text
-    return f"{heading}\n{text}"

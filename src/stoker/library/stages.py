@@ -1,4 +1,4 @@
-"""A library's embedder and reranker: which they are, loaded when first needed."""
+"""A library's embedder, reranker and checker: which they are, loaded when first needed."""
 
 import os
 import threading
@@ -10,18 +10,17 @@ from typing import TYPE_CHECKING, TypeAlias
 from stoker.errors import InputError, ModelFileError
 from stoker.library import store
 from stoker.library.database import Database
-from stoker.library.language import is_foreign, is_latin
 from stoker.library.vectorizer import Vectorizer
 from stoker.progress import Progress
-from stoker.sources.defaults import DEFAULT_EMBEDDER, DEFAULT_RERANKER
+from stoker.sources.defaults import LIBRARY_CHECKER, LIBRARY_EMBEDDER, LIBRARY_RERANKER
 from stoker.sources.location import Local, locate
 
 if TYPE_CHECKING:
+    from stoker.api.retrieval.classifier import Classifier
     from stoker.api.retrieval.embedder import Embedder
     from stoker.api.retrieval.reranker import Reranker
 
 AUTO = "auto"
-MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 EmbedderChoice: TypeAlias = "str | os.PathLike[str] | Embedder | None"
 RerankerChoice: TypeAlias = "str | os.PathLike[str] | Reranker | None"
@@ -48,8 +47,9 @@ class Stages:
         self._database, self._threads, self._progress = database, threads, progress
         self._reranks_by_default = reranker == AUTO
         self._failures: dict[str, tuple[float, str]] = {}  # of default models: when, and why
-        self._embedder, self._reranker = embedder, DEFAULT_RERANKER if reranker == AUTO else reranker
+        self._embedder, self._reranker = embedder, LIBRARY_RERANKER if reranker == AUTO else reranker
         self._loaded: dict[str | None, Vectorizer] = {}
+        self._checker: Classifier | None = None
         self._lock, self._reranker_lock = threading.Lock(), threading.Lock()
 
     def reranker(self) -> "Reranker":
@@ -57,14 +57,24 @@ class Stages:
 
         with self._reranker_lock:
             if isinstance(self._reranker, str | os.PathLike):
-                with self._opening("reranker", DEFAULT_RERANKER if self._reranks_by_default else None):
+                with self._opening("reranker", LIBRARY_RERANKER if self._reranks_by_default else None):
                     self._reranker = Reranker(self._reranker, self._threads, progress=self._progress)
             assert self._reranker is not None
             return self._reranker
 
+    def checker(self) -> "Classifier":
+        from stoker.api.retrieval.classifier import Classifier
+
+        with self._reranker_lock:
+            if self._checker is None:
+                with self._opening("checker", LIBRARY_CHECKER):
+                    self._checker = Classifier(LIBRARY_CHECKER, self._threads, progress=self._progress)
+            return self._checker
+
     def recorded(self, state: store.State, progress: Progress | None = None) -> Vectorizer:
         """The embedder that made the library's vectors."""
-        vectorizer = self._open(state.embedder if self.is_automatic else None, progress)
+        name = state.embedder if self.is_automatic else None
+        vectorizer = self._open(name, progress, is_default=state.is_default)
         if not vectorizer.made(state.probe or b""):
             is_same = vectorizer.name == state.embedder
             other = "but it has other weights now" if is_same else f"not from {vectorizer.name}"
@@ -92,46 +102,27 @@ class Stages:
             vectorizer = self._open(state.embedder if self.is_automatic else None)
             self._record(state, vectorizer, self.is_automatic and state.is_default)
 
-    def for_document(self, text: str, progress: Progress) -> tuple[Vectorizer, int]:
-        """The embedder and its generation. A default one gives way to one that reads the text."""
-        while True:
-            state = self._state()
-            if state.probe is None:
-                vectorizer = (
-                    self._default_for(text, progress) if self.is_automatic else self._open(None, progress)
-                )
-                self._record(state, vectorizer, self.is_automatic)
-            elif (
-                self._may_change(state)
-                and (vectorizer := self._default_for(text, progress)).name != state.embedder
-            ):
-                self._record(state, vectorizer, is_default=True)
-            else:
-                return self.recorded(state, progress), state.generation
-
-    def awaits_multilingual(self, text: str, progress: Progress) -> str | None:
-        """Why the library has not changed its embedder for this text, if it should have."""
-        if failure := self._failures.get(MULTILINGUAL_EMBEDDER):
-            return (
-                failure[1] if self._may_change(self._state()) and self._is_foreign(text, progress) else None
+    def for_writing(self, progress: Progress) -> tuple[Vectorizer, int]:
+        """The embedder and its generation."""
+        while (state := self._state()).probe is None:
+            vectorizer = self._open(
+                LIBRARY_EMBEDDER if self.is_automatic else None, progress, is_default=True
             )
+            self._record(state, vectorizer, self.is_automatic)
+        return self.recorded(state, progress), state.generation
+
+    def update_default(self, progress: Progress) -> str | None:
+        """An earlier default gives way to today's, if that can be had. Says which did."""
+        state = self._state()
+        if self.is_automatic and state.is_default and state.embedder != LIBRARY_EMBEDDER:
+            with suppress(Unavailable):
+                self._record(state, self._open(LIBRARY_EMBEDDER, progress, is_default=True), is_default=True)
+                return state.embedder
         return None
 
     def close(self) -> None:
         with self._lock:
             self._loaded.clear()
-
-    def _may_change(self, state: store.State) -> bool:
-        return self.is_automatic and state.is_default and state.embedder == DEFAULT_EMBEDDER
-
-    def _is_foreign(self, text: str, progress: Progress) -> bool:
-        return not is_latin(text) or is_foreign(self._open(DEFAULT_EMBEDDER, progress).tokenizer, text)
-
-    def _default_for(self, text: str, progress: Progress) -> Vectorizer:
-        if self._is_foreign(text, progress):
-            with suppress(Unavailable):  # keywords still find the text
-                return self._open(MULTILINGUAL_EMBEDDER, progress)
-        return self._open(DEFAULT_EMBEDDER, progress)
 
     def _state(self) -> store.State:
         return self._database.read(store.state)
@@ -142,7 +133,9 @@ class Stages:
             if store.state(db).generation == seen.generation:  # or another writer has just chosen
                 store.set_embedder(db, vectorizer.name, is_default, probe)
 
-    def _open(self, name: str | None, progress: Progress | None = None) -> Vectorizer:
+    def _open(
+        self, name: str | None, progress: Progress | None = None, *, is_default: bool = False
+    ) -> Vectorizer:
         """None is the caller's own choice."""
         from stoker.api.retrieval.embedder import Embedder
 
@@ -153,9 +146,7 @@ class Stages:
                 chosen = name or self._embedder
                 assert chosen is not None
                 if isinstance(chosen, str | os.PathLike):
-                    with self._opening(
-                        "embedder", name if name in (DEFAULT_EMBEDDER, MULTILINGUAL_EMBEDDER) else None
-                    ):
+                    with self._opening("embedder", name if is_default else None):
                         chosen = Embedder(chosen, self._threads, progress=progress or self._progress)
                 self._loaded[name] = Vectorizer(chosen, name or _lasting(chosen.source))
             return self._loaded[name]

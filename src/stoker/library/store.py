@@ -9,6 +9,7 @@ from sqlite3 import Connection, DatabaseError
 from typing import NamedTuple
 
 from stoker.library.document import WHOLE, Part, Piece
+from stoker.library.naming import title_of
 from stoker.library.passage import Passage
 
 
@@ -44,7 +45,6 @@ class Entry(NamedTuple):
     vector: bytes | None
 
 
-AWAITING = -1  # the generation of a document whose language needs an embedder that could not be had
 LACKS_VECTORS = "generation < (SELECT max(generation, 1) FROM state)"
 _NOT_TEXT = re.compile(r"[\ud800-\udfff]")
 _RECORD = "path, size, stamp, device, digest, recipe, generation, warnings"
@@ -230,16 +230,14 @@ def pieces(db: Connection, path: Path) -> list[tuple[Piece, bytes | None]]:
 def passages(db: Connection, ids: Sequence[int], scores: Sequence[float]) -> list[Passage]:
     found = []
     for id, score in zip(ids, scores, strict=True):
-        text, path, page, first, last, heading = db.execute(
-            "SELECT text, path, page, first_line, last_line, heading FROM passages "
+        text, path, page, first, last, heading, opening = db.execute(
+            "SELECT text, path, page, first_line, last_line, heading, "
+            "(SELECT text FROM passages WHERE document = documents.id ORDER BY id LIMIT 1) FROM passages "
             "JOIN documents ON documents.id = document WHERE passages.id = ?",
             (id,),
         ).fetchone()
-        found.append(
-            Passage(
-                id, text, shown(path), page, first and (first, last), heading, score, None, *_part(db, id)
-            )
-        )
+        place = (shown(path), page, first and (first, last), heading)
+        found.append(Passage(id, text, *place, score, None, *_part(db, id), title=title_of(opening)))
     return found
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import snowballstemmer
 
-# Raised whenever the same text would give other terms, so that libraries read their documents again.
-TERMS_VERSION = 1
+# Raised whenever the same text would give other terms or another vector, so that libraries make them again.
+TERMS_VERSION = 2
 
 HAN = "\u3005\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 # Also Thai, Lao, Burmese, Khmer, kana, and Hangul, whose words take their particles without a space.

@@ -49,6 +49,9 @@ class Vectorizer:
     def count(self, text: str) -> int:
         return len(self.tokenizer.encode(unwrapped(text)))
 
+    def fits(self, text: str) -> bool:
+        return len(text.encode()) < self.limit // 2 or self.count(text) <= self.limit
+
     def reads(self, text: str) -> bool:
         return can_read(self.tokenizer, text)
 

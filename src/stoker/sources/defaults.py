@@ -3,3 +3,8 @@
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+# A library's documents and questions may be in any language.
+LIBRARY_EMBEDDER = "ibm-granite/granite-embedding-107m-multilingual"
+LIBRARY_RERANKER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
+LIBRARY_CHECKER = "cross-encoder/nli-MiniLM2-L6-H768"  # whether an English sentence follows from its quote
+OTHER_DEFAULTS = (DEFAULT_EMBEDDER, DEFAULT_RERANKER, LIBRARY_EMBEDDER, LIBRARY_RERANKER, LIBRARY_CHECKER)

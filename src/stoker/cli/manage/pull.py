@@ -8,7 +8,7 @@ from typer import Option, echo
 from stoker.cli.flags.common import MODEL_HELP, JsonOption, ModelArgument, one_model
 from stoker.cli.output.display import note
 from stoker.progress import progress_bar
-from stoker.sources.defaults import DEFAULT_EMBEDDER, DEFAULT_MODEL, DEFAULT_RERANKER
+from stoker.sources.defaults import DEFAULT_MODEL, OTHER_DEFAULTS
 from stoker.sources.resolving import model_files
 
 
@@ -24,9 +24,7 @@ def command(
     """
     path = _pull(one_model(name, DEFAULT_MODEL if model is None else model))
     if name is None and model is None:
-        from stoker.library.stages import MULTILINGUAL_EMBEDDER
-
-        for source in (DEFAULT_EMBEDDER, DEFAULT_RERANKER, MULTILINGUAL_EMBEDDER):
+        for source in OTHER_DEFAULTS:
             note(f"Also ready: {_pull(source)}")
     echo(json.dumps({"path": path}) if as_json else path)
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from stoker.library.ask.words import coverage, words_of
-from stoker.library.passage import Passage, with_heading
+from stoker.library.naming import labelled
+from stoker.library.passage import Passage
 
 # A reranker's logit is the logarithm of the odds that a passage answers.
 _EVEN = 0.0
@@ -21,7 +22,7 @@ class Match(enum.IntEnum):
 
 
 def _covered(asked: set[str], passage: Passage) -> float:
-    text = f"{PurePath(passage.source).name}\n{with_heading(passage.text, passage.heading)}"
+    text = f"{PurePath(passage.source).name}\n{labelled(passage)}"
     return coverage(asked, words_of(text))
 
 

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stoker.api.chat.turns import Message, prompt_budget
-from stoker.library.passage import Passage, with_heading
+from stoker.library.naming import labelled
+from stoker.library.passage import Passage
 
 if TYPE_CHECKING:
     from stoker.api.model import Model
@@ -130,5 +131,5 @@ def _messages(
     for text, asked, answer in examples:
         messages += [asking(text, asked), {"role": "assistant", "content": answer}]
     # The best comes last, next to the question. None has a number, which the model would only copy.
-    texts = (with_heading(passage.text, passage.heading) for passage in reversed(passages))
+    texts = (labelled(passage) for passage in reversed(passages))
     return [*messages, asking("\n\n".join([*texts, _KEY_LABEL + key] if key else texts), question)]

@@ -29,6 +29,7 @@ class Indexer:
         if self._rebuild:
             self._stages.renew()
         self._stages.confirm()
+        self._writer.update_embedder()
         self._tally.start("Indexing", sum(found.size for found in _walk_all(roots)))
         own = {Path(f"{self._database.path}{end}") for end in ("", "-wal", "-shm", "-lock")}
         for found in _walk_all(roots):
@@ -43,7 +44,7 @@ class Indexer:
             self._prune(root)
         if self._tally.report.removed:
             self._database.purge()
-        self._writer.catch_up()
+        self._writer.catch_up(renews_terms=True)
         return self._tally.report
 
     def _update(self, path: Path) -> None:
@@ -60,6 +61,7 @@ class Indexer:
         new = Record(path, status.st_size, stamped, str(status.st_dev), digest, RECIPE)
         twin = old if old and old.digest == digest else self._twin(new)
         outcome = "unchanged" if twin and twin is old else "changed" if old else "added"
+        is_renamed = twin and twin.path.stem != path.stem
         if twin and twin is not old and has_left(twin, path) and self._restamp(twin, new):
             outcome, twin = "moved", twin._replace(path=path)
         elif twin and twin is old and (old.stamp, old.device) != (new.stamp, new.device):
@@ -74,11 +76,13 @@ class Indexer:
                     self._remove(path)  # its passages would cite what is no longer there
                 return
             self._writer.write(new, document, [path, *([twin.path] if twin else [])])
+        elif is_renamed:
+            self._writer.rename(path)
         setattr(self._tally.report, outcome, getattr(self._tally.report, outcome) + 1)
 
     def _is_current(self, record: Record, generation: int) -> bool:
         embeds = self._stages.embeds and not self._writer.unavailable
-        lacks_vectors = embeds and record.generation not in (store.AWAITING, generation or None)
+        lacks_vectors = embeds and record.generation != (generation or None)
         return record.recipe == RECIPE and not lacks_vectors and not self._rebuild
 
     def _twin(self, new: Record) -> Record | None:

@@ -76,6 +76,7 @@ class Uploads:
                 os.fsync(file.fileno())
             record = Record(path, len(content), "", str(new.stat().st_dev), digest_of(new), RECIPE)
             document = _read(new, path)
+            writer.update_embedder()
             passages = writer.write(record, document, [path], before_commit=move_in)
         return IndexedDocument(
             store.shown(path), record.size, passages, tuple(dict.fromkeys(tally.report.warnings))

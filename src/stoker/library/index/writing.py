@@ -13,15 +13,17 @@ from stoker.library.document import READER_VERSION, Block, Document, Piece
 from stoker.library.index.splitting import split
 from stoker.library.index.tally import Tally
 from stoker.library.index.walking import digest_of
-from stoker.library.passage import with_heading
+from stoker.library.naming import label, name_of, title_of, under
+from stoker.library.numerals import clauses_opened
 from stoker.library.readers import read_document
-from stoker.library.stages import MULTILINGUAL_EMBEDDER, Stages, Unavailable
+from stoker.library.stages import Stages, Unavailable
 from stoker.library.store import Entry, Record, shown
 from stoker.library.terms import TERMS_VERSION, terms_of
 from stoker.library.vectorizer import Vectorizer
+from stoker.sources.defaults import LIBRARY_EMBEDDER
 
 RECIPE = f"{READER_VERSION}.{TERMS_VERSION}"
-_SAMPLED_BLOCKS = 200
+_CURRENT_TERMS = f".{TERMS_VERSION}"
 
 
 class Writer:
@@ -31,7 +33,6 @@ class Writer:
         self._database, self._stages, self._tally = database, stages, tally
         self._unread = 0
         self._has_switched = False  # to another embedder
-        self._awaited: str | None = None  # why the multilingual one is not there
         self.unavailable: Unavailable | None = None  # why there is no embedder in this run
 
     def write(
@@ -44,24 +45,19 @@ class Writer:
     ) -> int:
         """Counts the passages. One that a donor has too takes its vector from there.
 
-        `over` is a document that lacks vectors, and must still be in the library.
+        `over` is a document that is behind, and must still be in the library.
         """
-        blocks = document.blocks[:: len(document.blocks) // _SAMPLED_BLOCKS + 1]
-        sample = "\n".join(block.text[:2000] for block in blocks)
         while True:
-            vectorizer, generation = self._embedder_for(record, sample)
-            awaited = vectorizer and self._stages.awaits_multilingual(sample, self._tally.progress)
-            self._awaited = awaited or self._awaited
-            record = record._replace(
-                generation=store.AWAITING if awaited else generation, warnings=document.warnings
-            )
-            if over and (vectorizer is None or over.generation == record.generation):
+            vectorizer, generation = self._embedder()
+            record = record._replace(generation=generation, warnings=document.warnings)
+            if over and vectorizer is None and over.generation > 0:  # it would lose its vectors
                 return 0
             pieces = split(document, vectorizer.count, vectorizer.limit) if vectorizer else split(document)
-            texts = [with_heading(piece.text, piece.heading) for piece in pieces]
+            texts = _embedded(pieces, vectorizer)
             vectors = self._vectors(vectorizer, texts, donors, record.size) if vectorizer else {}
+            names = (name_of(shown(record.path)), title_of(pieces[0].text) if pieces else None)
             entries = [
-                Entry(piece, " ".join(terms_of(text)), vectors.get(text))
+                Entry(piece, _terms(piece, *names), vectors.get(text))
                 for piece, text in zip(pieces, texts, strict=True)
             ]
             with self._database.writing() as db:
@@ -77,34 +73,41 @@ class Writer:
             self._tally.warn(warning)
         return len(entries)
 
-    def _embedder_for(self, record: Record, sample: str) -> tuple[Vectorizer | None, int]:
-        if not self._stages.embeds or self.unavailable:
-            return None, 0
+    def rename(self, path: Path) -> None:
+        """For a document that was moved here: its name is among its keywords."""
         with self._database.reading() as db:
-            before = store.state(db).generation
-        try:
-            vectorizer, generation = self._stages.for_document(sample, self._tally.progress)
-        except Unavailable as error:
-            self.unavailable = error
-            return None, 0
-        if 0 < before != generation:
-            self._unread, self._has_switched = 0, True
+            record, pieces = store.record_at(db, path), [piece for piece, _ in store.pieces(db, path)]
+        if record:
+            self.write(record, _as_document(record, pieces), [path], over=record)
+
+    def update_embedder(self) -> None:
+        if earlier := self._stages.update_default(self._tally.progress):
+            self._has_switched = True
             self._tally.warn(
-                f"{shown(record.path)} is not in English, so the library changes to {vectorizer.name} and "
-                "embeds its documents again."
+                f"The library changes from {earlier} to {LIBRARY_EMBEDDER}, which finds more, "
+                "and embeds its documents again."
             )
-        return vectorizer, generation
+
+    def _embedder(self) -> tuple[Vectorizer | None, int]:
+        if self._stages.embeds and not self.unavailable:
+            try:
+                return self._stages.for_writing(self._tally.progress)
+            except Unavailable as error:
+                self.unavailable = error
+        return None, 0
 
     def _vectors(
         self, vectorizer: Vectorizer, texts: list[str], donors: list[Path], size: int
     ) -> dict[str, bytes]:
         with self._database.reading() as db:
-            known = {
-                with_heading(piece.text, piece.heading): vector
-                for donor in donors
-                for piece, vector in store.pieces(db, donor)
-                if vector
-            }
+            known: dict[str, bytes] = {}
+            for donor in donors:
+                if (record := store.record_at(db, donor)) and record.recipe.endswith(_CURRENT_TERMS):
+                    stored = store.pieces(db, donor)
+                    made_of = _embedded([piece for piece, _ in stored], vectorizer)
+                    known |= {
+                        text: vector for text, (_, vector) in zip(made_of, stored, strict=True) if vector
+                    }
         missing = [text for text in dict.fromkeys(texts) if text not in known and vectorizer.reads(text)]
         for count, (text, vector) in enumerate(zip(missing, vectorizer.passages(missing), strict=True)):
             known[text] = vector
@@ -112,13 +115,14 @@ class Writer:
         self._tally.report.embedded += len(missing)
         return known
 
-    def catch_up(self) -> None:
-        """Gives vectors to the documents that have none of the library's embedder, wherever they are."""
-        if not self._stages.embeds:
-            return
-        if not self.unavailable:
-            self._embed_the_rest()
-        self._warn_of_languages()
+    def catch_up(self, *, renews_terms: bool = False) -> None:
+        """Writes again the documents that lack the embedder's vectors, wherever their files are.
+
+        `renews_terms` adds those that an earlier release indexed, which takes a look at every document.
+        """
+        behind = store.LACKS_VECTORS if self._stages.embeds and not self.unavailable else "0"
+        self._write_again(f"({behind} OR recipe NOT LIKE '%{_CURRENT_TERMS}')" if renews_terms else behind)
+        self._warn_of_vectors()
 
     @contextmanager
     def catching_up(self) -> Iterator[None]:
@@ -136,31 +140,53 @@ class Writer:
         except StokerError as error:  # the document is in the library all the same
             self._tally.warn(f"Other documents still lack their vectors. {error}")
 
-    def _embed_the_rest(self) -> None:
+    def _write_again(self, condition: str) -> None:
         with self._database.reading() as db:
-            (size,) = db.execute(
-                f"SELECT total(size) FROM documents WHERE {store.LACKS_VECTORS} AND generation >= 0"
-            ).fetchone()
-        self._tally.start("Embedding", int(size))
-        while not self.unavailable:
-            behind = f"{store.LACKS_VECTORS} AND generation >= {0 if self._awaited else store.AWAITING}"
+            behind = db.execute(f"SELECT id, size FROM documents WHERE {condition}").fetchall()
+        if behind:
+            self._tally.start("Embedding", sum(size for _, size in behind))
+        for id, size in behind:
             with self._database.reading() as db:
-                if not (records := store.records(db, f"{behind} LIMIT 1")):
-                    return
-                record, pieces = records[0], [piece for piece, _ in store.pieces(db, records[0].path)]
-            self.write(*_read_again(record, pieces), [], over=record)
-            self._tally.advance(record.size)
+                records = store.records(db, f"id = ? AND {condition}", id)
+                pieces = [piece for record in records for piece, _ in store.pieces(db, record.path)]
+            if records and not self.unavailable:
+                self.write(*_read_again(records[0], pieces), [], over=records[0])
+            self._tally.advance(size)
 
-    def _warn_of_languages(self) -> None:
+    def _warn_of_vectors(self) -> None:
         if self.unavailable:
             self._tally.warn(f"{self.unavailable} Only keywords find new documents until it can be.")
-        elif self._awaited:
-            self._tally.warn(f"The library keeps its English embedder for now. {self._awaited}")
         if self._unread:
             self._tally.warn(
                 f"The embedder cannot read the language of {self._unread:,} passages, so only keywords find "
-                f"them. Try: stoker index --rebuild --embedder {MULTILINGUAL_EMBEDDER}"
+                f"them. Try: stoker index --rebuild --embedder {LIBRARY_EMBEDDER}"
             )
+
+
+def _named(piece: Piece, *names: str | None) -> str:
+    return under(label(*names, piece.part.attachment, piece.part.sheet, piece.heading), piece.text)
+
+
+def _embedded(pieces: list[Piece], vectorizer: Vectorizer | None) -> list[str]:
+    """Without the file's name, so that a renamed file keeps its vectors. Only a heading is sure to fit."""
+    title = title_of(pieces[0].text) if pieces else None
+    texts = [_named(piece, title) for piece in pieces]
+    return [
+        text if vectorizer is None or vectorizer.fits(text) else under(piece.heading or "", piece.text)
+        for piece, text in zip(pieces, texts, strict=True)
+    ]
+
+
+def _terms(piece: Piece, *names: str | None) -> str:
+    return " ".join(terms_of(_named(piece, *names)) + clauses_opened(piece.heading, piece.text))
+
+
+def _as_document(record: Record, pieces: list[Piece]) -> Document:
+    blocks = [
+        Block(piece.text, piece.page, piece.lines, piece.heading, "record", part=piece.part)
+        for piece in pieces
+    ]
+    return Document(blocks, record.warnings)
 
 
 def _read_again(record: Record, pieces: list[Piece]) -> tuple[Record, Document]:
@@ -170,8 +196,5 @@ def _read_again(record: Record, pieces: list[Piece]) -> tuple[Record, Document]:
             return record._replace(recipe=RECIPE), read_document(record.path)
     except Exception:  # also a parser's own fault
         pass
-    blocks = [
-        Block(piece.text, piece.page, piece.lines, piece.heading, "record", part=piece.part)
-        for piece in pieces
-    ]
-    return record, Document(blocks, record.warnings)
+    reader_version = record.recipe.partition(".")[0]  # so that it is read again when its file is back
+    return record._replace(recipe=reader_version + _CURRENT_TERMS), _as_document(record, pieces)

@@ -13,7 +13,9 @@ from stoker.library import store
 from stoker.library.database import Database
 from stoker.library.index import moving
 from stoker.library.language import can_read
-from stoker.library.passage import Passage, with_heading
+from stoker.library.naming import labelled
+from stoker.library.numerals import clauses_named, clauses_opened
+from stoker.library.passage import Passage
 from stoker.library.search.catalog import Catalog, Rows, Scores
 from stoker.library.search.keywords import Keywords
 from stoker.library.stages import Stages, Unavailable
@@ -21,9 +23,12 @@ from stoker.library.store import Record
 from stoker.library.terms import question_terms
 
 _CANDIDATES = 64  # whose common terms are counted
-_RERANKED = 12
-# A passage that has the question's rare words is surely about them. A near vector only suggests it.
-_VECTOR_WEIGHT = 0.5
+_RERANKED = 16
+# A passage that has the question's rare words is surely about them, and a near vector only suggests it. But
+# where no passage has them, the question is in other words or another language.
+_VECTOR_WEIGHTS = (2.0, 0.5)  # for a best keyword score of 0, and of 1 or more
+_CLAUSE_TERMS = 3  # the number of a clause counts as so many words
+_CLAUSE_WEIGHT = 0.5
 _LOGITS_A_MATCH = 10.0  # about the span from a reranker's "perhaps" to its "surely"
 
 
@@ -33,15 +38,19 @@ class Searcher:
 
     def search(self, question: str, k: int) -> list[tuple[Passage, Record]]:
         """Each with its document, at the place where that now is."""
-        terms, count = question_terms(question), max(k, _RERANKED) if self._stages.reranks else k
+        clauses = clauses_named(question)
+        terms = question_terms(question) + clauses * _CLAUSE_TERMS
+        count = max(k, _RERANKED) if self._stages.reranks or clauses else k
         found = None
         while found is None:
             vector, generation = self._embed(question)
             found = self._database.read(functools.partial(self._retrieve, terms, vector, generation, count))
         passages, records = found
         if self._stages.reranks:
-            passages = self._rerank(question, passages)[:k]
-        return [(passage, records[passage.id]) for passage in passages]
+            passages = self._rerank(question, passages)
+        if clauses:
+            passages = _clauses_first(clauses, passages)
+        return [(passage, records[passage.id]) for passage in passages[:k]]
 
     def most_telling(self, question: str, sentences: list[str]) -> str | None:
         """The one that answers, if the reranker gives any better than even odds."""
@@ -102,10 +111,10 @@ class Searcher:
         keywords = Keywords(db, catalog, terms)
         scores = keywords.rough()
         nearness = np.full(len(scores), np.nan) if vector is None else _nearness(catalog.cosines(vector))
-        lacking = np.isnan(nearness)
+        lacking, weight = np.isnan(nearness), float(np.interp(scores.max(), (0, 1), _VECTOR_WEIGHTS))
         # A passage with no vector is taken to be as near as its keywords say.
-        weights = np.where(lacking, 1 if lacking.all() else 1 + _VECTOR_WEIGHT, 1)
-        bonus = np.where(lacking, 0, _VECTOR_WEIGHT * nearness)
+        weights = np.where(lacking, 1 if lacking.all() else 1 + weight, 1)
+        bonus = np.where(lacking, 0, weight * nearness)
         scores = np.where(lacking & (scores == 0), -np.inf, weights * scores + bonus)
         rows = _best(scores, max(_CANDIDATES, 2 * count))
         scores = weights[rows] * keywords.exact(rows) + bonus[rows]
@@ -122,7 +131,7 @@ class Searcher:
             warn(f"{error} The search goes without it.")
             return passages
         texts = {
-            passage.id: with_heading(passage.text, passage.heading)
+            passage.id: labelled(passage)
             for passage in passages
             if can_read(reranker.tokenizer, passage.text)
         }
@@ -145,6 +154,16 @@ class Searcher:
             for passage in passages
         ]
         return sorted(rescored, key=lambda passage: -passage.score)
+
+
+def _clauses_first(clauses: list[str], passages: list[Passage]) -> list[Passage]:
+    """Models hardly tell one number from another, and prefer a text that only mentions the clause."""
+
+    def rescored(passage: Passage) -> Passage:
+        opened = set(clauses_opened(passage.heading, passage.text)).intersection(clauses)
+        return replace(passage, score=passage.score + _CLAUSE_WEIGHT * len(opened) / len(set(clauses)))
+
+    return sorted(map(rescored, passages), key=lambda passage: -passage.score)
 
 
 def _nearness(cosines: Scores) -> Scores:
