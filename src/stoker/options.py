@@ -144,6 +144,15 @@ class Loading(_Record):
     draft: Any = _option(  # a source, or a loaded model
         None, str, "A small model of the same family, to guess ahead.", "-md --draft --model-draft",
         metavar="MODEL")
+    lora: Any = _option(  # a source
+        None, str, "A LoRA adapter: PEFT's folder, a hub name, or a GGUF file.", "--lora",
+        metavar="ADAPTER", format="GGUF", changes_bits=True)
+    lora_scale: float = _option(
+        1.0, float, "How strongly the adapter acts; by default 1, as it was trained.", "--lora-scale",
+        within=(-1000, 1000), format="GGUF", changes_bits=True)
+    lora_any_base: bool = _option(
+        False, bool, "Use an adapter that fits, even if it names another base model.", "--lora-any-base",
+        format="GGUF")
     mmap: bool = _option(
         True, bool, "Read the file instead of mapping it.", "--no-mmap", format="GGUF", for_draft=True)
     mlock: bool = _option(
@@ -160,6 +169,11 @@ class Loading(_Record):
     optimization: str | None = _option(
         None, str, "For an ONNX model: none, basic, extended or (by default) all.", "--optimization",
         kinds=(*_ENCODERS_TOO, "scorer"), format="ONNX", changes_bits=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lora is None and self.lora_scale != 1:
+            raise InputError("lora_scale is for an adapter. Name one with lora (--lora).")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """From a prompt and settings to a request for the engine, and the reader of its reply."""
 
+import copy
 import dataclasses
+import functools
 import math
 import re
 import secrets
@@ -9,11 +11,12 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from stoker.api.reply import FinishReason, Outcome, Reply, Usage
-from stoker.engine.prompt import Prompt
+from stoker.engine.prompt import Prompt, Tokens
 from stoker.engine.requests.generation import Constraint, Generation, Request
 from stoker.engine.requests.runner import Runner
 from stoker.engine.sampler import TokenLogprob
 from stoker.errors import InputError, warn
+from stoker.models.lora import Adapter
 from stoker.options import SETTINGS, Form, Replying, Sampling, options_of, refuse_unknown
 from stoker.text.blame import blaming
 from stoker.text.events import Event, call_ids
@@ -33,7 +36,17 @@ class Asker:
 
     def __init__(self, tokenizer: Tokenizer, runner: Runner) -> None:
         self._tokenizer, self._runner = tokenizer, runner
-        self._pieces: Pieces | None = None
+        self._read_pieces = functools.cache(functools.partial(_pieces, tokenizer))
+        self.adapter: Adapter | None = None
+
+    def adapted(self, adapter: Adapter | None) -> "Asker":
+        twin = copy.copy(self)
+        twin.adapter = adapter
+        return twin
+
+    def prompt(self, tokens: Tokens) -> Prompt:
+        """The key of the state that its requests have after these tokens."""
+        return Prompt(tokens, adapter=self.adapter.digest if self.adapter else None)
 
     def ask(
         self,
@@ -66,7 +79,7 @@ class Asker:
                 for _ in range(2)
             )
         request = Request(
-            Prompt(prompt),
+            self.prompt(prompt),
             sampling.changed(logit_bias=dict.fromkeys(layout.banned, -math.inf)),
             seed=seed,
             end_tokens=self._tokenizer.end_tokens,
@@ -78,6 +91,7 @@ class Asker:
             cache=reply.cache,
             constraint=constraint,
             stops=_stopping(watcher) if stops or (layout.tools and layout.tools.single) else None,
+            adapter=self.adapter,
         )
         return Reply(_LocalSource(self._runner.submit(request), reader))
 
@@ -108,11 +122,11 @@ class Asker:
             return after, dataclasses.replace(layout, skips_gap=after.skips_gap)
         return matcher, dataclasses.replace(layout, thinking=None)
 
-    def _read_pieces(self) -> "Pieces":
-        from stoker.text.grammar.matcher import Pieces
 
-        self._pieces = pieces = self._pieces or Pieces(self._tokenizer)
-        return pieces
+def _pieces(tokenizer: Tokenizer) -> "Pieces":
+    from stoker.text.grammar.matcher import Pieces
+
+    return Pieces(tokenizer)
 
 
 class _LocalSource:

@@ -1,20 +1,24 @@
 """What lies behind a `Model`, for chats, libraries, measurements and batch jobs."""
 
+import copy
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stoker.api.asker import Asker
+from stoker.api.formats.opened import Writer
 from stoker.api.tokenizer import Tokenizer
-from stoker.engine.engine import Engine
 from stoker.engine.prompt import Prompt
 from stoker.engine.requests.batcher import Batcher
 from stoker.engine.requests.runner import Runner
 from stoker.engine.speculation import DraftModel
-from stoker.errors import InputError, ModelFileError, TemplateError
+from stoker.errors import InputError, ModelFileError, TemplateError, UnsupportedError
 from stoker.files.metadata import Metadata
+from stoker.models.decoder import DecoderSpec
 from stoker.models.device import Bytes
+from stoker.models.lora import Adapter
+from stoker.options import Loading
+from stoker.progress import Progress
 
 if TYPE_CHECKING:
     from stoker.text.templates.prompter import Prompter
@@ -22,11 +26,12 @@ if TYPE_CHECKING:
 
 
 class Internals:
-    def __init__(
-        self, path: Path, metadata: Metadata, engine: Engine, cache_memory: int, draft: "Internals | None"
-    ) -> None:
+    def __init__(self, opened: Writer, cache_memory: int, draft: "Internals | None") -> None:
+        path, metadata, engine = opened.path, opened.metadata, opened.engine
         self.path = path
         self.metadata = metadata
+        self.adapter: Adapter | None = None
+        self._own_metadata = metadata
         self.tokenizer = Tokenizer(metadata)
         tokens, embeddings = self.tokenizer.size, engine.decoder.vocabulary
         if tokens != embeddings:
@@ -37,6 +42,29 @@ class Internals:
         drafts = DraftModel(draft.engine, engine, min(cache_memory, 1)) if draft else None
         self.runner = Runner(Batcher(engine, cache_memory, drafts))
         self.asker = Asker(self.tokenizer, self.runner)
+
+    def adapted(self, options: Loading, progress: Progress) -> "Internals":
+        """With the adapter of `options`, if any, in place of its own. The two share weights and steps."""
+        from stoker.api.adapters import open_adapter
+        from stoker.families.adapters.fitting import Base
+
+        twin, decoder, metadata = copy.copy(self), self.engine.decoder, self._own_metadata
+        templates: dict[str, object]
+        if options.lora is None:
+            adapter, templates = None, {}
+        elif isinstance(decoder.spec, DecoderSpec):
+            base = Base(self.path, metadata, decoder.spec)
+            adapter, templates = open_adapter(options, base, decoder.device, progress)
+        else:
+            raise UnsupportedError("An ONNX model cannot take a LoRA adapter. Use the model's GGUF file.")
+        twin.adapter, twin.asker = adapter, self.asker.adapted(adapter)
+        kept = {
+            key: value for key, value in metadata.items() if not key.startswith("tokenizer.chat_template")
+        }
+        twin.metadata = Metadata(kept | templates, metadata.origin) if templates else metadata
+        for name in ("prompter", "template"):
+            vars(twin).pop(name, None)
+        return twin
 
     def dump_state(self, prompt: Prompt) -> tuple[int, Iterator[Bytes]]:
         """For how many of the first tokens the prefix cache has state, and that state's pages."""

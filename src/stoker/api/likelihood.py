@@ -29,7 +29,8 @@ def prompt_logprobs(
             for start in range(0, len(ids) - 1, size):
                 _check(cancelled)
                 following = ids[start + 1 : start + 1 + size]
-                (rows,) = engine.step([Advance(stream, ids[start : start + len(following)], len(following))])
+                chunk = ids[start : start + len(following)]
+                (rows,) = engine.step([Advance(stream, chunk, len(chunk), model.internals.adapter)])
                 for row, token in zip(engine.finite(rows), following, strict=True):
                     found.append(log_probabilities(engine.decoder.device, row, token, alternatives))
     finally:

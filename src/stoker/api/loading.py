@@ -33,7 +33,9 @@ def load(
         opener, draft = format_of(source, options), _draft(options, report)
         with opener.open_writer(source, options, draft.engine if draft else None, report) as opened:
             engine = opened.engine
-            model = Model(Internals(opened.path, opened.metadata, engine, options.cache_memory, draft))
+            model = Model(Internals(opened, options.cache_memory, draft))
+        if options.lora is not None:
+            model = Model(model.internals.adapted(options, report))
     count_weights(engine, opened.weight_bytes)  # a draft's engine outlives its model
     model.internals.runner.batcher.share.join(held, engine.state_bytes(1), engine.resize)
     if model.context > (trained := engine.decoder.spec.trained_context):

@@ -1,5 +1,6 @@
 """A loaded model, and asking it for text and logits."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,8 @@ from stoker.api.internals import Internals
 from stoker.api.reply import Reply
 from stoker.checks import token_ids
 from stoker.engine.model_defaults import model_defaults
+from stoker.options import Loading
+from stoker.progress import Progress, reporting
 from stoker.text.turn import Layout
 
 if TYPE_CHECKING:
@@ -61,6 +64,19 @@ class Model:
     @property
     def has_chat_template(self) -> bool:
         return self.internals.template is not None
+
+    def with_lora(
+        self,
+        lora: str | os.PathLike[str] | None,
+        lora_scale: float | None = None,
+        *,
+        lora_any_base: bool = False,
+        progress: Progress | bool = True,
+    ) -> "Model":
+        """Another model, with only this LoRA adapter, or with none. The two share weights and batches."""
+        options = Loading().changed(lora=lora, lora_scale=lora_scale, lora_any_base=lora_any_base)
+        with reporting(progress) as report:
+            return Model(self.internals.adapted(options, report))
 
     def statistics(self) -> Statistics:
         """Its requests and their memory, now. Any thread may ask, and it waits for nothing."""
@@ -115,7 +131,7 @@ class Model:
         """Float32, one row a token: the scores of whatever follows it."""
         tokens = token_ids(tokens, self.tokenizer.size)
         self.internals.make_room(len(tokens))
-        return self.internals.engine.logits(tokens)
+        return self.internals.engine.logits(tokens, self.internals.adapter)
 
     def chat_prompt(
         self,

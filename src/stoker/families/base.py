@@ -6,14 +6,23 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
+
 from stoker.errors import UnsupportedError
 from stoker.families.checkpoints.config import Config
 from stoker.families.checkpoints.layers import SLIDING, layers_of_type
-from stoker.families.checkpoints.placement import Placement, copied, paired_with_neighbours, plus_one
+from stoker.families.checkpoints.placement import (
+    Placement,
+    Reordered,
+    copied,
+    paired_with_neighbours,
+    plus_one,
+)
 from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
 from stoker.families.headers.ollama import OllamaHeader
 from stoker.files.metadata import Metadata
-from stoker.models.blocks.base import Block
+from stoker.models.blocks.attention import Attention
+from stoker.models.blocks.base import Block, Mechanism
 from stoker.models.decoder import DecoderSpec
 from stoker.models.description import Description
 from stoker.models.keys import Keys
@@ -22,7 +31,7 @@ from stoker.models.state import KeysAndValues
 
 MAX_HEAD_SIZE = 4096
 MAX_LAYERS = 4096
-_NOT_FOR_TEXT = re.compile(
+NOT_FOR_TEXT = re.compile(
     r"(model\.)?(vision_(tower|embedder)|visual|multi_modal_projector|embed_vision|audio_tower|embed_audio|mtp)\."
 )
 _YARN_BETAS = {"rope.scaling.yarn_beta_fast": 32, "rope.scaling.yarn_beta_slow": 1}
@@ -71,6 +80,15 @@ class Family:
     ollama_architecture = ""  # if Ollama's files name another
     harmless_keys: ClassVar[tuple[str, ...]] = ()
     """Patterns of keys that `spec` may leave unread, beside those in `headers/unread.py`."""
+    adapted: ClassVar[dict[str, str]] = {
+        **{f"self_attn.{part}_proj": f"attn_{part}" for part in ("q", "k", "v", "qkv")},
+        **{f"mlp.{part}_proj": f"ffn_{part}" for part in ("gate", "up", "gate_up", "down")},
+        **{f"mlp.shared_expert.{part}_proj": f"ffn_{part}_shexp" for part in ("gate", "up", "down")},
+        **dict.fromkeys(("mlp.gate", "mlp.router", "block_sparse_moe.gate"), "ffn_gate_inp"),
+        "self_attn.o_proj": "attn_output",
+        "mlp.shared_expert_gate": "ffn_gate_inp_shexp",
+    }
+    """GGUF's name, or several to try, for each module that a LoRA adapter may change. Both lack the layer."""
 
     @classmethod
     def from_ollama(cls, header: OllamaHeader) -> None:
@@ -92,6 +110,15 @@ class Family:
                 Block(model.norm(f"blk.{layer}.ffn_norm"), network),
             ]
         return model.decoder(blocks)
+
+    @classmethod
+    def reordered(cls, mechanism: Mechanism) -> Iterator[Reordered]:
+        """What a conversion has done to its matrices, and so must be done to an adapter's."""
+        if cls.rotates_neighbours and isinstance(mechanism, Attention):
+            for linear in filter(None, (mechanism.query, mechanism.key)):
+                rows = np.arange(linear.rows, dtype=np.float32)[:, None]
+                paired = paired_with_neighbours(mechanism.memory.heads.size, rows)
+                yield Reordered(linear, rows=paired.ravel().astype(int).tolist())
 
     @classmethod
     def ignored_by_llama_cpp(cls, keys: Keys) -> Iterator[str]:
@@ -170,7 +197,7 @@ class Family:
         return _WITHOUT_HEAD.sub("model.", name).replace("language_model.", "", 1)
 
     def ignores(self, name: str) -> bool:
-        return name.endswith(".rotary_emb.inv_freq") or bool(_NOT_FOR_TEXT.match(name))
+        return name.endswith(".rotary_emb.inv_freq") or bool(NOT_FOR_TEXT.match(name))
 
     def placements(self, stored: Collection[str]) -> Iterator[Placement]:
         """In the order of writing, for a checkpoint whose tensors have these plain names."""

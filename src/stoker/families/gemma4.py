@@ -39,6 +39,13 @@ class Gemma4(Gemma):
     )
     scalings = ("proportional",)
     tying_wrapper = "gemma4"
+    adapted = Gemma.adapted | {
+        "embed_tokens_per_layer": "per_layer_token_embd",
+        "per_layer_model_projection": "per_layer_model_proj",
+        "per_layer_input_gate": "inp_gate",
+        "per_layer_projection": "proj",
+        "router.proj": "ffn_gate_inp",
+    }
 
     @classmethod
     def from_ollama(cls, header: OllamaHeader) -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator
 
 from stoker.families.base import Family, sizes
-from stoker.families.checkpoints.placement import Placement
+from stoker.families.checkpoints.placement import Placement, Reordered
 from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
-from stoker.models.blocks.base import Block
+from stoker.models.blocks.attention import Attention
+from stoker.models.blocks.base import Block, Mechanism
 from stoker.models.decoder import DecoderSpec
 from stoker.models.description import Description
 from stoker.models.state import KeysAndValues
@@ -37,6 +38,16 @@ class Glm(Family):
                 post_norm = model.norm(f"blk.{layer}.post_{after}_norm") if cls.post_norms else None
                 blocks.append(Block(model.norm(f"blk.{layer}.{before}_norm"), mechanism, post_norm))
         return model.decoder(blocks)
+
+    @classmethod
+    def reordered(cls, mechanism: Mechanism) -> Iterator[Reordered]:
+        if isinstance(mechanism, Attention) and not mechanism.rope.pairs.neighbours:
+            size, turning = mechanism.memory.heads.size, 2 * mechanism.rope.pairs.count
+            head = [*range(0, turning, 2), *range(1, turning, 2), *range(turning, size)]
+            for linear in filter(None, (mechanism.query, mechanism.key)):
+                yield Reordered(
+                    linear, [first + row for first in range(0, linear.rows, size) for row in head]
+                )
 
     def read_rope(self) -> Rope:
         return read_rope(rope_settings(self.config), self.head_size, self.scalings, partial=True)

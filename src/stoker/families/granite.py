@@ -36,6 +36,12 @@ class Granite(Family):
     defaults = sizes(32000, 32, 4096, 11008, 32, 2048)
     refused: ClassVar[tuple[str, ...]] = ()
     rotates_neighbours = True
+    adapted = Family.adapted | {
+        "shared_mlp.input_linear": "ffn_gate_up_shexp ffn_gate_up",
+        "shared_mlp.output_linear": "ffn_down_shexp ffn_down",
+        "block_sparse_moe.router": "ffn_gate_inp",
+        "block_sparse_moe.router.layer": "ffn_gate_inp",
+    }
 
     @classmethod
     def spec(cls, model: Description) -> DecoderSpec:

@@ -13,7 +13,7 @@ from stoker.families.base import MAX_HEAD_SIZE, Family, sizes
 from stoker.families.checkpoints.config import whole_numbers
 from stoker.families.checkpoints.experts import Experts
 from stoker.families.checkpoints.layers import LINEAR, all_but_last, layers_of_type
-from stoker.families.checkpoints.placement import Placement, Source, copied
+from stoker.families.checkpoints.placement import Placement, Reordered, Source, copied
 from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
 from stoker.families.headers.ollama import OllamaHeader
 from stoker.files.metadata import Metadata
@@ -42,6 +42,13 @@ class Qwen35(Family):
     norms = Family.norms | {"post_attention_layernorm": "post_attention_norm"}
     norms_less_one = True
     head_norms = True
+    adapted = Family.adapted | {
+        "linear_attn.in_proj_qkv": "attn_qkv",
+        "linear_attn.in_proj_z": "attn_gate",
+        "linear_attn.in_proj_b": "ssm_beta",
+        "linear_attn.in_proj_a": "ssm_alpha",
+        "linear_attn.out_proj": "ssm_out",
+    }
 
     @classmethod
     def from_ollama(cls, header: OllamaHeader) -> None:
@@ -62,6 +69,18 @@ class Qwen35(Family):
                 Block(model.norm(f"blk.{layer}.post_attention_norm"), _network(model, layer)),
             ]
         return model.decoder(blocks)
+
+    @classmethod
+    def reordered(cls, mechanism: Mechanism) -> Iterator[Reordered]:
+        if isinstance(mechanism, DeltaNet):
+            heads = mechanism.state.heads
+            order, size = _cycling(heads.keys, heads.values), heads.value_size
+            values = [head * size + row for head in order for row in range(size)]
+            first = heads.channels - heads.value_width
+            yield Reordered(mechanism.channels, [*range(first), *(first + row for row in values)])
+            yield Reordered(mechanism.gate, values)
+            yield from (Reordered(linear, order) for linear in (mechanism.alpha, mechanism.beta))
+            yield Reordered(mechanism.output, columns=values)
 
     def read_rope(self) -> Rope:
         return read_rope(rope_settings(self.config), self.head_size, self.scalings, partial=True)
@@ -188,7 +207,7 @@ class _StoredDeltaNet:
         self._taps = config.integer("linear_conv_kernel_dim", 4, low=1)
         if self._values % self._keys:
             raise config.wrong("linear_num_value_heads", f"a multiple of the {self._keys} key heads")
-        self._order = np.arange(self._values).reshape(self._keys, -1).T.ravel().tolist()
+        self._order = _cycling(self._keys, self._values)
 
     def keys(self) -> dict[str, Any]:
         return {
@@ -227,6 +246,11 @@ class _StoredDeltaNet:
 
     def _columns_by_head(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         return rows.reshape(len(rows), self._values, -1)[:, self._order].reshape(rows.shape)
+
+
+def _cycling(keys: int, values: int) -> list[int]:
+    """transformers' number for each of GGUF's value heads."""
+    return [key * (values // keys) + turn for turn in range(values // keys) for key in range(keys)]
 
 
 def _minus_exp(logs: NDArray[np.float32]) -> NDArray[np.float32]:

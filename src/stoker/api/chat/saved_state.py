@@ -36,13 +36,13 @@ def state_to_save(prompts: Prompts, turns: Sequence[Turn]) -> OutgoingState | No
         return None
     if not tokens or not model.runner.batcher.cache.limit or prompts.settings.get("cache") is False:
         return None
-    length, pages = model.dump_state(Prompt(tokens))
+    length, pages = model.dump_state(model.asker.prompt(tokens))
     # A window or a recurrence goes on only from a snapshot, and the last may lie before the last reply.
     if 0 < len(tokens) - length <= max(length, _MOST_TOPPED_UP) and len(tokens) < prompts.context:
         with suppress(StokerError):  # the messages must be saved regardless
             list(model.asker.ask(tokens, 1, Sampling(temperature=0), {}, Layout()))
-        length, pages = model.dump_state(Prompt(tokens))
-    return OutgoingState(_label(model, Prompt(tokens[:length])), pages) if length else None
+        length, pages = model.dump_state(model.asker.prompt(tokens))
+    return OutgoingState(_label(model, model.asker.prompt(tokens[:length])), pages) if length else None
 
 
 def restore_state(prompts: Prompts, turns: Sequence[Turn], state: IncomingState) -> str | None:
@@ -52,16 +52,17 @@ def restore_state(prompts: Prompts, turns: Sequence[Turn], state: IncomingState)
         return f"A model in {model.engine.target_name} cannot use a saved state"
     if type(length) is not int or length < 1 or (extent := state.extent()) is None:
         return "The saved state is damaged or cut short"
-    prompt = Prompt(_next_start(prompts, turns)[:length])
+    prompt = model.asker.prompt(_next_start(prompts, turns)[:length])
     ours = _label(model, prompt)
     for key, origin in (
         ("arithmetic", "by another release of Stoker"),
         ("kv_type", "with another KV type"),
         ("rope", "with another model, or for a context with other RoPE factors"),
         ("model", "with another model"),
+        ("adapter", "with another LoRA adapter or scale"),
         ("tokens", "for another prompt (its template, tools or date differ, or more turns fit now)"),
     ):
-        if state.label.get(key) != ours[key]:
+        if state.label.get(key) != ours.get(key):
             return f"The saved state was made {origin}"
     if length != len(prompt) or length > prompts.context:
         return f"The saved state has {length} tokens, and does not fit {model.engine.capacity_name}"
@@ -105,6 +106,7 @@ def _label(model: Internals, prompt: Prompt) -> dict[str, Any]:
     return {
         "length": len(prompt),
         "tokens": prompt.digest(),
+        **({"adapter": prompt.adapter} if prompt.adapter else {}),
         "arithmetic": f"{stoker.__version__} {device.EXPECTED_DIGEST}",
         **model.engine.state_label("".join(metadata).encode()),
     }

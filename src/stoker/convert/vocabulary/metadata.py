@@ -73,7 +73,7 @@ def vocabulary_metadata(folder: Path, config: Metadata, generation: Metadata) ->
             values["scores"] = np.array([token.score for token in table], np.float32)
         if values["model"] == "gemma4":  # Its tokenizer leaves the BOS to the chat template.
             values["add_bos_token"] = "bos_token_id" in values
-        templates = _chat_templates(folder, settings)
+        templates = chat_templates(folder, settings)
     return {f"tokenizer.ggml.{key}": value for key, value in values.items()} | templates
 
 
@@ -161,7 +161,7 @@ def _table(tokens: dict[int, Token], config: Metadata, folder: Path) -> list[Tok
     ]
 
 
-def _chat_templates(folder: Path, settings: Metadata) -> dict[str, Any]:
+def chat_templates(folder: Path, settings: Metadata) -> dict[str, Any]:
     if (folder / "chat_template.jinja").exists():
         return {"tokenizer.chat_template": read_text(folder / "chat_template.jinja")}
     if "chat_template" not in settings:

@@ -1,10 +1,12 @@
 """How each tensor of a GGUF file is made from those of a checkpoint."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
+
+from stoker.models.parts import Linear
 
 Change = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 
@@ -33,6 +35,15 @@ class Placement:
     """Whether it stays F32 although it is a matrix."""
     mxfp4_rows: slice | None = None
     """If the two sources are MXFP4's codes and scales, which stay as they are: the rows of each expert."""
+
+
+@dataclass(frozen=True)
+class Reordered:
+    """Where in a checkpoint's matrix each row and each column of the model's lies."""
+
+    linear: Linear
+    rows: list[int] | slice = field(default_factory=lambda: slice(None))
+    columns: list[int] | slice = field(default_factory=lambda: slice(None))
 
 
 def copied(

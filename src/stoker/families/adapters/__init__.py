@@ -1,0 +1,1 @@
+"""Reading LoRA adapters, and fitting them to the matrices of a model."""
