@@ -20,6 +20,7 @@ from stoker.models.lora import Adapter
 from stoker.options import SETTINGS, Form, Replying, Sampling, options_of, refuse_unknown
 from stoker.text.blame import blaming
 from stoker.text.events import Event, call_ids
+from stoker.text.harmony.reader import HarmonyReader
 from stoker.text.tokenizers.tokenizer import Tokenizer
 from stoker.text.turn import Layout, TurnReader
 
@@ -72,10 +73,9 @@ class Asker:
                 raise InputError(
                     f"A stop string could cut the reply short of its {next(iter(asked))}. Leave it out."
                 )
+            kind = HarmonyReader if layout.channels else TurnReader
             reader, watcher = (
-                TurnReader(
-                    self._tokenizer, layout, stops, min_tokens, call_ids(seed, prompt, taken_ids, choice)
-                )
+                kind(self._tokenizer, layout, stops, min_tokens, call_ids(seed, prompt, taken_ids, choice))
                 for _ in range(2)
             )
         request = Request(
@@ -96,6 +96,8 @@ class Asker:
         return Reply(_LocalSource(self._runner.submit(request), reader))
 
     def _constraint(self, asked: Mapping[str, Any], layout: Layout) -> tuple[Constraint | None, Layout]:
+        if layout.channels:
+            return self._in_channels(asked, layout), layout
         tools, thinking = layout.tools, layout.thinking
         if not asked and not tools:
             return None, layout
@@ -121,6 +123,28 @@ class Asker:
             after = AfterThinking(matcher, pieces, thinking, tools.reasoning_ender if tools else None)
             return after, dataclasses.replace(layout, skips_gap=after.skips_gap)
         return matcher, dataclasses.replace(layout, thinking=None)
+
+    def _in_channels(self, asked: Mapping[str, Any], layout: Layout) -> Constraint | None:
+        tools, channels, answer = layout.tools, layout.channels, None
+        assert channels
+        if not asked and not tools and channels.reasons and not channels.bans_calls:
+            return None
+        from stoker.text.grammar.matcher import Matcher
+        from stoker.text.harmony.constraint import HarmonyConstraint
+
+        if tools:
+            tools.check_strict()
+            if tools.forced and channels.open == "answer":
+                raise InputError(
+                    "The assistant's last message is continued, so no call can be forced. Leave it out."
+                )
+        if asked:  # its channel tells an answer from a call, so only a forced one is in its way
+            what, lark = _grammar(asked, layout if tools and tools.forced else Layout())
+            answer = Matcher(self._read_pieces(), lark, what, ())
+            answer = _after(answer, layout.begun, next(iter(asked))) if layout.begun else answer
+        elif tools and tools.forced:
+            tools.after_opener()  # refuses now what could not be enforced
+        return HarmonyConstraint(self._read_pieces(), layout, answer)
 
 
 def _pieces(tokenizer: Tokenizer) -> "Pieces":
