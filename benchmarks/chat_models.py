@@ -1,9 +1,9 @@
 """Compares small chat models: XQuAD's questions in English and Chinese, and calls of tools.
 
-    python benchmarks/chat_models.py XQUAD_FOLDER ibm-granite/granite-4.0-350m HuggingFaceTB/SmolLM2-360M-Instruct
+    python benchmarks/chat_models.py XQUAD_FOLDER ibm-granite/granite-4.0-350m [MODEL...]
 
-A question comes after its paragraph, and counts if the first 32 tokens of the reply hold XQuAD's answer. A
-request for a tool counts if the model, left to choose, makes just the right call. Those are model-written.
+A question comes after its paragraph, and counts if the first 32 tokens of the reply hold XQuAD's answer.
+A request for a tool counts if the model, left to choose, makes just the right call. Those are model-written.
 """
 
 import argparse

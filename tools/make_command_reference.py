@@ -114,6 +114,8 @@ def meaning(parameter):
 
 
 def default(parameter):
+    if isinstance(shown := getattr(parameter, "show_default", None), str):
+        return f"`{shown}`"
     return "" if parameter.default is None or parameter.default is False else f"`{parameter.default}`"
 
 

@@ -11,11 +11,11 @@ from stoker.engine.engine import state_held
 from stoker.errors import warn
 from stoker.options import Loading, refuse_unknown
 from stoker.progress import Progress, reporting
-from stoker.sources.defaults import DEFAULT_MODEL
+from stoker.sources.default_model import default_model
 
 
 def load(
-    source: str | os.PathLike[str] = DEFAULT_MODEL,
+    source: str | os.PathLike[str] | None = None,
     threads: int | None = None,
     context: int | None = None,
     *,
@@ -24,12 +24,15 @@ def load(
 ) -> Model:
     """Opens a GGUF or ONNX file, a folder, or a hub name such as "org/repo:F16".
 
+    With no source it opens the default model or, if that cannot be fetched, the best chat model on disk.
+
     The options are the fields of `stoker.options.Loading`, such as `kv_type` and `draft`.
     """
     refuse_unknown(more, Loading)
     options = Loading().changed(threads=threads, context=context, **more)
     held = state_held() if options.kv_memory is None else None
     with reporting(progress) as report:
+        source = default_model(report) if source is None else source
         opener, draft = format_of(source, options), _draft(options, report)
         with opener.open_writer(source, options, draft.engine if draft else None, report) as opened:
             engine = opened.engine

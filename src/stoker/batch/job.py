@@ -18,10 +18,12 @@ from stoker.batch.output import Output, open_output
 from stoker.batch.records import Answerer, Record
 from stoker.errors import InputError
 from stoker.progress import Counter, progress_bar
-from stoker.server.config import Config
+from stoker.server.config import Config, ModelConfig, name_of
 from stoker.server.errors import ApiError
 from stoker.server.logs import capturing_warnings
 from stoker.server.registry.registry import Registry
+from stoker.sources.default_model import default_model
+from stoker.sources.defaults import DEFAULT_MODEL, FORMER_DEFAULT_MODEL
 
 _MOST_WARNINGS = 20
 
@@ -63,7 +65,11 @@ def in_this_process(work: Work) -> Generator[Record, None, None]:
 def run_job(requests: Path, results: Path, config: Config, seed: int, runner: Runner, note: Note) -> Summary:
     source = Source(requests, config.limits)
     with open_output(results) as output:
-        config, digest, total = _survey(source, config)
+        given = config
+        config, digest, total = _survey(source, given)
+        if other := _other_default(given, config, output.begun):
+            models_given = (*given.models, ModelConfig(source=other, name=name_of(other)))
+            config, digest, total = _survey(source, given.model_copy(update={"models": models_given}))
         day = date.today()
         with suppress(KeyError, TypeError, ValueError):  # the first release kept none
             day = date.fromisoformat((output.begun or {})["day"])
@@ -108,6 +114,19 @@ def _survey(source: Source, config: Config) -> tuple[Config, str, int]:
                     used.add(registry.choose(URLS[entry.url].batched[entry.url].kind, name)[0].config.name)
     models = tuple(model.model_copy(update={"lazy": model.name not in used}) for model in config.models)
     return config.model_copy(update={"models": models}), digest.hexdigest(), total
+
+
+def _other_default(given: Config, surveyed: Config, begun: Job | None) -> str | None:
+    """The chat model in place of the default: the one that the job began with, or the best on disk."""
+    if not given.default_models or any(model.kind == "chat" for model in given.models):
+        return None
+    if begun and any(model.get("name") == name_of(FORMER_DEFAULT_MODEL) for model in begun["models"]):
+        return FORMER_DEFAULT_MODEL
+    if any(model.kind == "chat" and not model.lazy for model in surveyed.models):
+        with progress_bar() as progress:
+            if (source := default_model(progress)) != DEFAULT_MODEL:
+                return source
+    return None
 
 
 def _check_same(output: Output, job: Job, config: Config) -> None:

@@ -1,6 +1,7 @@
 """The models that are used when none is named. The commands read this without loading NumPy."""
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
+FORMER_DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"  # batch jobs that it began resume with it
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 # A library's documents and questions may be in any language.

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from stoker.errors import InputError
 from stoker.sources.defaults import DEFAULT_MODEL
@@ -13,6 +13,9 @@ MODEL_HELP = "A GGUF or ONNX file, a folder, or a hub name such as org/repo or o
 
 ModelArgument = Annotated[str | None, Argument(metavar="[MODEL]", help="Another way to give -m.")]
 ModelOption = Annotated[str, Option("-m", "--model", "-hf", metavar="MODEL", help=MODEL_HELP)]
+ChatModelOption = Annotated[
+    str | None, Option("-m", "--model", "-hf", metavar="MODEL", help=MODEL_HELP, show_default=DEFAULT_MODEL)
+]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
 PromptOption = Annotated[str | None, Option("-p", "--prompt", help="Another way to give the text.")]
 EscapeOption = Annotated[bool, Option("-e", "--escape", help=r"Read \n, \r, \t and \\ in typed text.")]
@@ -25,13 +28,8 @@ SystemOption = Annotated[
 ]
 
 
-def is_given(invocation: Context, parameter: str) -> bool:
-    source = invocation.get_parameter_source(parameter)
-    return source is not None and source.name != "DEFAULT"
-
-
-def one_model(argument: str | None, option: str) -> str:
-    if argument is not None and option != DEFAULT_MODEL:
+def one_model(argument: str | None, option: str | None) -> str | None:
+    if argument is not None and option is not None:
         raise InputError(f"There are two models: {argument} and {option}. Name one.")
     return option if argument is None else argument
 

@@ -15,7 +15,6 @@ from typing import cast
 from stoker.cli.flags.habits import refuse_model_as_text, unescaped
 from stoker.cli.output.display import note
 from stoker.errors import InputError, warn
-from stoker.sources.defaults import DEFAULT_MODEL
 from stoker.system.storage import expanded
 from stoker.system.text import MAX_BYTES, decoded, doubts_about, encoding_of, read_text_file
 
@@ -27,13 +26,13 @@ _AS_SURROGATE = "stoker.surrogate"  # surrogateescape fails on UTF-16
 codecs.register_error(_AS_SURROGATE, lambda error: ("\udcff", cast(UnicodeDecodeError, error).end))
 
 
-def typed_text(words: list[str] | None, prompt: str | None, model: str, *, escape: bool) -> str | None:
+def typed_text(words: list[str] | None, prompt: str | None, model: str | None, *, escape: bool) -> str | None:
     """What was typed as bare words, or after -p."""
     if words and prompt is not None:
         raise InputError(
             f"There are two prompts: one after -p, and {' '.join(words)[:40]!r}. Quote it as one."
         )
-    if words and model == DEFAULT_MODEL:
+    if words and model is None:
         refuse_model_as_text(words[0])
     typed = " ".join(words) if words else prompt
     return None if typed is None else argument_text(typed, escape=escape)

@@ -15,7 +15,6 @@ from stoker.cli.output.display import inert
 from stoker.options import (
     Loading,
 )
-from stoker.sources.defaults import DEFAULT_MODEL
 
 _UNITS = {
     "prompt": ("G multiply-adds/s", "a bare loop of them"),
@@ -25,7 +24,7 @@ _UNITS = {
 
 def command(
     name: common.ModelArgument = None,
-    model: common.ModelOption = DEFAULT_MODEL,
+    model: common.ChatModelOption = None,
     prompt_tokens: Annotated[int, Option("-p", "--n-prompt", help="Tokens to read; 0 skips it.")] = 512,
     new_tokens: Annotated[int, Option("-n", "--n-gen", help="Tokens to generate; 0 skips it.")] = 128,
     repetitions: Annotated[int, Option("-r", "--repetitions", help="Runs of each test.")] = 3,

@@ -18,7 +18,7 @@ from stoker.options import (
     Loading,
 )
 from stoker.progress import progress_bar
-from stoker.sources.defaults import DEFAULT_MODEL
+from stoker.sources.default_model import default_model
 from stoker.sources.resolving import resolve
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _CHARACTERS_SHOWN = 100
 
 def command(
     name: common.ModelArgument = None,
-    model: common.ModelOption = DEFAULT_MODEL,
+    model: common.ChatModelOption = None,
     fit: Annotated[
         str | None, typer.Option(metavar="MEMORY", help="Show what fits in this much memory, such as 8G.")
     ] = None,
@@ -53,7 +53,8 @@ def command(
         raise InputError("-c, -b and --kv-type need --fit MEMORY, as in --fit 8G.")
     memory = None if fit is None else parse_size(fit, "--fit")
     with progress_bar() as progress:
-        file = open_gguf(resolve(common.one_model(name, model), progress))
+        model = common.one_model(name, model)
+        file = open_gguf(resolve(default_model(progress) if model is None else model, progress))
     if memory is None:
         report = _report(file)
         lines = _lines(report)

@@ -22,8 +22,9 @@ def command(
     With no name, fetch every default model, so that all commands work offline. The path is then the
     chat model's.
     """
-    path = _pull(one_model(name, DEFAULT_MODEL if model is None else model))
-    if name is None and model is None:
+    model = one_model(name, model)
+    path = _pull(DEFAULT_MODEL if model is None else model)
+    if model is None:
         for source in OTHER_DEFAULTS:
             note(f"Also ready: {_pull(source)}")
     echo(json.dumps({"path": path}) if as_json else path)

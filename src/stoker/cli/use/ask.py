@@ -28,7 +28,6 @@ from stoker.options import (
     Replying,
     Sampling,
 )
-from stoker.sources.defaults import DEFAULT_MODEL
 from stoker.system.storage import expanded, home
 
 
@@ -38,7 +37,7 @@ def command(
         list[str] | None, Option("--docs", help="A folder or a file to index first. Repeatable.")
     ] = None,
     library: library_options.LibraryOption = None,
-    model: common.ModelOption = DEFAULT_MODEL,
+    model: common.ChatModelOption = None,
     prompt: common.PromptOption = None,
     k: Annotated[int, Option("-k", min=1, help="The most passages to read.")] = 5,
     keyword_only: library_options.KeywordOnlyOption = False,

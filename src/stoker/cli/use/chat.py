@@ -22,13 +22,12 @@ from stoker.options import (
     Sampling,
     options_of,
 )
-from stoker.sources.defaults import DEFAULT_MODEL
 
 
 def command(
     name: common.ModelArgument = None,
     message: Annotated[str | None, Argument(metavar="[MESSAGE]", help="Another way to give -p.")] = None,
-    model: common.ModelOption = DEFAULT_MODEL,
+    model: common.ChatModelOption = None,
     system: common.SystemOption = None,
     prompt: Annotated[str | None, Option("-p", "--prompt", help="The first message.")] = None,
     load: Annotated[str | None, Option(metavar="FILE", help="Go on with a saved conversation.")] = None,
@@ -88,7 +87,7 @@ def command(
             raise InputError(f"{', '.join(given)} cannot be passed on to the server that --url names.")
         known, settings = FIELDS, checked(settings, FIELDS)
         key = api_key or os.environ.get("STOKER_API_KEY")
-        backend = Server(url, None if model == DEFAULT_MODEL else model, key)
+        backend = Server(url, model, key)
         title = f"{backend.model} at {backend.url}"
     chat = Chat(backend, system, **settings)
     session = Session(chat, known, markdown=not plain)

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import stoker
 from stoker.cli.flags import common
@@ -22,7 +22,6 @@ from stoker.cli.flags.reading import argument_text, read_text, stdin_has_input, 
 from stoker.cli.output.display import note
 from stoker.cli.output.streaming import rate, stream
 from stoker.errors import InputError
-from stoker.sources.defaults import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from stoker import Model, Reply
@@ -31,7 +30,6 @@ _LONG_PROMPT = 2000
 
 
 def command(
-    invocation: Context,
     words: Annotated[
         list[str] | None,
         Argument(
@@ -39,7 +37,7 @@ def command(
             help="A model, as for -m, and what to ask. Text piped in goes before that.",
         ),
     ] = None,
-    model: common.ModelOption = DEFAULT_MODEL,
+    model: common.ChatModelOption = None,
     prompt: common.PromptOption = None,
     file: common.FileOption = None,
     escape: common.EscapeOption = False,
@@ -65,7 +63,7 @@ def command(
     common.refuse_idle_draft(loading, settings)
     settings |= form | {"logprobs": logprobs}
     named_first = None
-    if words and not common.is_given(invocation, "model") and begins_with_model(words):
+    if words and model is None and begins_with_model(words):
         named_first, model, words = words[0], words[0], words[1:]
     if words == ["-"] and file is None:
         words, file = None, "-"
@@ -87,7 +85,8 @@ def command(
         print(json.dumps(_as_json(reply, logprobs is not None), ensure_ascii=False))
     else:
         stream(reply)
-    note(f"{Path(model).name} | {_summary(loaded, reply)}")
+    name = Path(model).name if model else loaded.metadata.text("general.name", loaded.path.name)
+    note(f"{name} | {_summary(loaded, reply)}")
 
 
 def _prompt_text(typed: str | None, file: str | None, raw: bool, named_first: str | None) -> str:

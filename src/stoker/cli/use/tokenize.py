@@ -5,15 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from stoker.cli.flags.common import EscapeOption, FileOption, JsonOption, ModelOption, PromptOption
+from stoker.cli.flags.common import ChatModelOption, EscapeOption, FileOption, JsonOption, PromptOption
 from stoker.cli.flags.reading import read_text, stdin_is_piped, typed_text
 from stoker.errors import InputError
-from stoker.sources.defaults import DEFAULT_MODEL
 
 
 def command(
     words: Annotated[list[str] | None, Argument(metavar="[TEXT]", help="By default, standard input.")] = None,
-    model: ModelOption = DEFAULT_MODEL,
+    model: ChatModelOption = None,
     prompt: PromptOption = None,
     file: FileOption = None,
     escape: EscapeOption = False,
@@ -24,6 +23,8 @@ def command(
 ) -> None:
     """Print the tokens of a text, exactly as it is given."""
     from stoker.api.tokenizer import Tokenizer
+    from stoker.sources.default_model import default_model
+    from stoker.sources.resolving import read_metadata
 
     text = typed_text(words, prompt, model, escape=escape)
     if text is not None and file is not None:
@@ -32,7 +33,7 @@ def command(
         if file is None and not stdin_is_piped():
             raise InputError('There is no text. Try: stoker tokenize "Hello, world"')
         text = read_text(file or "-")
-    tokenizer = Tokenizer.load(model)
+    tokenizer = Tokenizer.load(default_model(fetch=read_metadata) if model is None else model)
     tokens = tokenizer.encode(text, add_special=add_special, parse_special=parse_special)
     if ids:
         print(json.dumps(tokens))

@@ -4,7 +4,7 @@ import logging
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from stoker.errors import StokerError
@@ -14,7 +14,7 @@ from stoker.sources.offline import needs_download
 
 
 @contextmanager
-def fetching(slots: Sequence[Slot]) -> Iterator[None]:
+def fetching(slots: Sequence[Slot], failed: Callable[[Slot], None]) -> Iterator[None]:
     """A request for one of these waits until its model has come, or has failed to."""
     pulls: list[subprocess.Popen[str]] = []
     stopped = threading.Event()
@@ -39,6 +39,8 @@ def fetching(slots: Sequence[Slot]) -> Iterator[None]:
                 log("fetched", model=slot.config.name)
         except (StokerError, OSError) as error:
             log("fetch_failed", logging.WARNING, model=slot.config.name, message=str(error))
+            if not stopped.is_set():
+                failed(slot)
         finally:
             slot.changing.release()
 

@@ -1,5 +1,6 @@
 """The models that are served: loading, lending and replacing them."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,9 +9,12 @@ from typing import Any
 from stoker.errors import InputError, StokerError
 from stoker.server.config import Config, Kind, ModelConfig, name_of
 from stoker.server.errors import ApiError
+from stoker.server.logs import log
 from stoker.server.registry import naming
 from stoker.server.registry.fetching import fetching
 from stoker.server.registry.slots import Lease, Slot
+from stoker.sources.default_model import best_on_disk, stand_in_note
+from stoker.sources.defaults import DEFAULT_MODEL
 from stoker.sources.offline import downloads_forbidden, needs_download
 
 __all__ = ["Lease", "Registry"]
@@ -38,8 +42,11 @@ class Registry:
                 self._load(slot, slot.config, show_progress=True)
         all_defaults = not self._named and not folder
         wanted = [slot for slot in self.slots if all_defaults or slot.config.name in self._named]
-        with downloads_forbidden(), fetching([slot for slot in wanted if slot.config.lazy]):
-            yield
+        with downloads_forbidden():
+            for slot in set(self.slots) - set(wanted):
+                self._stand_in(slot)
+            with fetching([slot for slot in wanted if slot.config.lazy], self._stand_in):
+                yield
 
     def describe(self) -> list[dict[str, Any]]:
         """Each model's `id` and `kind`, and whether it is `loaded`."""
@@ -94,6 +101,13 @@ class Registry:
             with self._alone(slot.changing):
                 slot.unload()
             return slot
+
+    def _stand_in(self, slot: Slot) -> None:
+        """If this is the default chat model and it is not on disk, the best one that is takes its place."""
+        is_default = slot.config.source == DEFAULT_MODEL and slot.config.name not in self._named
+        if is_default and needs_download(DEFAULT_MODEL) and (source := best_on_disk()):
+            log("stand_in", logging.WARNING, model=name_of(source), message=stand_in_note(source))
+            slot.config = slot.config.model_copy(update={"source": source, "name": name_of(source)})
 
     def _offered(self) -> list[Slot]:
         return [slot for slot in self.slots if slot.offered]

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -109,12 +109,21 @@ def file_names(repository: str) -> Collection[str]:
     return names
 
 
+def on_record() -> Iterator[Revision]:
+    """Of every repository that was fetched. Its name is read from its folder in Hugging Face's cache."""
+    for record in sorted((storage.home().absolute() / "models").glob(f"*/{_RECORD}")):
+        for revision in _recall("", record.parent):
+            folder = revision.snapshot.parent.parent.name if revision.snapshot else ""
+            if (name := folder.removeprefix("models--").replace("--", "/")) != folder:
+                yield replace(revision, repository=name)
+
+
 def _first_that_serves(repository: str, use: Callable[[Revision], _Result]) -> tuple[Revision, _Result]:
     """Tries those on record, then the hub's newest, or failing that those which another program fetched."""
     refusal: StokerError | None = None
     damaged: Path | None = None
     newest = _just_listed.pop(repository, None)
-    for revision in _recall(repository, cache_entry(repository)):
+    for revision in _recall(repository, cache_entry(repository).folder):
         try:
             return revision, use(revision)
         except NotFetchedError as error:
@@ -162,7 +171,7 @@ def _size(path: Path) -> int | None:
         return None
 
 
-def _recall(repository: str, entry: CacheEntry) -> list[Revision]:
+def _recall(repository: str, folder: Path) -> list[Revision]:
     """The revisions used before, the latest first. A damaged record counts as none."""
     try:
         return [
@@ -172,7 +181,7 @@ def _recall(repository: str, entry: CacheEntry) -> list[Revision]:
                 dict(item["sizes"]),
                 Path(item["snapshot"]) if item["snapshot"] else None,
             )
-            for item in json.loads((entry.folder / _RECORD).read_bytes())
+            for item in json.loads((folder / _RECORD).read_bytes())
         ]
     except (OSError, ValueError, LookupError, TypeError):
         return []
@@ -180,7 +189,7 @@ def _recall(repository: str, entry: CacheEntry) -> list[Revision]:
 
 def _remember(revision: Revision, entry: CacheEntry, progress: Progress) -> None:
     with entry.writing(progress), storage.atomic_path(entry.folder / _RECORD) as partial:
-        earlier = _recall(revision.repository, entry)
+        earlier = _recall(revision.repository, entry.folder)
         for same in (other for other in earlier if other.commit == revision.commit):
             revision.snapshot = revision.snapshot or same.snapshot
         items = [
