@@ -9,13 +9,14 @@ from convert.checkpoints import GOLDEN, expected, tensor_digests
 from files.handmade import write_sample
 from typer.testing import CliRunner
 
+from stoker.cli.flags.groups import with_groups
 from stoker.cli.manage import inspect, pull
 from stoker.errors import ModelFileError
 
 
 def run(module, *arguments):
     app = typer.Typer()
-    app.command()(module.command)
+    app.command()(with_groups(module.command))
     return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False).stdout
 
 
