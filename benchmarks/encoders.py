@@ -25,11 +25,14 @@ from measuring import alternate, best, row, spread
 import stoker
 
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-# Each has mean pooling, and this limit in its sentence-transformers files.
+FIRST_TOKEN = "ibm-granite/granite-embedding-small-english-r2"  # which it pools, where the others average
+# Each has this limit in its sentence-transformers files.
 EMBEDDERS = {
     "sentence-transformers/all-MiniLM-L6-v2": 256,
     "intfloat/e5-small-v2": 512,
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": 128,
+    "sentence-transformers/all-mpnet-base-v2": 384,
+    FIRST_TOKEN: 8192,
 }
 TYPES = ("Q8_0", "F16", "F32")
 OTHER_SCRIPTS = [
@@ -71,7 +74,10 @@ def accuracy(options):
     import transformers
 
     def transformers_results(name, kind, limit, inputs):
-        tokenizer, model = transformers.AutoTokenizer.from_pretrained(name), kind.from_pretrained(name)
+        tokenizer, model = (
+            transformers.AutoTokenizer.from_pretrained(name),
+            kind.from_pretrained(name).float(),
+        )
         with torch.no_grad():
             for texts in inputs:
                 yield model(**tokenizer(*texts, truncation=True, max_length=limit, return_tensors="pt"))[0][0]
@@ -95,7 +101,7 @@ def accuracy(options):
     header("Embedder", "Type", *(f"{group}: mean cosine, least" for group in groups))
     for name in filter(options.models.__contains__, EMBEDDERS):
         states = transformers_results(name, transformers.AutoModel, EMBEDDERS[name], zip(texts))
-        expected = unit([rows.mean(0).numpy() for rows in states])
+        expected = unit([(rows[0] if name == FIRST_TOKEN else rows.mean(0)).numpy() for rows in states])
         for type_name in TYPES:
             vectors = stoker.Embedder(f"{name}:{type_name}", options.threads).embed(texts, too_long="cut")
             cosines = (unit(vectors) * expected).sum(-1)

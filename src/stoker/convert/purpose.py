@@ -6,11 +6,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from stoker.convert.dense import DENSE_FILES, DenseModule, read_dense
 from stoker.errors import UnsupportedError
 from stoker.families.checkpoints.config import labels_of, section
 from stoker.files.metadata import Metadata
 from stoker.files.settings import expected_structure, read_settings, read_text
-from stoker.models.sequences import KEYS, Pooling
+from stoker.models.sequences import DENSE, KEYS, Pooling
 
 _MODULES = "modules.json"
 _TRANSFORMER = "sentence_bert_config.json"
@@ -19,18 +20,17 @@ _POOLING = re.compile(r"\w*Pooling/config\.json")
 _AFTER_PADDING = ("roberta", "xlm-roberta", "camembert", "mpnet")  # their positions start past its id
 _NO_LIMIT = 2**31 - 1  # transformers writes 1e30 for none
 _POOLINGS: dict[str, Pooling] = {"mean": "mean", "cls": "cls", "max": "max", "lasttoken": "last"}
-_CHAINS = (
-    ["Transformer"],
-    ["Transformer", "LogitScore"],
-    ["Transformer", "Pooling"],
-    ["Transformer", "Pooling", "Normalize"],
-)
+_CHAIN = re.compile(r"Transformer(, LogitScore|, Pooling(, Normalize)?)?")
 
 
 def purpose_files(names: Collection[str]) -> list[str]:
-    """Those of `names` that `purpose_metadata` reads, beside config.json and tokenizer_config.json."""
+    """Those of `names` that sentence-transformers adds, with the small weights of its Dense modules."""
     return sorted(
-        name for name in names if name in (_MODULES, _TRANSFORMER, _PROMPTS) or _POOLING.fullmatch(name)
+        name
+        for name in names
+        if name in (_MODULES, _TRANSFORMER, _PROMPTS)
+        or _POOLING.fullmatch(name)
+        or DENSE_FILES.fullmatch(name)
     )
 
 
@@ -38,7 +38,7 @@ def purpose_metadata(folder: Path) -> dict[str, Any]:
     """The keys that `purpose_of` reads. A model for generation has none."""
     config = read_settings(folder / "config.json", required=False)
     named = "".join(config.texts("architectures")[:1]) if "architectures" in config else ""
-    modules = _modules(folder)
+    modules = dict(_modules(folder))
     generates = named.endswith(("ForCausalLM", "ForConditionalGeneration", "LMHeadModel"))
     if "Pooling" in modules:
         kind, pooling = "embedding", _pooling(folder, modules["Pooling"])
@@ -61,7 +61,12 @@ def purpose_metadata(folder: Path) -> dict[str, Any]:
         **_limit(folder, config, transformer),
         **_prompts(read_settings(folder / _PROMPTS, required=False)),
     }
-    return {f"{KEYS}.{key}": value for key, value in keys.items()}
+    dense = {DENSE: [module.activation for module in dense_modules(folder)]} if "Dense" in modules else {}
+    return {f"{KEYS}.{key}": value for key, value in keys.items()} | dense
+
+
+def dense_modules(folder: Path) -> list[DenseModule]:
+    return [read_dense(folder, place) for name, place in _modules(folder) if name == "Dense"]
 
 
 def first_position(config: Metadata) -> int:
@@ -74,20 +79,20 @@ def _classes(config: Metadata) -> dict[str, Any]:
     return ({"labels": labels} if labels[1:] else {}) | ({"problem": problem} if problem else {})
 
 
-def _modules(folder: Path) -> dict[str, str]:
-    """The folder of each, by its class."""
+def _modules(folder: Path) -> list[tuple[str, str]]:
+    """The class and the folder of each."""
     if not (path := folder / _MODULES).exists():
-        return {}
+        return []
     with expected_structure(path):
         listed = [
             (one["type"].rpartition(".")[2], one["path"].strip("/")) for one in json.loads(read_text(path))
         ]
-    if (chain := [name for name, _ in listed if name != "Dropout"]) not in _CHAINS:
+    if not _CHAIN.fullmatch(chain := ", ".join(name for name, _ in listed if name != "Dropout")):
         raise UnsupportedError(
-            f"{path} lists the modules {', '.join(chain)[:200]}. Stoker runs a Transformer, then Pooling, "
+            f"{path} lists the modules {chain[:200]}. Stoker runs a Transformer, then Pooling, "
             "then Normalize."
         )
-    return dict(listed)
+    return listed
 
 
 def _pooling(folder: Path, place: str) -> Pooling:

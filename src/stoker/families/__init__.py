@@ -1,16 +1,19 @@
 """Model families. Each is a module that says how its checkpoints convert and how its GGUF files run."""
 
 from stoker.errors import InputError, ModelFileError, UnsupportedError
-from stoker.families import bert, gemma3, gemma4, granite, granite_hybrid, llama, phi3, qwen, qwen35
+from stoker.families import gemma3, gemma4, granite, granite_hybrid, llama, phi3, qwen, qwen35
 from stoker.families.base import Family
 from stoker.families.checkpoints.config import Config
+from stoker.families.encoders import bert, gemma, modern_bert, mpnet, nomic
+from stoker.families.encoders.base import EncoderFamily
+from stoker.families.encoders.description import EncoderDescription
 from stoker.families.headers.ollama import OllamaHeader
 from stoker.families.headers.unread import Reading
 from stoker.families.tensors import check_tensors
 from stoker.files.gguf import GGUFFile
 from stoker.models.decoder import DecoderSpec
 from stoker.models.description import Description
-from stoker.models.encoder import EncoderSpec
+from stoker.models.encoder_spec import EncoderSpec
 from stoker.models.sequences import purpose_of
 
 _DECODERS: tuple[type[Family], ...] = (
@@ -20,22 +23,25 @@ _DECODERS: tuple[type[Family], ...] = (
     phi3.Phi3,
     *(qwen.Qwen2, qwen.Qwen3, qwen.Qwen3Moe, qwen35.Qwen35, qwen35.Qwen35Moe),
 )
-_ENCODERS = (bert.Bert, bert.Roberta)
+_ENCODERS: tuple[type[EncoderFamily], ...] = (
+    *(bert.Bert, bert.Roberta, mpnet.MPNet),
+    *(gemma.EmbeddingGemma, modern_bert.ModernBert, nomic.NomicBert),
+)
 
 # By GGUF's architecture. Where several convert to one, the first of them runs it.
 DECODERS = {family.architecture: family for family in reversed(_DECODERS)}
 ENCODERS = {family.architecture: family for family in reversed(_ENCODERS)}
-_EVERY: tuple[type[Family] | type[bert.Bert], ...] = (*_DECODERS, *_ENCODERS)
+_EVERY: tuple[type[Family] | type[EncoderFamily], ...] = (*_DECODERS, *_ENCODERS)
 BY_CLASS = {name: family for family in _EVERY for name in family.classes}
 
 
-def family_of(config: Config) -> Family | bert.Bert:
+def family_of(config: Config) -> Family | EncoderFamily:
     """The conversion of a checkpoint. Refuses what GGUF or Stoker cannot express."""
     origin = config.outer.origin
     named = config.outer.texts("architectures") if "architectures" in config.outer else []
     if not named or named[0] not in BY_CLASS:
         found = f"the architecture {named[0]!r}" if named else 'no "architectures"'
-        known = dict.fromkeys(name.partition("For")[0] for name in BY_CLASS if "For" in name)
+        known = dict.fromkeys(name.partition("For")[0].removesuffix("Model") for name in BY_CLASS)
         raise UnsupportedError(f"{origin} names {found}. Stoker converts {', '.join(known)}.")
     if "quantization_config" in config.for_vocabulary({}):
         raise UnsupportedError(
@@ -74,7 +80,7 @@ def describe_encoder(file: GGUFFile) -> EncoderSpec:
     if (architecture := _architecture(file)) not in ENCODERS:
         raise InputError(f"{file.path.name} is not an encoder.")
     family, reading = ENCODERS[architecture], Reading(file)
-    spec = family.spec(reading.file)
+    spec = family.spec(EncoderDescription(reading.file))
     check_tensors(file, spec.parts, ("cls.weight", "cls.bias", "cls.output.weight", "cls.output.bias"))
     reading.refuse_unread(family.harmless_keys)
     return spec

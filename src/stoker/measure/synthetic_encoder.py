@@ -7,7 +7,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from stoker.families.bert import Bert
+from stoker.families.encoders.bert import Bert
+from stoker.families.encoders.description import EncoderDescription
 from stoker.files.gguf import GGUFFile
 from stoker.files.metadata import Metadata
 from stoker.files.tensors import TYPES_BY_NAME, TensorInfo
@@ -42,7 +43,7 @@ def write_encoder(path: Path, *, reranks: bool) -> None:
     ]
     outline = GGUFFile((path,), 3, 32, Metadata(keys), {tensor.name: tensor for tensor in tensors}, 0)
     cycle = itertools.cycle(_TYPES)
-    for part in Bert.spec(outline).parts:
+    for part in Bert.spec(EncoderDescription(outline)).parts:
         if isinstance(part, Vector):
             values = random_matrix(part.name, "F32", 1, math.prod(part.shape)).view(np.float32)
             writer.add_tensor(part.name, values.reshape(part.shape) + part.name.endswith("norm.weight"))

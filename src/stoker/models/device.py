@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.files.gguf import GGUFFile
+from stoker.models.encoder_spec import Sight
 from stoker.models.lora import Adapter, LowRank
 from stoker.models.parts import Activation, ClampedSwiglu, LayerNorm, Linear, Norm, Vector
 from stoker.models.rope import Rope
@@ -186,17 +187,23 @@ class EncoderOperations(Protocol[R]):
 
     def rows(self, role: str, count: Count, width: int) -> R: ...
 
-    def embed(self, words: Linear, types: Vector, positions: Vector, out: R) -> None:
+    def embed(self, words: Linear, types: Vector | None, positions: Vector | None, out: R) -> None:
         """The sum of a token's row of each table."""
 
-    def norm(self, norm: LayerNorm, rows: R) -> None: ...
+    def scale(self, rows: R, factor: float) -> None: ...
+
+    def norm(self, norm: LayerNorm | Norm, rows: R, out: R) -> None:
+        """`out` may be `rows` itself."""
+
+    def add_normed(self, norm: Norm, rows: R, out: R) -> None: ...
 
     def project(self, rows: R, *outputs: tuple[Linear, R], add: bool = False) -> None: ...
 
-    def activate(self, activation: Activation, rows: R) -> None: ...
+    def activate(self, activation: Activation, rows: R, times: R | None = None) -> None:
+        """rows = activation(rows) * times"""
 
-    def attend(self, heads: int, queries: R, keys: R, values: R, out: R) -> None:
-        """Each query, of a token or of an item, sees all of its own sequence."""
+    def attend(self, sight: Sight, queries: R, keys: R, values: R, out: R) -> None:
+        """Within each sequence. An item's query is at position 0. Queries and keys are changed in place."""
 
     def pool(self, pooling: Pooling, rows: R, out: R) -> None: ...
 

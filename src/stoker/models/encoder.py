@@ -2,8 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,48 +9,14 @@ from numpy.typing import NDArray
 from stoker.errors import InputError, ModelFileError
 from stoker.files.gguf import GGUFFile
 from stoker.models.device import Device, EncoderGraph, Rows
-from stoker.models.parts import Activation, LayerNorm, Linear, Vector, parts_of, tanh
-from stoker.models.sequences import Item, Purpose
+from stoker.models.encoder_spec import EncoderSpec, Network, Norms, SelfAttention
+from stoker.models.parts import Linear, parts_of
+from stoker.models.sequences import Item
 from stoker.models.weights import Weights
 from stoker.progress import Progress, silent
 
-_TOKEN_BUDGET = 1024  # more gains nothing, and leaves the cache
+BEST_BATCH = 1024  # more gains nothing, and leaves the cache
 _LONG_RUN = 4e10  # multiplications that take long enough for Ctrl-C to have to end them
-
-
-@dataclass(frozen=True)
-class EncoderLayer:
-    query: Linear
-    key: Linear
-    value: Linear
-    output: Linear
-    attention_norm: LayerNorm
-    up: Linear
-    down: Linear
-    output_norm: LayerNorm
-
-
-@dataclass(frozen=True)
-class EncoderSpec:
-    purpose: Purpose
-    embedding: Linear
-    types: Vector
-    positions: Vector
-    norm: LayerNorm
-    layers: tuple[EncoderLayer, ...]
-    heads: int
-    activation: Activation
-    classifier: tuple[Linear, ...]
-    """A reranker's pooler, which tanh follows, and its output."""
-
-    @cached_property
-    def parts(self) -> tuple[Linear | Vector, ...]:
-        members = (self.embedding, self.types, self.positions, self.norm, self.layers, self.classifier)
-        return tuple(parts_of(members))
-
-    @property
-    def longest(self) -> int:
-        return self.positions.shape[0]
 
 
 def load_encoder(file: GGUFFile, spec: EncoderSpec, device: Device, progress: Progress = silent) -> "Encoder":
@@ -65,7 +29,7 @@ class Encoder:
 
     def __init__(self, name: str, spec: EncoderSpec, weights: Weights, device: Device) -> None:
         self.longest = spec.longest
-        self.token_budget = max(spec.longest, _TOKEN_BUDGET)
+        self.token_budget = max(spec.longest, BEST_BATCH)
         self._name, self._spec = name, spec
         self._graph = device.encoder_graph(weights, self.token_budget, spec.longest)
         out = _build(self._graph, spec)
@@ -82,8 +46,11 @@ class Encoder:
             raise InputError(f"{self._name} takes 1 to {self.longest} tokens at once, not {wrong}.")
         if lengths != [len(item.types) for item in items]:
             raise ValueError("an item needs a type for each token")
-        ids = self._checked("token", (item.ids for item in items), self._spec.embedding.rows)
-        types = self._checked("token type", (item.types for item in items), self._spec.types.shape[0])
+        tables = self._spec.embeddings
+        ids = self._checked("token", (item.ids for item in items), tables.words.rows)
+        types = [0] * len(ids)
+        if tables.types:
+            types = self._checked("token type", (item.types for item in items), tables.types.shape[0])
         rows = self._graph.run(ids, types, lengths, len(ids) * self._weight_count > _LONG_RUN).copy()
         if not np.isfinite(rows).all():
             raise ModelFileError(f"{self._name} gave NaN or infinity. Its weights may be damaged.")
@@ -99,50 +66,78 @@ class Encoder:
 
 def _build(graph: EncoderGraph, spec: EncoderSpec) -> Rows:
     """Gives the row of each item."""
-    width, pooling = spec.embedding.columns, spec.purpose.pooling
-    tokens: Rows = graph.rows("residual", graph.tokens, width)
-    items: Rows = graph.rows("residual", graph.items, width)
-    graph.embed(spec.embedding, spec.types, spec.positions, tokens)
-    graph.norm(spec.norm, tokens)
-    for layer in spec.layers[:-1]:
-        _build_layer(graph, spec, layer, tokens, tokens)
-    if pooling in ("cls", "last"):  # of the other rows, only the keys and values are needed
+    tables, pooling = spec.embeddings, spec.purpose.pooling
+    tokens: Rows = graph.rows("residual", graph.tokens, tables.words.columns)
+    items: Rows = graph.rows("residual", graph.items, tokens.width)
+    graph.embed(tables.words, tables.types, tables.positions, tokens)
+    if tables.scale != 1:
+        graph.scale(tokens, tables.scale)
+    if tables.norm:
+        graph.norm(tables.norm, tokens, tokens)
+    # Of the rows that are not pooled, the last layer needs only the keys and values.
+    early = pooling == "cls" or (pooling == "last" and not spec.layers[-1][0].sight.knows_positions)
+    wanted = tokens
+    for number, (attention, network) in enumerate(spec.layers, 1):
+        if early and number == len(spec.layers):
+            graph.pool(pooling, tokens, wanted := items)
+        _attend(graph, attention, tokens, wanted)
+        _feed_forward(graph, network, wanted)
+    if spec.final_norm:
+        graph.norm(spec.final_norm, wanted, wanted)
+    if not early:
         graph.pool(pooling, tokens, items)
-        _build_layer(graph, spec, spec.layers[-1], tokens, items)
-    else:
-        _build_layer(graph, spec, spec.layers[-1], tokens, tokens)
-        graph.pool(pooling, tokens, items)
-    if spec.classifier:
-        pooler, output = spec.classifier
-        pooled = graph.rows("mixed", graph.items, width)
-        logits: Rows = graph.rows("logits", graph.items, output.rows)
-        graph.project(items, (pooler, pooled))
-        graph.activate(tanh, pooled)
-        graph.project(pooled, (output, logits))
-        return logits
-    if spec.purpose.normalise:
+    for number, dense in enumerate(spec.head):
+        source, items = items, graph.rows(f"head {number}", graph.items, dense.linear.rows)
+        graph.project(source, (dense.linear, items))
+        if dense.activation:
+            graph.activate(dense.activation, items)
+        if dense.norm:
+            graph.norm(dense.norm, items, items)
+    if spec.purpose.normalise and spec.purpose.kind == "embedding":
         graph.normalise(items)
     return items
 
 
-def _build_layer(
-    graph: EncoderGraph, spec: EncoderSpec, layer: EncoderLayer, tokens: Rows, wanted: Rows
-) -> None:
-    keys, values = (graph.rows(role, tokens.count, tokens.width) for role in ("keys", "values"))
-    queries, mixed = (graph.rows(role, wanted.count, wanted.width) for role in ("queries", "mixed"))
-    hidden, seen = (
-        graph.rows("hidden", wanted.count, layer.up.rows),
-        ((layer.key, keys), (layer.value, values)),
-    )
+def _attend(graph: EncoderGraph, layer: SelfAttention, tokens: Rows, wanted: Rows) -> None:
+    keys, values = (graph.rows(role, tokens.count, layer.key.rows) for role in ("keys", "values"))
+    queries, mixed = (graph.rows(role, wanted.count, layer.query.rows) for role in ("queries", "mixed"))
+    source, seen = _input(graph, layer.norms, tokens), ((layer.key, keys), (layer.value, values))
     if wanted is tokens:
-        graph.project(tokens, (layer.query, queries), *seen)
+        graph.project(source, (layer.query, queries), *seen)
     else:
-        graph.project(tokens, *seen)
-        graph.project(wanted, (layer.query, queries))
-    graph.attend(spec.heads, queries, keys, values, mixed)
-    graph.project(mixed, (layer.output, wanted), add=True)
-    graph.norm(layer.attention_norm, wanted)
-    graph.project(wanted, (layer.up, hidden))
-    graph.activate(spec.activation, hidden)
-    graph.project(hidden, (layer.down, wanted), add=True)
-    graph.norm(layer.output_norm, wanted)
+        graph.project(source, *seen)
+        graph.project(_input(graph, layer.norms, wanted), (layer.query, queries))
+    graph.attend(layer.sight, queries, keys, values, mixed)
+    _join(graph, layer.norms, mixed, layer.output, wanted)
+
+
+def _feed_forward(graph: EncoderGraph, network: Network, residual: Rows) -> None:
+    source = _input(graph, network.norms, residual)
+    hidden = graph.rows("hidden", residual.count, network.up.rows)
+    if network.gate:
+        up = graph.rows("up", residual.count, network.up.rows)
+        graph.project(source, (network.gate, hidden), (network.up, up))
+        graph.activate(network.activation, hidden, times=up)
+    else:
+        graph.project(source, (network.up, hidden))
+        graph.activate(network.activation, hidden)
+    _join(graph, network.norms, hidden, network.down, residual)
+
+
+def _input(graph: EncoderGraph, norms: Norms, residual: Rows) -> Rows:
+    if not norms.before:
+        return residual
+    normed: Rows = graph.rows("normed", residual.count, residual.width)
+    graph.norm(norms.before, residual, normed)
+    return normed
+
+
+def _join(graph: EncoderGraph, norms: Norms, source: Rows, linear: Linear, residual: Rows) -> None:
+    if norms.result:
+        result = graph.rows("normed", residual.count, residual.width)
+        graph.project(source, (linear, result))
+        graph.add_normed(norms.result, result, residual)
+    else:
+        graph.project(source, (linear, residual), add=True)
+    if norms.after:
+        graph.norm(norms.after, residual, residual)

@@ -48,7 +48,7 @@ class Norm:
 @dataclass(frozen=True)
 class LayerNorm:
     weights: Vector
-    bias: Vector
+    bias: Vector | None
     epsilon: float
 
 

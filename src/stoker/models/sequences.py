@@ -14,6 +14,9 @@ Kind = Literal["embedding", "rerank", "generation"]
 Pooling = Literal["mean", "cls", "last", "max"]
 KEYS = "stoker.purpose"
 """The start of the keys for what GGUF has no place for."""
+DENSE, FIRST_DENSE = f"{KEYS}.dense", 2
+"""The key of the Dense modules' activations, and the number in the name of the first one's tensors."""
+_ENCODERS = ("bert", "gemma-embedding", "modern-bert", "mpnet", "nomic-bert")
 POOLING_TYPES: dict[Pooling, int] = {"mean": 1, "cls": 2, "last": 3}
 RANK_POOLING_TYPE = 4
 _Choice = TypeVar("_Choice", bound=str)
@@ -95,9 +98,9 @@ def _as_llama_cpp_has_it(
     else:
         classifies = "cls.weight" in tensors or "cls.output.weight" in tensors
     if classifies or stated == RANK_POOLING_TYPE:
-        pooled: Pooling = "cls" if family == "bert" else "last"
+        pooled: Pooling = "cls" if family in _ENCODERS else "last"
         return Purpose("rerank", pooled, limit=context, labels=_labels(metadata, family))
-    if not stated and family != "bert":
+    if not stated and family not in _ENCODERS:
         return Purpose("generation", "last", limit=context)
     for pooling, number in POOLING_TYPES.items():
         if stated in (0, number):

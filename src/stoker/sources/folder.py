@@ -59,7 +59,7 @@ def _safetensors(folder: Path, names: set[str], type_name: str = "F32") -> Safet
 
 def _names(folder: Path) -> set[str]:
     try:
-        paths = (*folder.iterdir(), *folder.glob("*Pooling/config.json"))
+        paths = (*folder.iterdir(), *folder.glob("*Pooling/config.json"), *folder.glob("*Dense/*"))
         return {path.relative_to(folder).as_posix() for path in paths if not path.is_dir()}
     except OSError as error:
         raise unreadable(folder, error) from error

@@ -1,5 +1,7 @@
 """Tiny encoders, and the two default models, against transformers."""
 
+import json
+
 import gguf
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ import stoker
 from stoker.devices.cpu.device import Cpu
 from stoker.devices.cpu.targets import available_targets
 from stoker.errors import InputError, ModelFileError
-from stoker.families import describe_encoder
+from stoker.families import describe_encoder, restated
 from stoker.files.gguf import open_gguf
 from stoker.models.encoder import load_encoder
 from stoker.models.sequences import Item
@@ -24,7 +26,7 @@ TOLERANCE = 2e-5  # the results have a deviation of about 1
 
 
 def loaded(path, target=TARGETS[0], threads=2):
-    file = open_gguf(path)
+    file = restated(open_gguf(path))
     return load_encoder(file, describe_encoder(file), Cpu(target, threads))
 
 
@@ -38,7 +40,7 @@ def unit(rows):
 
 def written(path, keys, tensors, kind="F32"):
     """A file with no vocabulary. The layers' matrices take the type `kind`."""
-    writer = gguf.GGUFWriter(path, "bert")
+    writer = gguf.GGUFWriter(path, next(iter(keys)).partition(".")[0])
     for key, value in keys.items():
         writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     for name, values in tensors.items():
@@ -68,16 +70,31 @@ def test_a_conversion_gives_transformers_results(checkpoint, name):
     np.testing.assert_allclose(rows, expected(name), atol=TOLERANCE)
 
 
+@pytest.mark.parametrize("name", ["bert", "mpnet", "modern", "nomic", "gemma"])
 @pytest.mark.parametrize("pooling", cases.POOLINGS)
-def test_pooling_and_normalising_follow_the_modules(checkpoint, pooling):
+def test_pooling_and_normalising_follow_the_modules(checkpoint, name, pooling):
+    tolerance = (
+        5 * TOLERANCE if name == "gemma" else TOLERANCE
+    )  # its doubled norms magnify float32's rounding
     for later, finish in (((), np.asarray), (("Normalize",), unit)):
-        model = loaded(tiny.convert(cases.write_modules(checkpoint("bert"), pooling, *later)))
+        model = loaded(tiny.convert(cases.write_modules(checkpoint(name), pooling, *later)))
         np.testing.assert_allclose(
-            model.run(cases.items("bert")), finish(expected("bert", pooling)), atol=TOLERANCE
+            model.run(cases.items(name)), finish(expected(name, pooling)), atol=tolerance
         )
 
 
-@pytest.mark.parametrize(("name", "kind"), [("bert", "F16"), ("xlmr", "Q8_0"), ("bert-reranker", "Q8_0")])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("bert", "F16"),
+        ("xlmr", "Q8_0"),
+        ("bert-reranker", "Q8_0"),
+        ("mpnet", "Q8_0"),
+        ("modern-classifier", "Q8_0"),
+        ("nomic", "Q8_0"),
+        ("gemma", "F16"),
+    ],
+)
 def test_a_row_has_the_same_bits_in_any_batch_on_any_threads_and_target(checkpoint, name, kind):
     path, items = tiny.convert(checkpoint(name), kind), cases.items(name)
     model = loaded(path, threads=1)
@@ -96,11 +113,34 @@ def test_a_batch_may_fill_the_budget_with_the_shortest_items(checkpoint):
     assert model.run([]).shape == (0, 1)
 
 
-@pytest.mark.parametrize(("name", "pooling"), [("bert", "mean"), ("xlmr", "cls"), ("xlmr-reranker", None)])
+@pytest.mark.parametrize(
+    ("name", "pooling"),
+    [
+        ("bert", "mean"),
+        ("xlmr", "cls"),
+        ("xlmr-reranker", None),
+        ("modern", "mean"),
+        ("modern-reranker", None),
+        ("nomic", "mean"),
+    ],
+)
 def test_files_from_llama_cpps_converter_run(checkpoint, tmp_path, name, pooling):
     model = loaded(written(tmp_path / "theirs.gguf", *as_llama_cpp_converts(name, checkpoint(name))))
     wanted = unit(expected(name, pooling)) if pooling else expected(name)
     np.testing.assert_allclose(model.run(cases.items(name)), wanted, atol=TOLERANCE)
+
+
+def test_nomics_own_names_for_its_settings_are_enough(checkpoint):
+    config = cases.NOMICS_OWN | {
+        "architectures": ["NomicBertModel"],
+        "vocab_size": 256,
+        "rotary_scaling_factor": 2,
+    }
+    folder = checkpoint("nomic")
+    (folder / "config.json").write_text(json.dumps(config))
+    model = loaded(tiny.convert(folder))
+    assert model.longest == 2048
+    np.testing.assert_allclose(model.run(cases.items("nomic")), expected("nomic"), atol=TOLERANCE)
 
 
 def test_other_weight_types_and_fused_matrices_run(checkpoint, tmp_path):

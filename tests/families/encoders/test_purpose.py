@@ -8,6 +8,7 @@ import safetensors.numpy
 from families import tiny
 from families.cases import CONFIGS as DECODERS
 from families.encoders import cases
+from support.rewriting import rewrite
 
 import stoker
 from stoker.convert import checkpoint as conversion
@@ -44,7 +45,7 @@ def test_the_limit_is_the_tokenizers_where_the_positions_allow_it(checkpoint, st
 @pytest.mark.parametrize(
     ("pooling", "later", "message"),
     [
-        ("cls", ["Dense", "Normalize"], "modules Transformer, Pooling, Dense, Normalize"),
+        ("cls", ["Normalize", "Dense"], "modules Transformer, Pooling, Normalize, Dense"),
         ({"pooling_mode_weightedmean_tokens": True}, [], "pooling 'weightedmean'"),
         ({"pooling_mode_mean_sqrt_len_tokens": True}, [], "pooling 'mean_sqrt_len'"),
         ({"pooling_mode": ["cls", "mean"]}, [], "pooling 'cls and mean'"),
@@ -59,13 +60,36 @@ def test_modules_that_stoker_lacks_are_refused_by_name(checkpoint, pooling, late
 
 
 @pytest.mark.parametrize(
-    "change",
-    [{"position_embedding_type": "relative_key"}, {"hidden_act": "relu"}, {"is_decoder": True}],
+    ("name", "change"),
+    [
+        ("bert", {"position_embedding_type": "relative_key"}),
+        ("bert", {"hidden_act": "relu"}),
+        ("bert", {"is_decoder": True}),
+        ("modern", {"norm_bias": True}),
+        ("modern-reranker", {"classifier_pooling": "max"}),
+        ("nomic", {"moe_every_n_layers": 2}),
+        ("nomic", {"activation_function": "geglu"}),
+        ("gemma", {"use_bidirectional_attention": False}),
+    ],
     ids=str,
 )
-def test_settings_that_stoker_lacks_are_refused_by_name(checkpoint, change):
+def test_settings_that_stoker_lacks_are_refused_by_name(checkpoint, name, change):
     with pytest.raises(UnsupportedError, match=next(iter(change))):
-        tiny.convert(checkpoint("bert", **change))
+        tiny.convert(checkpoint(name, **change))
+
+
+def test_a_file_that_lacks_what_the_model_card_says(checkpoint, tmp_path):
+    named = tiny.convert(cases.write_modules(checkpoint("nomic"), "mean"))
+    assert not stoker.Embedder(named).prompts
+    prompts = stoker.Embedder(named.rename(tmp_path / "nomic-embed-text-v1.5.f32.gguf")).prompts
+    assert prompts == {"query": "search_query: ", "document": "search_document: "}
+    bare = rewrite(
+        tiny.convert(checkpoint("gemma")),
+        tmp_path / "bare.gguf",
+        metadata={"stoker.purpose.kind": None, "stoker.purpose.assumed": None},
+    )
+    with pytest.warns(stoker.StokerWarning, match="no Dense modules"):
+        assert stoker.Embedder(bare).prompts["document"] == "title: none | text: "
 
 
 @pytest.mark.parametrize("content", ["", "{}", "[1]", '[{"type": 1, "path": ""}]', "null"])

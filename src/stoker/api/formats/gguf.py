@@ -16,12 +16,12 @@ from stoker.engine.engine import Engine
 from stoker.engine.last_token import LastTokenModel
 from stoker.engine.longrope import LongRopeEngine
 from stoker.errors import InputError, UnsupportedError, warn
-from stoker.families import DECODERS, describe, describe_encoder, restated
+from stoker.families import DECODERS, ENCODERS, describe, describe_encoder, restated
 from stoker.families import qwen3_retrieval as qwen3
 from stoker.families.pooled import describe_pooled
 from stoker.files.gguf import GGUFFile, open_gguf
 from stoker.models.decoder import Decoder, DecoderSpec
-from stoker.models.encoder import load_encoder
+from stoker.models.encoder import BEST_BATCH, load_encoder
 from stoker.models.keys import Keys
 from stoker.models.pooled import PooledDecoder
 from stoker.models.scaling import longest_short
@@ -76,8 +76,8 @@ def open_retriever(
                 f"{source} does not say how to pool, so its token vectors are averaged and not normalised. "
                 "If it needs another way, add its sentence-transformers files, such as modules.json."
             )
-        purpose = with_published_limit(source, metadata, purpose)
-        return opened_encoder(encoder, metadata, purpose, file.size)
+        purpose = with_published_limit(source, metadata, ENCODERS[family].as_published(file, purpose))
+        return replace(opened_encoder(encoder, metadata, purpose, file.size), budget=BEST_BATCH)
     check_kind(source, purpose, kind)
     if kind == "rerank" and not qwen3.is_judge(metadata):
         raise UnsupportedError(

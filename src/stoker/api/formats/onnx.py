@@ -19,7 +19,7 @@ from stoker.errors import InputError, UnsupportedError, warn
 from stoker.families.checkpoints.config import Config, section
 from stoker.files.metadata import Metadata
 from stoker.files.settings import read_settings
-from stoker.models.sequences import KEYS, Kind, purpose_of
+from stoker.models.sequences import DENSE, KEYS, Kind, purpose_of
 from stoker.options import Loading
 from stoker.progress import Progress
 from stoker.sources.onnx_files import GENAI_CONFIG, OnnxFiles, find
@@ -49,6 +49,11 @@ def open_retriever(
     values = _text_metadata(files, config) | purpose_metadata(files.folder)
     values.setdefault(f"{KEYS}.pooling", "mean")
     values[f"{KEYS}.kind"] = found = graph.kind(values.get(f"{KEYS}.kind"))
+    if DENSE in values and not graph.pooled:
+        raise UnsupportedError(
+            f"{os.fsdecode(source)} has Dense modules, which its graph leaves out. Name its safetensors, or "
+            "export a graph that gives sentence_embedding."
+        )
     if found != "embedding":
         values[f"{KEYS}.normalise"] = False
     elif not graph.pooled and not (files.folder / "modules.json").exists():

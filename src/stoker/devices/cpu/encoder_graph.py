@@ -5,7 +5,8 @@ import numpy as np
 from stoker.devices.cpu.jit.kernel import Call, Extent
 from stoker.devices.cpu.jit.pool import Plan
 from stoker.devices.cpu.kernels import encoder_rows, residual, rowwise
-from stoker.devices.cpu.kernels.attention.bidirectional import Spans, attend
+from stoker.devices.cpu.kernels.attention.bidirectional import Spans, attend, bias_by_distance
+from stoker.devices.cpu.kernels.attention.rope import rotations
 from stoker.devices.cpu.kernels.buffers import Encoded, Rows
 from stoker.devices.cpu.kernels.functions import ACTIVATIONS
 from stoker.devices.cpu.kernels.matmul import dense
@@ -14,7 +15,9 @@ from stoker.devices.cpu.kernels.matmul.loops import matmul
 from stoker.devices.cpu.kernels.matmul.panels import look_up
 from stoker.devices.cpu.targets.base import Target
 from stoker.models.device import Floats
-from stoker.models.parts import Activation, LayerNorm, Linear, Vector
+from stoker.models.encoder_spec import DistanceBias, Sight
+from stoker.models.parts import Activation, LayerNorm, Linear, Norm, Vector
+from stoker.models.rope import Rope
 from stoker.models.sequences import Pooling
 from stoker.models.weights import Weights
 
@@ -26,7 +29,10 @@ class CpuEncoderGraph:
         self._bounds = np.zeros(batch + 1, np.int64)  # each item's first row, then the end
         self._chunks = {chunks.tokens: chunks for chunks in (dense.Chunks(batch), dense.Chunks(batch))}
         self.tokens, self.items = self._chunks
-        self._spans = {count: Spans(count, self.tokens, longest) for count in self._chunks}
+        self._longest = longest
+        self._spans: dict[tuple[Extent, int | None], Spans] = {}
+        self._angles: dict[tuple[Extent, Rope], Rows] = {}
+        self._biases: dict[DistanceBias, Floats] = {}
         self._rows: dict[tuple[str, Extent, int], Rows] = {}
         self._shorts: dict[Rows, dense.Shorts] = {}
         self._encoded: dict[tuple[Rows, Encoding], Encoded] = {}
@@ -37,17 +43,33 @@ class CpuEncoderGraph:
             self._rows[role, count, width] = Rows(count, width)
         return self._rows[role, count, width]
 
-    def embed(self, words: Linear, types: Vector, positions: Vector, out: Rows) -> None:
+    def embed(self, words: Linear, types: Vector | None, positions: Vector | None, out: Rows) -> None:
         self._then(look_up(self._target, self._weights.matrices[words], self._ids, out))
         for table, indices in ((types, self._types), (positions, self._positions)):
+            if table is None:
+                continue
             rows = self._weights.vector(table)[: table.shape[0] * out.width].reshape(table.shape)
             if out.stride > out.width:
                 rows = np.pad(rows, [(0, 0), (0, out.stride - out.width)])
             self._then(encoder_rows.add_rows(self._target, out, rows, indices))
 
-    def norm(self, norm: LayerNorm, rows: Rows) -> None:
-        weights, bias = map(self._weights.vector, (norm.weights, norm.bias))
-        self._then(encoder_rows.layer_norm(self._target, rows, weights, bias, norm.epsilon))
+    def scale(self, rows: Rows, factor: float) -> None:
+        self._then(residual.scale(self._target, rows, factor))
+
+    def norm(self, norm: LayerNorm | Norm, rows: Rows, out: Rows) -> None:
+        if isinstance(norm, Norm):
+            self._then(
+                residual.post_norm(self._target, rows, self._weights.norm(norm), norm.epsilon, out, add=False)
+            )
+        else:
+            weights = self._weights.vector(norm.weights)
+            bias = self._weights.vector(norm.bias) if norm.bias else _zeros(out)
+            self._then(encoder_rows.layer_norm(self._target, rows, weights, bias, norm.epsilon, out))
+
+    def add_normed(self, norm: Norm, rows: Rows, out: Rows) -> None:
+        self._then(
+            residual.post_norm(self._target, rows, self._weights.norm(norm), norm.epsilon, out, add=True)
+        )
 
     def project(self, rows: Rows, *outputs: tuple[Linear, Rows], add: bool = False) -> None:
         """The rows go to each matrix in the form that its format takes."""
@@ -55,7 +77,10 @@ class CpuEncoderGraph:
         encodings: dict[object, Call] = {}
         products = []
         for linear, out in outputs:
-            matrix, bias = self._weights.matrices[linear], self._weights.bias(linear)
+            matrix, bias = (
+                self._weights.matrices[linear],
+                self._weights.bias(linear) if linear.bias else _zeros(out),
+            )
             kind, encoding = dense.input_kind(matrix.format), matrix.format.encoding
             if kind is Rows:
                 products.append(dense.dense(target, matrix, rows, chunks, bias, out, add=add))
@@ -72,11 +97,16 @@ class CpuEncoderGraph:
         self._then(*encodings.values())
         self._then(*products)
 
-    def activate(self, activation: Activation, rows: Rows) -> None:
-        self._then(encoder_rows.activate(self._target, ACTIVATIONS[activation], rows))
+    def activate(self, activation: Activation, rows: Rows, times: Rows | None = None) -> None:
+        self._then(encoder_rows.activate(self._target, ACTIVATIONS[activation], rows, times))
 
-    def attend(self, heads: int, queries: Rows, keys: Rows, values: Rows, out: Rows) -> None:
-        self._then(attend(self._target, heads, self._spans[out.count], queries, keys, values, out))
+    def attend(self, sight: Sight, queries: Rows, keys: Rows, values: Rows, out: Rows) -> None:
+        heads = ((queries, sight.query_norm), (keys, sight.key_norm))
+        self._then(*[self._prepared(sight, rows, norm) for rows, norm in heads if norm or sight.rope])
+        if (out.count, sight.reach) not in self._spans:
+            self._spans[out.count, sight.reach] = Spans(out.count, self.tokens, self._longest, sight.reach)
+        spans, bias = self._spans[out.count, sight.reach], self._bias(sight.bias) if sight.bias else None
+        self._then(attend(self._target, sight.size, sight.scale, spans, queries, keys, values, out, bias))
 
     def pool(self, pooling: Pooling, rows: Rows, out: Rows) -> None:
         if pooling in ("cls", "last"):
@@ -96,8 +126,8 @@ class CpuEncoderGraph:
         tokens, items = len(ids), len(lengths)
         self._chunks[self.tokens].set(tokens)
         self._chunks[self.items].set(items)
-        self._spans[self.tokens].set([(length, length) for length in lengths])
-        self._spans[self.items].set([(1, length) for length in lengths])
+        for spans in self._spans.values():
+            spans.set([(length if spans.queries is self.tokens else 1, length) for length in lengths])
         self._ids[:tokens], self._types[:tokens] = ids, types
         ends = self._bounds[1 : items + 1] = np.cumsum(lengths)
         self._positions[:tokens] = np.arange(tokens) - np.repeat(self._bounds[:items], lengths)
@@ -105,5 +135,29 @@ class CpuEncoderGraph:
         self._plan.run(self._threads, long=long)
         return self._out.values
 
+    def _prepared(self, sight: Sight, rows: Rows, norm: Norm | None) -> Call:
+        turning = (sight.rope.pairs, self._angles_of(sight.rope, rows.count)) if sight.rope else None
+        norming = (self._weights.norm(norm), norm.epsilon) if norm else None
+        return encoder_rows.prepare_heads(self._target, rows, sight.size, norming, turning)
+
+    def _angles_of(self, rope: Rope, count: Extent) -> Rows:
+        """They are computed once a run, for the first layer that needs them."""
+        if (count, rope) not in self._angles:
+            angles = self._angles[count, rope] = Rows(count, rope.pairs.angle_width)
+            positions = self._positions if count is self.tokens else np.zeros_like(self._positions)
+            self._then(rotations(self._target, self._weights.turns(rope), positions, angles))
+        return self._angles[count, rope]
+
+    def _bias(self, bias: DistanceBias) -> Floats:
+        if bias not in self._biases:
+            buckets, heads = bias.table.shape
+            table = self._weights.vector(bias.table)[: buckets * heads].reshape(buckets, heads)
+            self._biases[bias] = bias_by_distance(table[list(bias.buckets)].T)
+        return self._biases[bias]
+
     def _then(self, *calls: Call) -> None:
         self._phases.append(list(calls))
+
+
+def _zeros(rows: Rows) -> Floats:
+    return np.zeros(rows.stride, np.float32)

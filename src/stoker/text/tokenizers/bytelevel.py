@@ -39,7 +39,9 @@ class ByteLevelBpe:
     def __init__(self, metadata: Metadata, vocabulary: Vocabulary) -> None:
         words = read_pretokenizer(metadata)
         self.adds_bos = words.adds_bos
-        self._composes = metadata.flag("tokenizer.ggml.normalizer.nfc", False)
+        self._composes = metadata.flag(  # llama.cpp's files do not say
+            "tokenizer.ggml.normalizer.nfc", metadata.get("tokenizer.ggml.pre") == "modern-bert"
+        )
         self._takes_words_whole = words.ignore_merges
         self._vocabulary = vocabulary
         ids = vocabulary.text_ids

@@ -13,7 +13,7 @@ from stoker.devices.cpu.jit.memory import allocate
 from stoker.devices.cpu.jit.pool import Plan
 from stoker.devices.cpu.jit.symbols import undefined_symbols
 from stoker.devices.cpu.kernels import encoder_rows
-from stoker.devices.cpu.kernels.attention.bidirectional import Spans, _attend, attend
+from stoker.devices.cpu.kernels.attention.bidirectional import Spans, _attend, attend, bias_by_distance
 from stoker.devices.cpu.kernels.buffers import Rows
 from stoker.devices.cpu.kernels.formats import FORMATS
 from stoker.devices.cpu.kernels.functions import exact_gelu
@@ -119,11 +119,48 @@ def test_attention_sees_all_of_its_own_sequence_and_no_other(heads, size, first_
         values, out = rows_of(v, keys.count), rows_of(q * np.nan, queries.count)
         spans = Spans(queries.count, keys.count, max(lengths))
         spans.set([(len(q), len(k)) for q, k, _ in sequences])
-        Plan([[attend(target, heads, spans, queries, keys, values, out)]]).run(3)
+        Plan([[attend(target, size, size**-0.5, spans, queries, keys, values, out)]]).run(3)
         return out
 
     expected = np.concatenate([reference.bidirectional_attention(heads, *one) for one in sequences])
     np.testing.assert_allclose(on_every_target(compute), expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("reach", [0, 5, 130, 299])
+def test_attention_with_a_reach_a_bias_and_shared_keys(reach):
+    lengths, size, longest = [300, 3, 129], 14, 300
+    sequences = [(normal(n, 4 * size) * 2, *normal(2, n, 2 * size)) for n in lengths]
+    table = normal(4, 2 * longest - 1)
+
+    def compute(target):
+        q, k, v = map(np.concatenate, zip(*sequences, strict=True))
+        queries = rows_of(q)
+        keys, values, out = (rows_of(x, queries.count) for x in (k, v, q * np.nan))
+        spans = Spans(queries.count, queries.count, longest, reach)
+        spans.set([(length, length) for length in lengths])
+        Plan([[attend(target, size, 0.3, spans, queries, keys, values, out, bias_by_distance(table))]]).run(3)
+        return out
+
+    def expected(q, k, v):
+        q, k, v = (x.reshape(len(x), -1, size).astype(np.float64) for x in (q, k, v))
+        ahead = np.arange(len(k)) - np.arange(len(q))[:, None]
+        scores = np.einsum("qhd,khd->hqk", q, k.repeat(2, 1)) * 0.3 + table[:, ahead + longest - 1]
+        weights = np.exp(scores) * (abs(ahead) <= reach)
+        mixed = np.einsum("hqk,khd->qhd", weights / weights.sum(-1, keepdims=True), v.repeat(2, 1))
+        return mixed.reshape(len(q), -1)
+
+    wanted = np.concatenate([expected(*one) for one in sequences])
+    np.testing.assert_allclose(on_every_target(compute), wanted, atol=2e-5)
+
+
+def test_the_keys_that_a_window_reads_grow_only_with_the_length():
+    for length in (1024, 8192):
+        tokens = Extent(length)
+        spans = Spans(tokens, tokens, 8192, reach=64)
+        spans.set([(length, length)])
+        _, queries, _, keys, _ = spans.table[: spans.count.cell[0]].T
+        assert queries.sum() == length
+        assert keys.sum() <= 2 * length
 
 
 @pytest.mark.parametrize("width", [1, 42, 64])
@@ -131,7 +168,9 @@ def test_layer_norm(width):
     values, (weights, bias) = normal(5, width) + 30, normal(2, width)
     normed = in_place(
         values,
-        lambda t, rows: encoder_rows.layer_norm(t, rows, padded_vector(weights), padded_vector(bias), 1e-3),
+        lambda t, rows: encoder_rows.layer_norm(
+            t, rows, padded_vector(weights), padded_vector(bias), 1e-3, rows
+        ),
     )
     np.testing.assert_allclose(normed, reference.layer_norm(values, weights, bias, 1e-3), atol=2e-5)
 
@@ -169,7 +208,11 @@ def test_pooling_carries_nan_on(largest):
     ids=lambda machine: machine.cpu,
 )
 def test_the_largest_kernels_compile_for_other_systems(machine):
-    for kernel, variant in ((dense._dense, FORMATS["Q8_0"]), (dense._dense, FORMATS["F32"]), (_attend, 64)):
+    for kernel, *variant in (
+        (dense._dense, FORMATS["Q8_0"]),
+        (dense._dense, FORMATS["F32"]),
+        (_attend, 64, 0.125, True, True),
+    ):
         builder = Builder(Target(machine))
-        inspect.unwrap(kernel)(builder, variant)
+        inspect.unwrap(kernel)(builder, *variant)
         assert undefined_symbols(compile_object(builder.source("kernel"), machine)) <= {"fmaf"}

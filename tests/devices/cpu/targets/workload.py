@@ -12,7 +12,7 @@ import stoker
 from stoker.devices.cpu.device import Cpu
 from stoker.devices.cpu.jit.kernel import Extent, Kernel
 from stoker.devices.cpu.jit.pool import Plan
-from stoker.devices.cpu.kernels import limits, residual
+from stoker.devices.cpu.kernels import encoder_rows, limits, residual
 from stoker.devices.cpu.kernels.buffers import Rows
 from stoker.devices.cpu.kernels.checksum import checksum
 from stoker.devices.cpu.kernels.drawing import Drawer
@@ -26,6 +26,7 @@ from stoker.files.gguf import open_gguf
 from stoker.library.search.scanning import dot_products
 from stoker.measure.synthetic import GENERATED_FAMILIES, random_bytes, random_matrix
 from stoker.models.encoder import load_encoder
+from stoker.models.rope import Pairs
 from stoker.models.sequences import Item
 from stoker.options import (
     KV_TYPES,
@@ -83,6 +84,9 @@ def others(target):
     rows = Rows(Extent(64), 256)
     rows.values[:] = floats("rows", 64, 256)
     Plan([[residual.soft_cap(target, rows, 0.03)]] * 9).run(THREADS, long=True)  # led by a thread of its own
+    pairs, angles = Pairs(32, neighbours=False), Rows(rows.count, 65)
+    angles.values[:] = floats("angles", 64, 65)
+    encoder_rows.prepare_heads(target, rows, 64, (floats("norm", 1, 64)[0], 1e-6), (pairs, angles)).run_here()
     gains = abs(floats("gains", 1, 256)[0])
     energies = [
         Encoder(target, THREADS).energies(random_matrix("rows", kind, 20, 256), kind, gains)

@@ -1,5 +1,7 @@
 """What an encoder does to its rows between matmuls, and how a sequence's rows become one."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,10 +9,12 @@ from stoker.devices.cpu.jit.builder import Builder
 from stoker.devices.cpu.jit.kernel import Call, kernel
 from stoker.devices.cpu.jit.types import F32, I64
 from stoker.devices.cpu.jit.values import Pointer, Value, fma, fold_lanes, maximum, where
+from stoker.devices.cpu.kernels.attention.rope import rotate
 from stoker.devices.cpu.kernels.buffers import Rows, require
 from stoker.devices.cpu.kernels.rowwise import Activation, inverse_rms
 from stoker.devices.cpu.targets.base import LANES, Target
 from stoker.models.padding import ROW_MULTIPLE
+from stoker.models.rope import Pairs
 
 SHORTEST = 1e-12  # a shorter vector is divided by this, as in torch
 
@@ -24,9 +28,15 @@ def add_rows(target: Target, rows: Rows, table: NDArray[np.float32], indices: ND
 
 
 def layer_norm(
-    target: Target, rows: Rows, weights: NDArray[np.float32], bias: NDArray[np.float32], epsilon: float
+    target: Target,
+    rows: Rows,
+    weights: NDArray[np.float32],
+    bias: NDArray[np.float32],
+    epsilon: float,
+    out: Rows,
 ) -> Call:
-    """rows = (rows - mean) / sqrt(variance + epsilon) * weights + bias"""
+    """out = (rows - mean) / sqrt(variance + epsilon) * weights + bias. It may be `rows` itself."""
+    require(rows.count is out.count and rows.width == out.width, "matching shapes")
     require(len(weights) == len(bias) == rows.stride, "a padded weight and bias for each column")
     return _layer_norm(target).bind(
         rows.count,
@@ -36,12 +46,41 @@ def layer_norm(
         weights=weights,
         bias=bias,
         epsilon=float(epsilon),
+        out=out.memory,
     )
 
 
-def activate(target: Target, activation: Activation, rows: Rows) -> Call:
-    """rows = activation(rows), which must leave zero at zero."""
-    return _activate(target, activation).bind(rows.count, rows=rows.memory, stride=rows.stride)
+def activate(target: Target, activation: Activation, rows: Rows, times: Rows | None = None) -> Call:
+    """rows = activation(rows) * times. The activation must leave zero at zero."""
+    require(not times or (times.count is rows.count and times.width == rows.width), "matching shapes")
+    return _activate(target, activation, times is not None).bind(
+        rows.count, rows=rows.memory, stride=rows.stride, factors=times.memory if times else None
+    )
+
+
+def prepare_heads(
+    target: Target,
+    rows: Rows,
+    size: int,
+    norming: tuple[NDArray[np.float32], float] | None,
+    turning: tuple[Pairs, Rows] | None,
+) -> Call:
+    """Gives each head an RMS norm with (weights, epsilon), then turns it by (pairs, each row's angles)."""
+    (weights, epsilon), (pairs, angles) = norming or (None, 0.0), turning or (None, None)
+    require(rows.width % size == 0 and (weights is None or len(weights) >= size), "whole heads")
+    if pairs and angles:
+        require(2 * pairs.count <= size and angles.width == pairs.angle_width, "an angle for each pair")
+        require(angles.count is rows.count, "angles for each row")
+    return _prepare_whole_heads(target, size, weights is not None, pairs).bind(
+        rows.count,
+        rows=rows.memory,
+        stride=rows.stride,
+        width=rows.width,
+        weights=weights,
+        epsilon=float(epsilon),
+        angles=angles.memory if angles else None,
+        angle_stride=angles.stride if angles else 0,
+    )
 
 
 def pool(target: Target, rows: Rows, bounds: NDArray[np.int64], out: Rows, *, largest: bool = False) -> Call:
@@ -71,11 +110,12 @@ def _add_rows(k: Builder) -> None:
 def _layer_norm(k: Builder) -> None:
     rows, stride, width = k.array("rows", F32), k.integer("stride"), k.integer("width")
     weights, bias, epsilon = k.array("weights", F32), k.array("bias", F32), k.number("epsilon")
+    out = k.array("out", F32)
     with k.loop(k.begin, k.end) as token:
-        row = rows + token * stride
-        mean = _sum(k, row, stride) / width.to(F32)
+        source, row = rows + token * stride, out + token * stride
+        mean = _sum(k, source, stride) / width.to(F32)
         with k.loop(0, stride, LANES) as column:
-            row[column] = row.load(column, LANES) - mean
+            row[column] = source.load(column, LANES) - mean
         with k.loop(width, stride) as column:
             row[column] = 0.0
         factor = inverse_rms(k, row, stride, ROW_MULTIPLE, width, epsilon)
@@ -92,10 +132,26 @@ def _sum(k: Builder, row: Pointer, stride: Value) -> Value:
 
 
 @kernel
-def _activate(k: Builder, activation: Activation) -> None:
-    rows, stride = k.array("rows", F32), k.integer("stride")
+def _activate(k: Builder, activation: Activation, gated: bool) -> None:
+    rows, stride, factors = k.array("rows", F32), k.integer("stride"), k.array("factors", F32)
     with k.loop(k.begin * stride, k.end * stride, ROW_MULTIPLE) as index:
-        rows[index] = activation(rows.load(index, ROW_MULTIPLE))
+        result = activation(rows.load(index, ROW_MULTIPLE))
+        rows[index] = result * factors.load(index, ROW_MULTIPLE) if gated else result
+
+
+@kernel
+def _prepare_whole_heads(k: Builder, size: int, normed: bool, pairs: Pairs | None) -> None:
+    rows, stride, width = k.array("rows", F32), k.integer("stride"), k.integer("width")
+    weights, epsilon = k.array("weights", F32), k.number("epsilon")
+    angles, angle_stride, lanes = k.array("angles", F32), k.integer("angle_stride"), math.gcd(size, LANES)
+    with k.loop(k.begin, k.end) as token, k.loop(0, width, size) as first:
+        head = rows + (token * stride + first)
+        if normed:
+            factor = inverse_rms(k, head, size, lanes, size, epsilon)
+            with k.loop(0, size, lanes) as column:
+                head[column] = head.load(column, lanes) * factor * weights.load(column, lanes)
+        if pairs:
+            rotate(k, pairs, head, angles + token * angle_stride)
 
 
 @kernel

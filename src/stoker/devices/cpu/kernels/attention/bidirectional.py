@@ -1,90 +1,115 @@
-"""Attention in which every token sees all of its own sequence. Nothing is kept, and nothing is padded.
+"""Attention in which a token sees its own sequence both ways. Nothing is kept, and nothing is padded.
 
-A lane is a query, which takes the dimensions and the keys in order. So no sum crosses lanes, no key needs a
-mask, and a query's bits depend on its sequence alone.
+A lane is a query, which takes the dimensions and the keys in order. So no sum crosses lanes, and a query's
+bits depend on its sequence alone. With a reach, only the keys near a vector of queries are read at all.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stoker.devices.cpu.jit.builder import Builder
 from stoker.devices.cpu.jit.kernel import Call, Extent, kernel
 from stoker.devices.cpu.jit.memory import allocate
-from stoker.devices.cpu.jit.types import F32, I64, U8, Layout
-from stoker.devices.cpu.jit.values import Pointer, Value, maximum, minimum
+from stoker.devices.cpu.jit.types import F32, I32, I64, U8, Layout
+from stoker.devices.cpu.jit.values import Pointer, Value, fma, maximum, minimum, where
 from stoker.devices.cpu.kernels.buffers import Rows, require
 from stoker.devices.cpu.kernels.functions import exp
 from stoker.devices.cpu.kernels.matmul.dense import TILE, tile_sums
 from stoker.devices.cpu.targets.base import LANES, Target
-from stoker.models.padding import round_up
 
-_SPAN = Layout(first_query=I64, queries=I64, first_key=I64, keys=I64)
+# `lead` is the position of the first query less that of the first key.
+_SPAN = Layout(first_query=I64, queries=I64, first_key=I64, keys=I64, lead=I64)
 _SPAN_QUERIES = 128  # with one head, a unit of work
+_MIXED_VALUES = 4096  # that stay in the L1 cache while each tile of dimensions passes over them
 
 
 class Spans:
-    """Which rows of queries see which rows of keys and values."""
+    """Which rows of queries see which rows of keys and values: those within `reach`, or all."""
 
-    def __init__(self, queries: Extent, keys: Extent, longest: int) -> None:
+    def __init__(self, queries: Extent, keys: Extent, longest: int, reach: int | None = None) -> None:
         self.queries, self.keys, self.longest = queries, keys, longest
+        self.reach = longest if reach is None else min(reach, longest)
+        self.most_keys = min(longest, _SPAN_QUERIES + 2 * self.reach)
         self.count = Extent(queries.capacity)
         self.table = allocate((queries.capacity, len(_SPAN.fields)), np.int64)
 
     def set(self, sequences: Sequence[tuple[int, int]]) -> None:
-        """Each sequence's count of queries, and of keys. They lie one after another."""
+        """Each sequence's count of queries, and of keys. They lie one after another, and start together."""
         spans, query, key = [], 0, 0
         for queries, keys in sequences:
-            require(queries >= 1 and 1 <= keys <= self.longest, "sequences that fit")
+            require(1 <= queries <= keys <= self.longest, "sequences that fit")
             for first in range(0, queries, _SPAN_QUERIES):
-                spans.append((query + first, min(queries - first, _SPAN_QUERIES), key, keys))
+                count = min(queries - first, _SPAN_QUERIES)
+                start, stop = max(first - self.reach, 0), min(first + count + self.reach, keys)
+                spans.append((query + first, count, key + start, stop - start, first - start))
             query, key = query + queries, key + keys
         require((query, key) == (self.queries.cell[0], self.keys.cell[0]), "a sequence for every row")
         self.count.set(len(spans))
         self.table[: len(spans)] = np.reshape(spans, (-1, len(_SPAN.fields)))
 
 
+def bias_by_distance(table: NDArray[np.float32]) -> NDArray[np.float32]:
+    """From [head, key less query] to what `attend` takes, in which neighbouring queries are neighbours."""
+    return np.ascontiguousarray(np.pad(table[:, ::-1], [(0, 0), (0, LANES)]))
+
+
 def attend(
-    target: Target, heads: int, spans: Spans, queries: Rows, keys: Rows, values: Rows, out: Rows
+    target: Target,
+    size: int,
+    scale: float,
+    spans: Spans,
+    queries: Rows,
+    keys: Rows,
+    values: Rows,
+    out: Rows,
+    bias: NDArray[np.float32] | None = None,
 ) -> Call:
-    """softmax(queries @ keys.T / sqrt(size)) @ values, for each head"""
+    """softmax(queries @ keys.T * scale + bias) @ values, for each head of `size` columns"""
     require(queries.count is out.count is spans.queries, "a row for each query")
     require(keys.count is values.count is spans.keys, "a row for each key")
-    require(queries.width == keys.width == values.width == out.width, "matching shapes")
-    require(out.width % heads == 0, "whole heads")
-    size = out.width // heads
-    room = round_up(spans.longest, TILE)
-    return _attend(target, size).bind(
+    require(queries.width == out.width and keys.width == values.width, "matching shapes")
+    require(keys.width % size == 0 and out.width % keys.width == 0, "whole heads, in whole groups")
+    heads, room = out.width // size, spans.most_keys + TILE
+    require(bias is None or bias.shape == (heads, 2 * spans.longest - 1 + LANES), "a bias for each distance")
+    return _attend(target, size, scale, spans.reach < spans.longest, bias is not None).bind(
         spans.count,
         times=heads,
         scratch=4 * ((size + room) * LANES + 2 * room * size),
         spans=spans.table,
         heads=heads,
+        group=out.width // keys.width,
         queries=queries.memory,
         keys=keys.memory,
         values=values.memory,
         out=out.memory,
         stride=out.stride,
+        key_stride=keys.stride,
+        reach=spans.reach,
+        bias=bias,
+        longest=spans.longest,
     )
 
 
 @kernel
-def _attend(k: Builder, size: int) -> None:
-    spans, heads = k.array("spans", U8).record(_SPAN), k.integer("heads")
+def _attend(k: Builder, size: int, scale: float, windowed: bool, biased: bool) -> None:
+    spans, heads, group = k.array("spans", U8).record(_SPAN), k.integer("heads"), k.integer("group")
     queries, keys, values, out = (k.array(name, F32) for name in ("queries", "keys", "values", "out"))
-    stride, lanes = k.integer("stride"), math.gcd(size, LANES)
+    stride, key_stride, lanes = k.integer("stride"), k.integer("key_stride"), math.gcd(size, LANES)
+    reach, bias, longest = k.integer("reach"), k.array("bias", F32), k.integer("longest")
     with k.loop(k.begin, k.end) as unit:
-        span, column = spans + unit // heads, unit % heads * size
-        count = span["keys"][0]
-        room = (count + (TILE - 1)) // TILE * TILE
+        span, head = spans + unit // heads, unit % heads
+        column, key_column, count = head * size, head // group * size, span["keys"][0]
+        room = count + (TILE - 1)
         panel = k.scratch.cast(F32)  # [dimension, query]
         scores = panel + size * LANES  # [key, query]
         near_keys = scores + room * LANES
         near_values = near_keys + room * size
         # Where they lie, a head's rows compete for a few sets of the cache. The last key fills up its tile.
         with k.loop(0, room) as key, k.loop(0, size, lanes) as dimension:
-            place = (span["first_key"][0] + minimum(key, count - 1)) * stride + column + dimension
+            place = (span["first_key"][0] + minimum(key, count - 1)) * key_stride + key_column + dimension
             near_keys[key * size + dimension] = keys.load(place, lanes)
             near_values[key * size + dimension] = values.load(place, lanes)
         stop = span["first_query"][0] + span["queries"][0]
@@ -92,23 +117,46 @@ def _attend(k: Builder, size: int) -> None:
             with k.loop(0, LANES) as lane:
                 query = queries + (minimum(first + lane, stop - 1) * stride + column)
                 _copy(k, size, query, 1, panel + lane, LANES)
-            total = _weigh(k, size, panel, near_keys, count, scores)
-            _mix(k, size, scores, near_values, count, 1 / total, panel)
+            lead = span["lead"][0] + (first - span["first_query"][0])
+            start = maximum(lead - reach, 0) if windowed else k.constant(I64, 0)
+            seen = minimum(lead + reach + LANES, count) - start if windowed else count
+
+            def adjusted(score: Value, key: Value) -> Value:
+                behind = lead - minimum(start + key, count - 1)  # the first lane's position less the key's
+                if biased:
+                    row = bias + (head * (2 * longest + (LANES - 1)) + (longest - 1))
+                    score = fma(row.load(behind, LANES), 1 / scale, score)
+                if windowed:
+                    distance, most = k.constant(I32, range(LANES)) + behind.to(I32), reach.to(I32)
+                    score = where((distance <= most) & (distance >= -most), score, -math.inf)
+                return score
+
+            total = _weigh(k, size, scale, panel, near_keys + start * size, seen, scores, adjusted)
+            _mix(k, size, scores, near_values + start * size, seen, 1 / total, panel)
             with k.loop(first, minimum(first + LANES, stop)) as row:
                 _copy(k, size, panel + (row - first), LANES, out + (row * stride + column), 1)
 
 
-def _weigh(k: Builder, size: int, panel: Pointer, keys: Pointer, count: Value, scores: Pointer) -> Value:
+def _weigh(
+    k: Builder,
+    size: int,
+    scale: float,
+    panel: Pointer,
+    keys: Pointer,
+    count: Value,
+    scores: Pointer,
+    adjusted: Callable[[Value, Value], Value],
+) -> Value:
     """Writes each key's weight, and gives their sum."""
     peak, total = k.variable(F32[LANES], -math.inf), k.variable(F32[LANES])
     with k.loop(0, count, TILE) as first:
         start = keys + first * size
         rows = [start + place * size for place in range(TILE)]
-        for place, score in enumerate(tile_sums(k, panel, size, rows, unroll=math.gcd(size, 4))):
-            scores[(first + place) * LANES] = score
+        for place, product in enumerate(tile_sums(k, panel, size, rows, unroll=math.gcd(size, 4))):
+            scores[(first + place) * LANES] = score = adjusted(product, first + place)
             peak.value = maximum(score, peak.value)
     with k.loop(0, count) as key:
-        weight = exp((scores.load(key * LANES, LANES) - peak.value) * (1 / math.sqrt(size)))
+        weight = exp((scores.load(key * LANES, LANES) - peak.value) * scale)
         scores[key * LANES] = weight
         total.value += weight
     return total.value
@@ -117,16 +165,23 @@ def _weigh(k: Builder, size: int, panel: Pointer, keys: Pointer, count: Value, s
 def _mix(
     k: Builder, size: int, weights: Pointer, values: Pointer, count: Value, factor: Value, out: Pointer
 ) -> None:
-    def tile(first: Value | int, dimensions: int) -> None:
-        columns = [values + first + place for place in range(dimensions)]
-        for place, total in enumerate(tile_sums(k, weights, count, columns, pitch=size)):
-            out[(first + place) * LANES] = total * factor
+    """A block of keys at a time. Each sum goes on from the last block's, so its order is that of the keys."""
+    block, tiled = max(_MIXED_VALUES // size, 32), size - size % TILE
+    with k.loop(0, count, block) as key:
+        steps, last_factor = minimum(count - key, block), where(key + block >= count, factor, 1)
 
-    tiled = size - size % TILE
-    with k.loop(0, tiled, TILE) as first:
-        tile(first, TILE)
-    if tiled < size:
-        tile(tiled, size - tiled)
+        def tile(first: Value | int, dimensions: int) -> None:
+            columns = [values + key * size + first + place for place in range(dimensions)]
+            cells = [out + (first + place) * LANES for place in range(dimensions)]
+            earlier = [where(key > 0, cell.load(0, LANES), 0) for cell in cells]
+            sums = tile_sums(k, weights + key * LANES, steps, columns, pitch=size, start=earlier)
+            for cell, total in zip(cells, sums, strict=True):
+                cell[0] = total * last_factor
+
+        with k.loop(0, tiled, TILE) as first:
+            tile(first, TILE)
+        if tiled < size:
+            tile(tiled, size - tiled)
 
 
 def _copy(k: Builder, count: int, source: Pointer, source_pitch: int, out: Pointer, out_pitch: int) -> None:

@@ -109,18 +109,21 @@ def tile_sums(
     *,
     pitch: int = 1,
     unroll: int = 1,
+    start: Sequence[Value] = (),
 ) -> list[Value]:
     """For each row, the sum over the steps, in order, of panel[step, lane] * row[step * pitch].
 
-    An I32 is a pair of int16. `unroll` divides `steps`.
+    An I32 is a pair of int16. `unroll` divides `steps`. The sums begin at `start`, or at zero.
     """
     sums = [k.variable(panel.element[LANES]) for _ in rows]
+    for total, earlier in zip(sums, start, strict=False):
+        total.value = earlier
     with k.loop(0, steps, unroll) as first:
         lanes, starts = panel + first * LANES, [row + first * pitch for row in rows]
         for step in range(unroll):
             weights = lanes.load(step * LANES, LANES)
-            for total, start in zip(sums, starts, strict=True):
-                factor = start[step * pitch].splat(LANES)
+            for total, row in zip(sums, starts, strict=True):
+                factor = row[step * pitch].splat(LANES)
                 if panel.element.is_float:
                     total.value = fma(weights, factor, total.value)
                 else:

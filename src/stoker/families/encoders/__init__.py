@@ -1,0 +1,1 @@
+"""The families of encoders, which embed, rerank and classify."""
