@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from stoker.engine.speculation import Lookup, Pace, best_length
+from stoker.engine.speculation import Lookup, Odds, Pace, best_length
 
 
 def follow(prompt, reply, cost=0.25):
@@ -43,7 +43,7 @@ def test_nothing_is_drafted_where_a_guess_costs_as_much_as_a_step():
     assert follow(text, text, cost=1) == (199, 0)
 
 
-@pytest.mark.parametrize(("chance", "length"), [(0.3, 0), (0.6, 2), (1.0, 8)])
+@pytest.mark.parametrize(("chance", "length"), [(0.25, 0), (0.6, 2), (1.0, 8)])
 def test_the_length_of_a_draft_follows_its_chances(chance, length):
     assert best_length([chance] * 8, 0.25) == length
 
@@ -54,3 +54,16 @@ def test_the_cost_of_a_guess_is_learned():
         pace.record(1, 0.010)
         pace.record(5, 0.034)
     assert pace.cost == pytest.approx(0.6, abs=0.02)
+
+
+def test_a_draft_model_is_trusted_by_its_record_at_each_doubt():
+    odds = Odds(0.1)
+    for _ in range(200):
+        odds.record(0.001, True)
+        odds.record(0.9, False)
+    assert (odds.chance(0.002), odds.chance(0.8), odds.mean) == pytest.approx((1, 0, 0.5), abs=0.02)
+    # Half of its guesses win a token and cost 0.2 to check, so a guess is worth 0.4.
+    assert odds.pays_to_guess(1, 0.2)
+    assert not odds.pays_to_guess(0.3, 0.2)
+    odds.cost = 0.45
+    assert not odds.pays_to_guess(1, 0.2)

@@ -62,7 +62,7 @@ def test_requests_side_by_side_keep_them_apart(engine, first, second, shared):
 
 @PAIRS
 def test_a_draft_model_keeps_them_apart(engine, monkeypatch, first, second, shared):
-    monkeypatch.setattr(speculation, "best_length", lambda chances, cost: len(list(chances)))
+    monkeypatch.setattr(speculation.Odds, "pays_to_guess", lambda *_: True)
     monkeypatch.setattr(speculation.Lookup, "propose", lambda *_: [])
     draft = speculation.DraftModel(Engine(engine.decoder, 512), engine, 1 << 30)
     run(Batcher(engine, 0, draft), first, max_tokens=20, speculate=True)

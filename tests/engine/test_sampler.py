@@ -56,6 +56,27 @@ def test_draws_follow_the_probabilities(varied):
     assert chi_squared < 16.3  # three degrees of freedom, p = 0.001
 
 
+def test_rare_tokens_are_drawn_as_often_as_they_should_be():
+    logits = np.log(np.float32([0.9] + [1e-4] * 1000))
+    draws = [Sampler(CPU, Sampling(**PLAIN), [0], seed).sample(logits) for seed in range(3000)]
+    assert abs(np.count_nonzero(draws) - 300) < 3.3 * np.sqrt(3000 * 0.1 * 0.9)
+    assert len(set(draws)) > 230  # 300 draws among 1,000 give 259 different ones, give or take 6
+
+
+def test_a_guess_from_like_logits_mostly_agrees_though_their_order_differs():
+    own, other = np.log(np.float32([[0.36, 0.33, 0.31], [0.31, 0.33, 0.36]]))
+    samplers = (Sampler(CPU, Sampling(**PLAIN), [0], seed) for seed in range(1000))
+    draws = [(sampler.sample(own), *sampler.guess(other, 0)) for sampler in samplers]
+    # Gumbel's noise agrees by at least (1 - d) / (1 + d) at a total variation of d: here 0.905.
+    assert sum(token == guess for token, guess, _ in draws) > 875
+    assert all(token == guess for token, guess, doubt in draws if doubt < 0.7)  # (0.31 / 0.36) ** 2 is 0.74
+
+
+def test_a_greedy_guess_is_as_doubtful_as_its_runner_up_is_likely():
+    guess = Sampler(CPU, Sampling(temperature=0), [0], 0).guess(np.log(np.float32([0.2, 0.5, 0.3])), 2)
+    assert guess == (1, pytest.approx(0.6))
+
+
 @settings(max_examples=300)
 @given(
     st.integers(0, 999),

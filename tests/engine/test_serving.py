@@ -93,6 +93,8 @@ def test_each_request_has_the_bits_of_running_alone_and_no_page_leaks(decoders, 
     texts, expected, generations = [], [], []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(speculation, "best_length", lambda chances, cost: rng.randint(0, len(list(chances))))
+        for judgement in ("pays_to_guess", "pays_to_check"):
+            patch.setattr(speculation.Odds, judgement, lambda *_: rng.random() < 0.8)
         step = engine.step
 
         def step_with_cancelling(batch, brake):
@@ -243,7 +245,7 @@ def test_one_request_failing_leaves_those_beside_it_and_after_it(tmp_path, monke
 
 def test_a_draft_model_that_fails_is_left_out_with_a_warning(generated, tmp_path):
     model = stoker.load(generated, draft=with_nan_for(generated, tmp_path / "nan.gguf", 9))
-    model.internals.runner.batcher._draft.cost = 0
+    model.internals.runner.batcher._draft.odds.cost = 0
     expected = model.generate([9], 8, seed=1, speculate=False, **ENDLESS).tokens
     with pytest.warns(stoker.StokerWarning, match="draft model failed.*NaN"):
         assert model.generate([9], 8, seed=1, **ENDLESS).tokens == expected
@@ -280,7 +282,7 @@ def test_a_finished_reply_does_not_keep_its_model_in_memory(generated):
 
 def test_a_draft_model_changes_the_steps_and_not_the_reply(generated_family):
     model = stoker.load(generated_family, draft=generated_family)
-    model.internals.runner.batcher._draft.cost = 0  # its twin, as if it cost nothing
+    model.internals.runner.batcher._draft.odds.cost = 0  # its twin, as if it cost nothing
     plain, drafted = (
         model.generate(text(3, 30), 60, seed=1, logprobs=1, speculate=on, **ENDLESS) for on in (False, True)
     )

@@ -9,14 +9,13 @@ import struct
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stoker.models.device import MOST_BANNED, MOST_CANDIDATES, Device, Floats
+from stoker.models.device import MOST_BANNED, MOST_CANDIDATES, NO_NOISE, Device, Draw, Floats, Ids
 from stoker.options import Sampling
 
-Ids = NDArray[np.intp]
 _DECIMALS = decimal.Context(prec=20, rounding=decimal.ROUND_HALF_EVEN)
 
 
@@ -55,14 +54,33 @@ class Sampler:
         if self._adjusts:
             with np.errstate(over="ignore", invalid="ignore"):
                 logits = self._adjusted(logits, ())
-        return self._draw(logits, banned, uniform(self._seed, self._choice, len(self._history)))
+        drawn = self._draw(logits, banned, self._key())
+        return drawn[0] if drawn else None
 
-    def sample(self, logits: Floats, banned: Collection[int] = (), ahead: int = 0) -> int:
-        """The token at the next position, or a guess at one further `ahead`. `accept` remembers it."""
-        ids, weights = self.candidates(logits, banned)
-        bounds = np.cumsum(weights, dtype=np.float64)
-        point = uniform(self._seed, self._choice, len(self._history) + ahead) * bounds[-1]
-        return int(ids[min(int(np.searchsorted(bounds, point, "right")), len(ids) - 1)])
+    def sample(self, logits: Floats, banned: Collection[int] = ()) -> int:
+        """The token at the next position. `accept` remembers it."""
+        return self._device.race(*self.candidates(logits, banned), self._key())
+
+    def guess(self, logits: Floats, ahead: int) -> tuple[int, float] | None:
+        """From another model's logits: a `Draw` of the token that lies `ahead` of the next one."""
+        if self._adjusts:
+            with np.errstate(over="ignore", invalid="ignore"):
+                logits = np.maximum(self._adjusted(logits, ()), np.finfo(np.float32).min)
+        return self._guess(logits, (), self._key(ahead) if self._settings.temperature else NO_NOISE)
+
+    @cached_property
+    def _guess(self) -> Draw:
+        settings = self._settings
+        if not settings.temperature:
+            return self._device.drawer(settings.changed(top_k=2, temperature=1))
+        return self._device.drawer(
+            settings.changed(top_k=min(settings.top_k or MOST_CANDIDATES, MOST_CANDIDATES))
+        )
+
+    def _key(self, ahead: int = 0) -> int:
+        """With no state, a token's draw cannot depend on what else was computed."""
+        place = struct.pack("<3Q", self._seed, self._choice, len(self._history) + ahead)
+        return int.from_bytes(hashlib.blake2b(place, digest_size=8).digest(), "little") >> 1
 
     def has_choice(self, logits: Floats, banned: Collection[int]) -> bool:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -110,12 +128,6 @@ class Sampler:
         if banned:
             scores[list(banned)] = -np.inf
         return scores
-
-
-def uniform(seed: int, choice: int, position: int) -> float:
-    """In [0, 1). With no state, a token's draw cannot depend on what else was computed."""
-    digest = hashlib.blake2b(struct.pack("<3Q", seed, choice, position), digest_size=8).digest()
-    return (int.from_bytes(digest, "little") >> 11) / (1 << 53)
 
 
 def highest(scores: Floats, count: int) -> Ids:

@@ -1,6 +1,8 @@
 """Guessing a reply's next tokens, so that one step can check several. A guess changes only the speed."""
 
+import bisect
 import itertools
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -11,15 +13,19 @@ from stoker.engine.cache.stream import Stream
 from stoker.engine.engine import Advance, Engine
 from stoker.engine.prompt import Prompt, common_length
 from stoker.engine.sampler import Sampler
+from stoker.errors import ModelFileError
 
 MOST_DRAFTED = 11
-_OVERHEAD = 0.15  # of a step: what checking any draft costs, with a margin
-_FIRST_COST = 0.25
+_OVERHEAD = 0.05  # of a step: what checking any draft costs, with a margin
+_FIRST_COST = 0.2
 # For matches of 2, 3, ... tokens, the chance that the next token repeats too, until the text shows its own.
 _FIRST_CHANCES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.85)
 _SHORTEST, _LONGEST = 2, 1 + len(_FIRST_CHANCES)
 _CANDIDATES = 16
-_FIRST_MODEL_CHANCE = 0.75
+_PATIENCE = 16  # steps, after which a draft model that does not pay is tried again
+# A draft model's guesses are graded by how close their runner-up came. Each grade has its own chance.
+_DOUBTS = (0.01, 0.05, 0.15, 0.35, 0.65)
+_FIRST_GRADE_CHANCES = (0.95, 0.85, 0.7, 0.55, 0.45, 0.3)
 
 
 class Pace:
@@ -27,24 +33,24 @@ class Pace:
 
     def __init__(self) -> None:
         self.cost = _FIRST_COST
-        self._single = 0.0
+        self.single = 0.0  # the seconds of such a step, once one was timed
 
     def record(self, tokens: int, seconds: float) -> None:
         if tokens == 1:
-            self._single += (seconds - self._single) * (0.2 if self._single else 1)
+            self.single += (seconds - self.single) * (0.2 if self.single else 1)
             self.cost += (_FIRST_COST - self.cost) * 0.01  # so that a bad spell is tried again
-        elif self._single:
-            self.cost += (min(max((seconds / self._single - 1) / (tokens - 1), 0.05), 1) - self.cost) * 0.2
+        elif self.single:
+            self.cost += (min(max((seconds / self.single - 1) / (tokens - 1), 0.05), 1) - self.cost) * 0.2
 
 
 class Chance:
     """How often a kind of guess has lately been right."""
 
-    def __init__(self, first: float) -> None:
-        self.value, self._weight = first, 4
+    def __init__(self, first: float, memory: int = 24) -> None:
+        self.value, self._weight, self._memory = first, 4, memory
 
     def record(self, outcome: float) -> None:
-        self._weight = min(self._weight + 1, 24)
+        self._weight = min(self._weight + 1, self._memory)
         self.value += (outcome - self.value) / self._weight
 
 
@@ -72,11 +78,12 @@ class Lookup:
         self._known = _SHORTEST - 1
         self._source, self._matched = 0, 0  # the guess is tokens[source], after this many equal tokens
 
-    def propose(self, tokens: Sequence[int], most: int, cost: float) -> list[int]:
+    def propose(self, tokens: Sequence[int], most: int, cost: float, least: float = 0) -> list[int]:
+        """Nothing, unless the first guess has at least the chance `least`."""
         for end in range(self._known + 1, len(tokens) + 1):
             self._see(tokens, end)
         self._known = max(self._known, len(tokens))
-        if not self._matched:
+        if not self._matched or self._chance(self._matched).value < least:
             return []
         count = best_length((self._chance(self._matched + ahead).value for ahead in range(most)), cost)
         return list(itertools.islice(itertools.cycle(tokens[self._source : self._source + count]), count))
@@ -104,13 +111,58 @@ def _match_length(tokens: Sequence[int], place: int, end: int) -> int:
     return length
 
 
+class Odds:
+    """What a draft model's guesses have lately been worth, and what they cost. Times are in plain steps."""
+
+    def __init__(self, cost: float) -> None:
+        self.cost = cost  # of making a guess
+        self._chances = [Chance(first, 64) for first in _FIRST_GRADE_CHANCES]
+        self._shares = [Chance(1 / len(self._chances), 64) for _ in self._chances]  # of all guesses
+        self._tokens, self._time = Chance(1), Chance(1)  # of a round
+
+    @property
+    def mean(self) -> float:
+        return self._gain(1, 0)
+
+    def chance(self, doubt: float) -> float:
+        return self._chances[bisect.bisect(_DOUBTS, doubt)].value
+
+    def pays_to_check(self, reached: float, cost: float) -> bool:
+        """For a guess that is right, with all before it, by the chance `reached`."""
+        return reached > self._rate * cost
+
+    def pays_to_guess(self, reached: float, cost: float) -> bool:
+        """One more, after such a guess."""
+        return self._gain(reached, self._rate * cost) > self._rate * self.cost
+
+    def record(self, doubt: float, right: bool) -> None:
+        grade = bisect.bisect(_DOUBTS, doubt)
+        self._chances[grade].record(right)
+        for other, share in enumerate(self._shares):
+            share.record(other == grade)
+
+    def record_round(self, tokens: int, time: float) -> None:
+        self._tokens.record(tokens)
+        self._time.record(time)
+
+    @property
+    def _rate(self) -> float:
+        """The tokens that time is worth."""
+        return max(self._tokens.value / self._time.value, 1)
+
+    def _gain(self, reached: float, price: float) -> float:
+        """A guess that proves too doubtful is not checked, so it loses nothing more."""
+        grades = zip(self._shares, self._chances, strict=True)
+        return sum(share.value * max(reached * chance.value - price, 0) for share, chance in grades)
+
+
 class DraftModel:
     """A smaller model with the same tokens, and its own prefix cache."""
 
     def __init__(self, engine: Engine, served: Engine, cache_bytes: int) -> None:
         self.engine = engine
         self.cache = PrefixCache(cache_bytes)
-        self.cost = engine.decoder.weight_count / served.decoder.weight_count
+        self.odds = Odds(engine.decoder.weight_count / served.decoder.weight_count)
         self.vocabulary = served.decoder.vocabulary
 
 
@@ -121,31 +173,59 @@ class ModelDrafts:
         self._model, self._sampler, self._prompt = model, sampler, prompt
         self._stream = model.engine.stream()
         self._guesses: list[int] = []
+        self._doubts: list[float] = []
         self._start = model.engine.stream()  # as it was before them: a recurrence cannot go back so far
-        self._chance = Chance(_FIRST_MODEL_CHANCE)
+        self._checked, self._time, self._idle = 0, 0.0, 0
+        # The served model may have more tokens.
+        self._logits = np.full(model.vocabulary, np.finfo(np.float32).min, np.float32)
 
-    def propose(self, tokens: Sequence[int], most: int, cost: float) -> list[int]:
-        engine, stream = self._model.engine, self._settled(tokens)
+    @property
+    def chance(self) -> float:
+        return self._model.odds.mean
+
+    def propose(self, tokens: Sequence[int], most: int, pace: Pace) -> list[int]:
+        """It guesses for as long as it is sure enough, and keeps a last doubtful guess to itself."""
+        engine, odds, stream = self._model.engine, self._model.odds, self._settled(tokens)
         most = min(most, engine.capacity - len(tokens))
-        count = best_length([self._chance.value] * most, cost + self._model.cost)
         unseen = list(tokens[stream.length : stream.length + engine.decoder.batch])
-        if not count or max(unseen) >= engine.decoder.vocabulary:
-            self._chance.value += (_FIRST_MODEL_CHANCE - self._chance.value) * 0.01  # to try again later
+        self._idle += 1
+        wanted = odds.pays_to_guess(1, pace.cost) or self._idle > _PATIENCE
+        if not wanted or most < 1 or max(unseen) >= engine.decoder.vocabulary:
             return []
         if stream.length + len(unseen) < len(tokens):  # a long prompt is caught up with over several steps
             engine.step([Advance(stream, unseen, 0)])
             return []
-        drafted: list[int] = []
-        logits = np.full(self._model.vocabulary, -np.inf, np.float32)
-        while len(drafted) < count and max(unseen) < engine.decoder.vocabulary:
-            (rows,) = engine.step([Advance(stream, unseen, 1)])
-            logits[: rows.shape[1]] = engine.finite(rows)[0, : len(logits)]
-            unseen = [self._sampler.sample(logits, ahead=len(drafted))]
-            drafted += unseen
-            if len(drafted) == 1:
-                self._start = stream.fork(stream.length)
-        self._guesses = drafted
-        return drafted
+        if self._idle > _PATIENCE:
+            odds.cost *= 0.8  # it may have been timed in a bad spell
+        reached, self._checked, self._idle = 1.0, 0, 0
+        while wanted and len(self._guesses) < most and max(unseen) < engine.decoder.vocabulary:
+            unseen = [self._guess(unseen, pace)]
+            reached *= odds.chance(self._doubts[-1])
+            if not odds.pays_to_check(reached, pace.cost):
+                break
+            self._checked += 1
+            wanted = odds.pays_to_guess(reached, pace.cost)
+        self._time = 1 + len(self._guesses) * odds.cost + self._checked * pace.cost
+        return self._guesses[: self._checked]
+
+    def _guess(self, unseen: list[int], pace: Pace) -> int:
+        engine, odds, stream, started = (
+            self._model.engine,
+            self._model.odds,
+            self._stream,
+            time.perf_counter(),
+        )
+        (rows,) = engine.step([Advance(stream, unseen, 1)])
+        self._logits[: rows.shape[1]] = rows[0, : len(self._logits)]
+        if (drawn := self._sampler.guess(self._logits, len(self._guesses))) is None:
+            raise ModelFileError("It computed NaN or infinity, so its weights are damaged.")
+        if not self._guesses:
+            self._start = stream.fork(stream.length)
+        self._guesses.append(drawn[0])
+        self._doubts.append(drawn[1])
+        if pace.single and len(unseen) <= _SHORTEST:
+            odds.cost += (min((time.perf_counter() - started) / pace.single, 2 * odds.cost) - odds.cost) * 0.1
+        return drawn[0]
 
     def close(self, tokens: Sequence[int]) -> None:
         self._model.cache.add(self._prompt.with_ids(tokens), self._settled(tokens))
@@ -154,13 +234,14 @@ class ModelDrafts:
         """The stream without the guesses that were wrong, and short of at least the last token."""
         right = common_length(self._guesses, tokens[self._start.length :])
         for place in range(min(right + 1, len(self._guesses), len(tokens) - self._start.length)):
-            self._chance.record(place < right)
+            self._model.odds.record(self._doubts[place], place < right)
         if self._guesses:
+            self._model.odds.record_round(1 + min(right, self._checked), self._time)
             # If their step was braked, no token has come since, and even the start is one too far.
             length = min(self._start.length + right, len(tokens) - 1)
             self._stream = max(self._stream, self._start, key=lambda stream: stream.rewind_point(length))
             self._stream.rewind(self._stream.rewind_point(length))
-            self._guesses, self._start = [], self._model.engine.stream()
+            self._guesses, self._doubts, self._start = [], [], self._model.engine.stream()
         elif not self._stream.length:
             self._stream = self._model.cache.find(self._prompt.with_ids(tokens[:-1])).stream or self._stream
         return self._stream

@@ -28,10 +28,11 @@ from stoker.options import (
 from stoker.progress import Progress
 
 # What `stoker selftest` must give. It changes only with the arithmetic, and so only between releases.
-EXPECTED_DIGEST = "e26fc92fc0614c7e"
+EXPECTED_DIGEST = "62221e56034187fd"
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
+Ids = NDArray[np.int64]
 
 # Handles, which only the device that made them can read.
 Count = Any  # of the rows that a buffer has in this step
@@ -40,8 +41,11 @@ Routing = Any  # which experts each token goes to
 PageTable = Any  # where a sequence's pages are
 
 MOST_CANDIDATES, MOST_BANNED = 256, 64  # of a `Draw`
-Draw = Callable[[Floats, Collection[int], float], int | None]
-"""From scores, banned tokens and a point in [0, 1) to the sampler's token. None if a score is not finite."""
+NO_NOISE = -1  # as a key: the highest score wins
+Draw = Callable[[Floats, Collection[int], int], tuple[int, float] | None]
+"""From scores, banned tokens and a key of 63 bits to the sampler's token, and how close the runner-up came:
+0 is far behind, and 1 is level. None if a score is not finite.
+"""
 
 
 class Braked(Exception):
@@ -264,6 +268,9 @@ class Device(Protocol):
         """A sequence's pages from the number `first` on. The caller keeps them alive."""
 
     def drawer(self, sampling: Sampling) -> Draw: ...
+
+    def race(self, ids: Ids, weights: Floats, key: int) -> int:
+        """One of the ids, by chances in proportion to their weights: the one that a `Draw` would give."""
 
     def exponentials(self, values: Floats) -> Floats:
         """NumPy's own differ between CPUs."""

@@ -14,14 +14,14 @@ from stoker.devices.cpu.graph import CpuGraph
 from stoker.devices.cpu.jit.memory import allocate
 from stoker.devices.cpu.kernels.attention.pages import PageTable
 from stoker.devices.cpu.kernels.checksum import checksum
-from stoker.devices.cpu.kernels.drawing import Drawer
+from stoker.devices.cpu.kernels.drawing import Drawer, race
 from stoker.devices.cpu.kernels.matmul.panels import Matrix
 from stoker.devices.cpu.kernels.softmax import exponentials
 from stoker.devices.cpu.targets import choose_target
 from stoker.devices.cpu.targets.base import Target
 from stoker.devices.cpu.weights import loading_weights
 from stoker.files.gguf import GGUFFile
-from stoker.models.device import Bytes, Draw, Floats
+from stoker.models.device import Bytes, Draw, Floats, Ids
 from stoker.models.lora import Adapter, LowRank
 from stoker.models.parts import Linear, Vector
 from stoker.models.state import StateSpec
@@ -95,6 +95,9 @@ class Cpu:
 
     def drawer(self, sampling: Sampling) -> Draw:
         return Drawer(self.target, sampling).draw
+
+    def race(self, ids: Ids, weights: Floats, key: int) -> int:
+        return race(self.target, ids, weights, key)
 
     def exponentials(self, values: Floats) -> Floats:
         return exponentials(self.target, values)

@@ -197,7 +197,7 @@ class Batcher:
                 if job.request.speculate and quick and job.streaming and job.known == job.stream.length + 1:
                     most = min(room, MOST_DRAFTED)
                     if cost(job.known + most) - cost(job.known) <= free:
-                        drafts[job] = job.draft(most, self._pace.cost)
+                        drafts[job] = job.draft(most, self._pace)
                         room -= len(drafts[job])
                         free -= cost(job.known + len(drafts[job])) - cost(job.known)
         return drafts, free

@@ -9,7 +9,7 @@ from stoker.engine.engine import Engine
 from stoker.engine.requests.generation import Choice, FinishReason, Generation
 from stoker.engine.requests.masking import Masker
 from stoker.engine.sampler import Sampler, log_probabilities
-from stoker.engine.speculation import DraftModel, Lookup, ModelDrafts
+from stoker.engine.speculation import DraftModel, Lookup, ModelDrafts, Pace
 from stoker.errors import InputError, StokerError
 
 
@@ -61,13 +61,15 @@ class Job:
     def wanted(self) -> bool:
         return self.made < self.generation.demand or self.awaited
 
-    def draft(self, most: int, cost: float) -> list[int]:
+    def draft(self, most: int, pace: Pace) -> list[int]:
         most = min(most, self.generation.limit - self.made - 1)
-        guesses = self._lookup.propose(self.tokens, most, cost)
+        guesses = self._lookup.propose(
+            self.tokens, most, pace.cost, self._drafts.chance if self._drafts else 0
+        )
         if guesses or not self._drafts:
             return guesses
         try:
-            return self._drafts.propose(self.tokens, most, cost)
+            return self._drafts.propose(self.tokens, most, pace)
         except StokerError as error:
             self.generation.notes.append(f"The draft model failed, so the reply went on without it. {error}")
             self._drafts = None

@@ -15,7 +15,7 @@ from stoker.devices.cpu.jit.pool import Plan
 from stoker.devices.cpu.kernels import encoder_rows, limits, residual
 from stoker.devices.cpu.kernels.buffers import Rows
 from stoker.devices.cpu.kernels.checksum import checksum
-from stoker.devices.cpu.kernels.drawing import Drawer
+from stoker.devices.cpu.kernels.drawing import Drawer, race
 from stoker.devices.cpu.kernels.formats import FORMATS
 from stoker.devices.cpu.kernels.matmul.inputs import FLOATS
 from stoker.devices.cpu.kernels.quantizing.encoder import Encoder
@@ -97,7 +97,11 @@ def others(target):
 
 def drawn(target):
     drawer, scores = Drawer(target, Sampling(0.8, 40, 0.95, 0.01)), floats("scores", 1, 999)[0] * 64
-    return [drawer.draw(scores, [int(scores.argmax())], point / 20) for point in range(20)]
+    ids, weights = np.arange(999), np.abs(scores)
+    return [
+        [*drawer.draw(scores, [int(scores.argmax())], key), race(target, ids, weights, key)]
+        for key in range(20)
+    ]
 
 
 def scanned(target):

@@ -60,7 +60,7 @@ class Type:
 _shared_type = cache(Type)  # kernels are written anew at each start, so each type's text is made once
 BOOL = Type("unsigned", 1)
 I8, I16, I32, I64 = (Type("signed", bits) for bits in (8, 16, 32, 64))
-U8, U16, U32 = (Type("unsigned", bits) for bits in (8, 16, 32))
+U8, U16, U32, U64 = (Type("unsigned", bits) for bits in (8, 16, 32, 64))
 F16, F32, F64 = (Type("float", bits) for bits in (16, 32, 64))
 _BY_CODE = {"i1": I8, "u2": U16, "f4": F32}
 

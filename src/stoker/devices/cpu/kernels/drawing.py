@@ -1,4 +1,9 @@
-"""Top-k, top-p, min-p and the draw in one call: `engine/sampler.py`'s arithmetic, with no Python between."""
+"""Top-k, top-p, min-p and the draw in one call: `engine/sampler.py`'s arithmetic, with no Python between.
+
+A draw is a race. Each token waits an exponential time, divided by its weight, and the first to arrive wins:
+Gumbel's trick. A token's time depends only on its id and the draw's key, so two models whose weights are
+alike, such as a model and its draft, mostly draw the same token.
+"""
 
 import math
 import operator
@@ -10,15 +15,13 @@ from numpy.typing import NDArray
 
 from stoker.devices.cpu.jit.builder import Builder, Variable
 from stoker.devices.cpu.jit.kernel import kernel
-from stoker.devices.cpu.jit.types import F32, F64, I32, I64
-from stoker.devices.cpu.jit.values import Pointer, Value, fold_lanes, maximum, minimum
+from stoker.devices.cpu.jit.types import F32, F64, I32, I64, U64
+from stoker.devices.cpu.jit.values import Pointer, Value, fold_lanes, maximum, minimum, where
 from stoker.devices.cpu.kernels.buffers import require
-from stoker.devices.cpu.kernels.functions import exp
+from stoker.devices.cpu.kernels.functions import exp, log1p
 from stoker.devices.cpu.targets.base import LANES, Target
-from stoker.models.device import MOST_BANNED, MOST_CANDIDATES
-from stoker.options import (
-    Sampling,
-)
+from stoker.models.device import MOST_BANNED, MOST_CANDIDATES, NO_NOISE
+from stoker.options import Sampling
 
 _CHUNK = 4 * LANES
 
@@ -27,13 +30,13 @@ class Drawer:
     def __init__(self, target: Target, sampling: Sampling) -> None:
         top_k, temperature = sampling.top_k, sampling.temperature
         require(1 <= top_k <= MOST_CANDIDATES and temperature > 0, "a short list and a temperature")
-        # The scores' address and count, the number of banned tokens, the result, and the banned tokens.
-        words, point = np.zeros(4 + MOST_BANNED, np.int64), np.zeros(1, np.float64)
-        self._words, self._point = words.data, point.data.cast("B").cast("d")
+        # The scores' address and count, the number of banned tokens, the result, the key, the banned tokens.
+        words, doubt = np.zeros(5 + MOST_BANNED, np.int64), np.zeros(1, np.float32)
+        self._words, self._doubt = words.data, doubt.data
         self._call = _draw(target).bind(
             1,
             words=words,
-            point=point,
+            doubt=doubt,
             best=np.zeros(top_k, np.float32),
             ids=np.zeros(top_k, np.int64),
             top_k=top_k,
@@ -42,24 +45,60 @@ class Drawer:
             min_p=sampling.min_p,
         )
 
-    def draw(self, scores: NDArray[np.float32], banned: Collection[int], point: float) -> int | None:
-        """The token at `point`, in [0, 1), of the distribution. None if a score is not finite."""
+    def draw(
+        self, scores: NDArray[np.float32], banned: Collection[int], key: int
+    ) -> tuple[int, float] | None:
         require(scores.dtype == np.float32 and scores.strides == (4,), "a row of scores")
-        words, self._point[0] = self._words, point
-        words[0], words[1], words[2] = scores.ctypes.data, len(scores), len(banned)
-        for place, token in enumerate(banned, 4):
+        words = self._words
+        words[0], words[1], words[2], words[4] = scores.ctypes.data, len(scores), len(banned), key
+        for place, token in enumerate(banned, 5):
             words[place] = token
         self._call.run_here()
-        return words[3] if words[3] >= 0 else None
+        return (words[3], self._doubt[0]) if words[3] >= 0 else None
+
+
+def race(target: Target, ids: NDArray[np.int64], weights: NDArray[np.float32], key: int) -> int:
+    require(
+        len(ids) == len(weights) > 0 and (ids.dtype, weights.dtype) == ("i8", "f4"), "a weight for each id"
+    )
+    winner = np.zeros(1, np.int64)
+    _race(target).bind(1, ids=ids, weights=weights, count=len(ids), key=key, winner=winner).run_here()
+    return int(winner[0])
+
+
+@kernel
+def _race(k: Builder) -> None:
+    ids, weights, key = k.array("ids", I64), k.array("weights", F32), k.integer("key")
+    k.array("winner", I64)[0] = ids[_first(k, ids, weights, k.integer("count"), key)[0]]
+
+
+def _first(k: Builder, ids: Pointer, weights: Pointer, count: Value, key: Value) -> tuple[Value, Value]:
+    """The winner's place and time. A tie goes to the earlier place."""
+    winner, soonest = k.variable(I64), k.variable(F32, math.inf)
+    with (
+        k.loop(0, count) as place,
+        k.when((time := _waiting(ids[place], key) / weights[place]) < soonest.value),
+    ):
+        winner.value, soonest.value = place, time
+    return winner.value, soonest.value
+
+
+def _waiting(token: Value, key: Value) -> Value:
+    """-ln(1 - u), with u from the token's place in the key's SplitMix64 sequence."""
+    bits = key.view(U64) + token.view(U64) * 0x9E3779B97F4A7C15
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
+    share = ((bits ^ bits >> 31) >> 2 | 1).view(I64)  # of 2 ** 62, and neither none nor all of it
+    return where(~key.equals(NO_NOISE), log1p(share.to(F32) / ((1 << 62) - share).to(F32)), 1)
 
 
 @kernel
 def _draw(k: Builder) -> None:
-    words, point = k.array("words", I64), k.array("point", F64)[0]
+    words, doubt = k.array("words", I64), k.array("doubt", F32)
     best, ids, top_k = k.array("best", F32), k.array("ids", I64), k.integer("top_k")
     temperature, top_p, min_p = (k.integer(name).view(F64) for name in ("temperature", "top_p", "min_p"))
     count = minimum(top_k, words[1])
-    finite = _shortlist(k, words[0].pointer_to(F32), words[1], (words + 4, words[2]), best, ids, count)
+    finite = _shortlist(k, words[0].pointer_to(F32), words[1], (words + 5, words[2]), best, ids, count)
     words[3] = -1
     with k.when(finite & (best[0] > -math.inf)):
         peak, total = best[0].to(F64), k.variable(F64)
@@ -73,12 +112,10 @@ def _draw(k: Builder) -> None:
             kept.value += 1
             leave_if(kept.value.equals(count) | (top_p < 1) & (mass.value >= top_p * total.value))
             leave_if(~((best[kept.value] > 0) & (best[kept.value] >= lightest)))
-        chosen, bound = k.variable(I64), k.variable(F64)
-        with k.repeat() as leave_if:
-            bound.value += best[chosen.value].to(F64)
-            leave_if((chosen.value + 1).equals(kept.value) | (bound.value > point * mass.value))
-            chosen.value += 1
-        words[3] = ids[chosen.value]
+        chosen, time = _first(k, ids, best, kept.value, words[4])
+        words[3] = ids[chosen]
+        best[chosen] = 0  # the others race again, those that were cut too
+        doubt[0] = time / _first(k, ids, best, count, words[4])[1]
 
 
 def _shortlist(

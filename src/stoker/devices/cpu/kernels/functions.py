@@ -72,6 +72,11 @@ def log(x: Value) -> Value:
     return fma(((bits >> 23) - 127).to(F32), _LN2_HIGH + _LN2_LOW, _log_of_one_plus(fraction))
 
 
+def log1p(x: Value) -> Value:
+    """ln(1 + x) of a finite number from 0 up, without losing a small one."""
+    return where(x < 1, _log_of_one_plus(x), log(x + 1))
+
+
 def softplus(x: Value) -> Value:
     """ln(1 + exp(x))"""
     return maximum(x, 0) + _log_of_one_plus(exp(minimum(x, -x)))
