@@ -12,6 +12,7 @@ from stoker.devices.cpu.targets.base import LANES
 class Avx512(AvxVnni):
     name = "avx512"
     requires = (*Avx2.requires, "avx512f", "avx512bw", "avx512vl", "avx512vnni")  # type: ignore[assignment]
+    registers = 32
     tile_panels = 2  # they share each broadcast of an input, or loads would be the limit
     tile_tokens, held_tokens = 6, 4  # either way, their sums take 24 of the 32 registers
 

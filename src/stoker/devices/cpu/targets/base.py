@@ -43,6 +43,7 @@ class Target:
     machine: Machine
     name: ClassVar[str] = "portable"
     requires: ClassVar[tuple[str, ...]] = ()
+    registers: ClassVar[int] = 8  # how many logical vectors they hold
     tile_tokens: ClassVar[int] = 2  # how many tokens' sums a matmul keeps in registers
     held_tokens: ClassVar[int] = 0  # how many, if their float totals stay there too. 0 if too few
     tile_panels: ClassVar[int] = 1  # of how many panels: `dot` and `dot_pairs` take vectors that wide too

@@ -15,7 +15,7 @@ from stoker.devices.cpu.targets.base import LANES
 from stoker.models.state import PAGE_TOKENS, Heads
 
 MOST_ROWS = 6
-_REGISTERS = 8  # logical vectors: AVX2's sixteen
+_MOST_VECTORS = 6  # of one row: enough to hide an FMA's latency
 _LOWEST = -3e38
 
 
@@ -121,7 +121,8 @@ class Tile:
 
     def _widest(self, length: int, rows: int) -> int:
         """The most lanes that divide `length`, and whose sums for all rows fit the registers."""
-        vectors = (_REGISTERS - 1) // (rows + 1) if rows > 1 else _REGISTERS - 2
+        fitting = (self._k.target.registers - 1) // (rows + 1)
+        vectors = min(fitting, _MOST_VECTORS) if rows > 1 else _MOST_VECTORS
         choices = range(LANES, vectors * LANES + 1, LANES)
         return max(lanes for lanes in choices if length % lanes == 0 and tile_of(self._heads).can_load(lanes))
 
