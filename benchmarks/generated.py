@@ -6,6 +6,7 @@ They say nothing, but take a real model's time for each layer. llama.cpp loads t
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 from stoker.measure.synthetic import write_shape
@@ -37,7 +38,29 @@ DELTA_NET = {
     "ssm.state_size": 128,
     "ssm.time_step_rank": 32,
 }
+GPT_OSS = {
+    "expert_count": 32,
+    "expert_used_count": 4,
+    "expert_feed_forward_length": 2880,
+    "attention.sliding_window": 128,
+    "rope.scaling.type": "yarn",
+    "rope.scaling.factor": 32.0,
+    "rope.scaling.original_context_length": 4096,
+}
+GPT_OSS_BIASES = (
+    "attn_q",
+    "attn_k",
+    "attn_v",
+    "attn_output",
+    "ffn_gate_inp",
+    "ffn_gate_exps",
+    "ffn_up_exps",
+    "ffn_down_exps",
+)
 SHAPES = {
+    # Four of gpt-oss-20b's 24 layers, in its own types, and six of Gemma 2 9B's 42.
+    "gpt-oss": ("gpt-oss", layers(4, 2880, 2880, 64, 8, 64) | GPT_OSS),
+    "gemma2": ("gemma2", layers(6, 3584, 14336, 16, 8, 256) | {"attention.sliding_window": 4096}),
     # Six of Qwen3-30B-A3B's 48 layers, eight of Qwen3.5-4B's 32, and all of Mistral 7B's.
     "qwen3-moe": ("qwen3moe", layers(6, 2048, 6144, 32, 4, 128) | EXPERTS),
     "qwen3.5": ("qwen35", layers(8, 2560, 9216, 16, 4, 256) | DELTA_NET),
@@ -45,12 +68,15 @@ SHAPES = {
 }
 
 
-def type_of(linear):
+def type_of(family, linear):
     parts = linear.tensor.split(".")
     role, even = parts[-2], parts[0] == "blk" and int(parts[1]) % 2 == 0
     if role == "ffn_gate_inp":
         return "F32"
-    return "Q6_K" if role == "output" or (even and role.startswith(("attn_v", "ffn_down"))) else "Q4_K"
+    if family == "gpt-oss":
+        return "MXFP4" if linear.experts else "Q8_0"
+    head = "token_embd" if family == "gemma2" else "output"
+    return "Q6_K" if role == head or (even and role.startswith(("attn_v", "ffn_down"))) else "Q4_K"
 
 
 def main():
@@ -60,7 +86,15 @@ def main():
         family, shape = SHAPES[name]
         marker = "ffn_gate_inp" if "expert_count" in shape else "attn_norm"
         optional = ["output", *(f"blk.{layer}.{marker}" for layer in range(shape["block_count"]))]
-        write_shape(Path(sys.argv[1]) / f"{name}.gguf", family, shape, optional, type_of, VOCABULARY)
+        if family == "gpt-oss":
+            optional += [
+                f"blk.{n}.{role}.bias" for n in range(shape["block_count"]) for role in GPT_OSS_BIASES
+            ]
+        if family == "gemma2":  # llama.cpp knows it only with tied embeddings
+            optional.remove("output")
+        write_shape(
+            Path(sys.argv[1]) / f"{name}.gguf", family, shape, optional, partial(type_of, family), VOCABULARY
+        )
 
 
 if __name__ == "__main__":

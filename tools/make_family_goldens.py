@@ -41,14 +41,8 @@ LLAMA_CPP_ASSUMES = {
     "qwen3moe-unnormed": {"norm_topk_prob": True},
     "gemma3-text": {"query_pre_attn_scalar": 32},
     "phi3": {"sliding_window": None},
-    "gpt-oss": {
-        "rope_scaling": {
-            "type": "yarn",
-            "factor": 4.0,
-            "original_max_position_embeddings": 64,
-            "truncate": True,
-        }
-    },
+    "gpt-oss": {"rope_scaling": {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}},
+    "gpt-oss-clamped": {"swiglu_limit": 7.0, "swiglu_alpha": 1.702},
 }
 
 
@@ -167,6 +161,25 @@ def make(name, config, llama_cpp, scratch):
     return error < LLAMA_CPP_TOLERANCE
 
 
+def make_mxfp4(llama_cpp, scratch):
+    """gpt-oss with packed experts, which transformers' own function unpacks."""
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    config = cases.CONFIGS["gpt-oss"]
+    weights = tiny.with_mxfp4_experts(tiny.recorded("gpt-oss")["shapes"])
+    stated = config | {"quantization_config": {"quant_method": "mxfp4"}}
+    theirs = converted_by_llama_cpp(
+        llama_cpp, tiny.write_weights(scratch / "packed", stated, weights), config, "Q8_0"
+    )
+    for name in [name.removesuffix("_blocks") for name in weights if name.endswith("_blocks")]:
+        parts = (torch.from_numpy(weights.pop(f"{name}_{part}")) for part in ("blocks", "scales"))
+        weights[name] = convert_moe_packed_tensors(*parts, dtype=torch.float32).numpy()
+    unpacked = tiny.write_weights(scratch / "unpacked", config, weights)
+    (logits,) = transformers_logits(unpacked, config, [len(tiny.TOKENS)])
+    records = np.frombuffer(json.dumps({"tensors": tiny.digests(theirs)}).encode(), np.uint8)
+    np.savez_compressed(tiny.GOLDEN / "gpt-oss-mxfp4.npz", logits=logits[tiny.SAMPLED], records=records)
+
+
 def write_defaults():
     """For each class, the config that transformers makes of one that names nothing else."""
     from stoker.families import BY_CLASS
@@ -198,5 +211,7 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             if not make(name, cases.CONFIGS[name], arguments.llama_cpp, Path(scratch)):
                 wrong.append(name)
+            if name == "gpt-oss":
+                make_mxfp4(arguments.llama_cpp, Path(scratch))
     if wrong:
         sys.exit(f"llama.cpp does not give transformers' logits on: {', '.join(wrong)}")

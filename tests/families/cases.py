@@ -54,6 +54,13 @@ GRANITE4 = GRANITE | {
     "tie_word_embeddings": True,
 }
 GRANITE_EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 2, "intermediate_size": 32}
+GPT_OSS = WINDOW | {
+    "head_dim": 32,
+    "num_local_experts": 6,
+    "num_experts_per_tok": 2,
+    "rope_theta": 1e3,
+    "rope_scaling": YARN | {"truncate": False},
+}
 
 
 def plain(name, model_type, **settings):
@@ -137,6 +144,19 @@ CONFIGS = {
         "qwen3_5_moe_text",
         QWEN35 | EXPERTS | {"shared_expert_intermediate_size": 96},
         vision_config=QWEN35_TOWER,
+    ),
+    "gemma2": plain(
+        "Gemma2",
+        "gemma2",
+        head_dim=32,
+        query_pre_attn_scalar=32,
+        attn_logit_softcapping=2.0,
+        final_logit_softcapping=3.0,
+        **WINDOW,
+    ),
+    "gpt-oss": plain("GptOss", "gpt_oss", **GPT_OSS),
+    "gpt-oss-clamped": plain(
+        "GptOss", "gpt_oss", **GPT_OSS | {"rope_scaling": YARN}, swiglu_limit=1.0, swiglu_alpha=1.25
     ),
     "gemma3": wrapped(
         "Gemma3",

@@ -20,9 +20,11 @@ LOST_BY_LLAMA_CPP = {
     "qwen2-window",
     "qwen3moe-unnormed",
     "gemma3-text",
+    "gpt-oss-clamped",
 }
 ONE_OF_EACH = [
     *("mistral", "mixtral", "ministral3", "smollm3", "qwen2", "qwen3", "qwen3moe", "qwen35", "qwen35moe"),
+    *("gemma2", "gpt-oss"),
     *("gemma3", "gemma4", "gemma4-experts", "phi4-mini"),
     *("granite", "granitemoe-shared"),
 ]
@@ -110,6 +112,13 @@ def test_gemma3_27b_has_its_own_scale_although_llama_cpps_files_do_not_say_so(tm
         ("qwen3moe", "expert_used_count", 3),
         ("qwen3moe", "expert_weights_norm", False),
         ("qwen35", "rope.dimension_count", None),
+        ("gemma2", "attn_logit_softcapping", None),
+        ("gemma2", "final_logit_softcapping", None),
+        ("gemma2", "attention.sliding_window", 25),
+        ("gpt-oss", "attention.sliding_window", 25),
+        ("gpt-oss", "rope.scaling.yarn_truncate", True),
+        ("gpt-oss-clamped", "swiglu_limit", None),
+        ("gpt-oss-clamped", "swiglu_alpha", None),
         ("gemma3", "rope.scaling.factor", None),
         ("gemma3", "attention.sliding_window", 23),
         ("gemma3-text", "attention.scale", None),
@@ -128,7 +137,7 @@ def test_the_tolerance_notices_a_setting(converted, tmp_path, name, key, value):
     assert error(changed, name) > 3 * tiny.TOLERANCE
 
 
-@pytest.mark.parametrize("name", ["qwen2", "qwen35moe", "gemma4", "gemma4-experts"])
+@pytest.mark.parametrize("name", ["qwen2", "qwen35moe", "gemma4", "gemma4-experts", "gpt-oss"])
 def test_the_tolerance_notices_each_kind_of_vector(converted, tmp_path, name):
     tensors = open_gguf(converted(name)).tensors.values()
     vectors = {

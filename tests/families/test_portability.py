@@ -13,6 +13,8 @@ IGNORED = {
     **dict.fromkeys(["mistral", "ministral", "qwen2-window", "phi3"], r"sliding_window \(past 24 tokens"),
     "smollm3-window": "sliding_window .* and attention.rope_pattern",
     "qwen3moe-unnormed": "norm_topk_prob",
+    "gpt-oss": "yarn_truncate",
+    "gpt-oss-clamped": "swiglu_alpha and .*swiglu_limit",
     "gemma3-text": "query_pre_attn_scalar",
 }
 

@@ -45,6 +45,17 @@ def weight(name, shape):
     return np.asarray(coarse - 2 if "A_log" in name else coarse if "bias" in name else coarse + 0.75)
 
 
+def with_mxfp4_experts(shapes):
+    """gpt-oss's weights as they are published, and so large that its SwiGLU often reaches the limit."""
+    weights = {name: weight(name, shape) for name, shape in shapes.items()}
+    for name in [name for name in shapes if name.endswith(("experts.gate_up_proj", "experts.down_proj"))]:
+        experts, columns, rows = weights.pop(name).shape
+        blocks = random_bytes(name, experts * rows * columns // 32 * 17).reshape(experts, rows, -1, 17)
+        weights[f"{name}_blocks"] = blocks[..., 1:].copy()
+        weights[f"{name}_scales"] = blocks[..., 0] % 3 + np.uint8(123 if "gate_up" in name else 117)
+    return weights
+
+
 def write_checkpoint(folder, config, shapes):
     return write_weights(folder, config, {name: weight(name, shape) for name, shape in shapes.items()})
 

@@ -1,7 +1,18 @@
 """Model families. Each is a module that says how its checkpoints convert and how its GGUF files run."""
 
 from stoker.errors import InputError, ModelFileError, UnsupportedError
-from stoker.families import gemma3, gemma4, granite, granite_hybrid, llama, phi3, qwen, qwen35
+from stoker.families import (
+    gemma2,
+    gemma3,
+    gemma4,
+    gpt_oss,
+    granite,
+    granite_hybrid,
+    llama,
+    phi3,
+    qwen,
+    qwen35,
+)
 from stoker.families.base import Family
 from stoker.families.checkpoints.config import Config
 from stoker.families.encoders import bert, gemma, modern_bert, mpnet, nomic
@@ -17,7 +28,8 @@ from stoker.models.encoder_spec import EncoderSpec
 from stoker.models.sequences import purpose_of
 
 _DECODERS: tuple[type[Family], ...] = (
-    *(gemma3.Gemma3, gemma4.Gemma4, gemma4.Gemma4Unified),
+    *(gemma2.Gemma2, gemma3.Gemma3, gemma4.Gemma4, gemma4.Gemma4Unified),
+    gpt_oss.GptOss,
     *(granite.Granite, granite.GraniteMoe, granite_hybrid.GraniteHybrid),
     *(llama.Llama, llama.Mistral, llama.Mistral3, llama.Ministral3, llama.Mixtral, llama.SmolLM3),
     phi3.Phi3,
@@ -43,12 +55,14 @@ def family_of(config: Config) -> Family | EncoderFamily:
         found = f"the architecture {named[0]!r}" if named else 'no "architectures"'
         known = dict.fromkeys(name.partition("For")[0].removesuffix("Model") for name in BY_CLASS)
         raise UnsupportedError(f"{origin} names {found}. Stoker converts {', '.join(known)}.")
-    if "quantization_config" in config.for_vocabulary({}):
+    family, stated = BY_CLASS[named[0]], config.for_vocabulary({}).get("quantization_config")
+    method = stated.get("quant_method") if isinstance(stated, dict) else None
+    if stated is not None and not (method and issubclass(family, Family) and method == family.quantization):
         raise UnsupportedError(
             f"{origin} describes weights that are already quantized. "
             "Use the original model, or a GGUF file of it."
         )
-    return BY_CLASS[named[0]].of(config)
+    return family.of(config)
 
 
 def restated(file: GGUFFile) -> GGUFFile:

@@ -147,7 +147,7 @@ def _parts(
 ) -> Sequence[Linear | Vector]:
     """What the family asks of a file with these keys, and with a token table and these optional tensors."""
     values = {key: np.array(value) if isinstance(value, list) else value for key, value in keys.items()}
-    names = [f"{name}.weight" for name in ("token_embd", *optional)]
+    names = [name if name.endswith(".bias") else f"{name}.weight" for name in ("token_embd", *optional)]
     tensors = {name: TensorInfo(name, TYPES_BY_NAME["F32"], (vocabulary,), path, 0, 0) for name in names}
     outline = GGUFFile((path,), 3, 32, Metadata(values | {"general.architecture": family}), tensors, 0)
     return DECODERS[family].spec(Description(outline, None, "F16")).parts

@@ -281,7 +281,7 @@ def test_no_call_or_no_reasoning_if_that_is_asked(say):
     assert not reply.tool_calls
     assert "city" not in reply.text
     for variables in ({"enable_thinking": False}, {"reasoning_effort": "none"}):
-        reply = say(THOUGHT, variables=variables, max_tokens=16, min_tokens=16)
+        reply = say(THOUGHT, variables=variables, max_tokens=30, min_tokens=30)
         assert reply.text
         assert not reply.reasoning
 
