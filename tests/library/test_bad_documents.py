@@ -5,7 +5,7 @@ import tracemalloc
 import zlib
 
 import pytest
-from support.document_cases import SCAN, docx, epub, pdf, pieces_of, typeset, zipped
+from support.document_cases import SCAN, docx, epub, hide_ocr, pdf, pieces_of, typeset, zipped
 
 from stoker.errors import InputError
 from stoker.library.readers import read_document
@@ -33,6 +33,11 @@ CONTENTS = [
     ("a.jsonl", b'{\n "a": [\n  1\n ],\n "b": 2\n}', "one object a line"),
     ("a.txt", b"a\n" * 1_000_001, "1,000,000 lines"),
 ]
+
+
+@pytest.fixture(autouse=True)
+def _without_ocr(monkeypatch, tmp_path_factory):
+    hide_ocr(monkeypatch, tmp_path_factory.mktemp("site"))
 
 
 def refused(path, cause):

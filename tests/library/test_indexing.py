@@ -114,7 +114,7 @@ def test_an_empty_mount_point_wipes_nothing(library, folder):
 
 def test_failures_are_named_and_the_rest_go_on(library, folder):
     (folder / "broken.pdf").write_bytes(b"%PDF-1.7 and no more")
-    (folder / "photo.PNG").write_bytes(b"")
+    (folder / "photo.RAW").write_bytes(b"")
     (folder / "~$draft.docx").write_bytes(b"")
     (folder / ".git").mkdir()
     (folder / ".git" / "note.txt").write_text("private")
@@ -122,7 +122,7 @@ def test_failures_are_named_and_the_rest_go_on(library, folder):
         report = library.add(folder)
     assert counts(report) == {"added": 2}
     assert list(report.failed) == [str(folder / "broken.pdf")]
-    skipped = {".git": "hidden", "photo.PNG": ".png", "~$draft.docx": "hidden"}
+    skipped = {".git": "hidden", "photo.RAW": ".raw", "~$draft.docx": "hidden"}
     assert report.skipped == {str(folder / name): kind for name, kind in skipped.items()}
     assert library.add(folder / ".git").added == 1
 

@@ -142,12 +142,12 @@ def test_the_commands(tmp_path, folder):
     at = ["--library", str(tmp_path / "new" / "library.db")]
     assert "There is no library" in stoker("search", *at, "boiler").stderr
     (folder / "bad.pdf").write_text("no PDF")
-    (folder / "a.png").write_text("")
+    (folder / "a.raw").write_text("")
     (folder / "odd.md").write_text("# Gauges\n\nThe gauge reads high.")
     done = stoker("index", *at, "--keyword-only", str(folder))
     assert (done.returncode, done.stdout.split(".")[0]) == (1, "Files: 41 added, 1 failed, 1 skipped")
     assert "bad.pdf" in done.stderr
-    assert "a.png (.png)" in done.stderr
+    assert "a.raw (.raw)" in done.stderr
     assert (
         f"1. {folder / 'odd.md'}, lines 1-3, Gauges"
         in stoker("search", *at, "--keyword-only", "gauge").stdout

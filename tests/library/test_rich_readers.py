@@ -2,12 +2,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import docx as python_docx
 import pytest
-from support.document_cases import SCAN, docx, epub, pdf, pieces_of, typeset
+from support.document_cases import SCAN, docx, epub, hide_ocr, pdf, pieces_of, typeset
 
 from stoker.library.readers import read_document
 
 COUNT = "The warehouse is counted every Wednesday morning."
 REPAIR = "A broken lamp is repaired free of charge for two years."
+
+
+@pytest.fixture(autouse=True)
+def _without_ocr(monkeypatch, tmp_path_factory):
+    hide_ocr(monkeypatch, tmp_path_factory.mktemp("site"))
 
 
 def placed(pieces):

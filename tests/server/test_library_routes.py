@@ -55,7 +55,7 @@ def test_a_document_is_put_kept_through_a_bad_replacement_and_deleted(http):
 
 @pytest.mark.parametrize(
     ("name", "status"),
-    [("..%5Cup.txt", 400), (".hidden.txt", 400), ("nul.txt", 400), ("n" * 300 + ".txt", 400), ("a.png", 415)],
+    [("..%5Cup.txt", 400), (".hidden.txt", 400), ("nul.txt", 400), ("n" * 300 + ".txt", 400), ("a.raw", 415)],
 )
 def test_a_name_is_a_plain_one_of_a_known_type(http, name, status):
     assert http.put(f"/v1/documents/{name}", content=b"Some words.").status_code == status

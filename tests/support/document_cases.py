@@ -1,5 +1,6 @@
 """Small PDF, DOCX and EPUB files, written by hand."""
 
+import sys
 import zipfile
 
 from stoker.library.index.splitting import split
@@ -84,3 +85,10 @@ def epub(path, chapters, *, nav=None, ncx=None, **others):
     )
     members["META-INF/container.xml"] = '<container><rootfile full-path="book/all.opf"/></container>'
     return zipped(path, members | {f"META-INF/{name}.xml": xml for name, xml in others.items()})
+
+
+def hide_ocr(monkeypatch, folder):
+    """As if the extra were not installed, here and in the processes that readers start."""
+    (folder / "sitecustomize.py").write_text("import sys\nsys.modules['rapidocr'] = None\n")
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setitem(sys.modules, "rapidocr", None)

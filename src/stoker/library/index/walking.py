@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stoker.errors import InputError
-from stoker.library.readers import format_of, is_supported
-from stoker.library.readers.source import SETTINGS
+from stoker.library.readers import PICTURE, format_of, is_supported
+from stoker.library.readers.source import SETTINGS, has_ocr
 from stoker.library.store import Record, shown
 from stoker.system.storage import expanded
 
@@ -92,6 +92,8 @@ def _unwanted(path: Path, is_folder: bool) -> str | None:
             os.path.lexists(path / mark) for mark in _INSTALLED_MARKS
         )
         return "installed or built" if is_installed else None
+    if format_of(path) == PICTURE and not has_ocr():
+        return 'pictures, which need: pip install "stoker[ocr]"'
     if path.suffix.lower() in SETTINGS and _SECRET.search(path.stem):
         return "may hold secrets"
     return "generated" if _GENERATED.fullmatch(path.name) else None

@@ -31,6 +31,14 @@ _CODE = (
     ".hpp .cs .go .rs .swift .m .dart .rb .php .pl .lua .r .jl .hs .ex .erl .clj .zig .vb .f90 .cu .sql "
     ".proto .graphql .css .scss .sh .bash .zsh .ps1 .bat .cmd .cmake .mk .tf .tex"
 )
+PICTURE = Format(
+    "picture",
+    "pages.picture",
+    (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp"),
+    "typed",
+    _LARGE,
+    is_native=True,
+)
 FORMATS = (
     Format("text", "text.plain", (".txt", ".text", ".rst", ".adoc", ".org"), "typed"),
     Format("Markdown", "text.markdown", (".md", ".markdown", ".mdx"), "typed", 16 << 20),
@@ -39,7 +47,8 @@ FORMATS = (
     Format("JSONL", "text.jsonl", (".jsonl", ".ndjson"), "records"),
     Format("HTML", "web.html", (".html", ".htm", ".xhtml"), "markup"),
     Format("EPUB", "web.epub", (".epub",), "markup", _LARGE, _ZIP),
-    Format("PDF", "pdf", (".pdf",), "typed", _LARGE, _PDF),
+    Format("PDF", "pages.pdf", (".pdf",), "typed", _LARGE, _PDF, is_native=True),
+    PICTURE,
     Format("DOCX", "office.docx", (".docx", ".docm", ".dotx"), "markup", _LARGE, _ZIP),
     Format("PPTX", "office.pptx", (".pptx", ".pptm", ".ppsx"), "markup", _LARGE, _ZIP),
     Format("XLSX", "office.xlsx", (".xlsx", ".xlsm"), "records", _LARGE, _ZIP),
@@ -88,7 +97,7 @@ def read_document(path: Path) -> Document:
         raise too_large(path, f"{MAX_CELLS:,} cells") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
-    if not document.blocks:
+    if not document.blocks and format != PICTURE:  # a photograph is no fault, and is not looked at again
         raise InputError(f"{path} holds no text.")
     return document
 
@@ -106,7 +115,11 @@ def _checked_format(path: Path) -> Format:
     if status.st_size > format.most_bytes:
         raise too_large(path, f"{format.most_bytes >> 20} MiB")
     for signature, kind in _OTHER_KINDS.items():
-        if start.startswith(signature) and signature != format.signature:
+        if (
+            start.startswith(signature)
+            and signature != format.signature
+            and not (format == PICTURE and "picture" in kind)
+        ):
             raise InputError(f"{path} is {kind}.")
     if format.signature not in start:
         if _PAGE.search(start):

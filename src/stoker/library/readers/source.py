@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from stoker.errors import InputError
@@ -11,6 +12,7 @@ MAX_LINES = 1_000_000
 MAX_CELLS = 10_000_000
 MAX_TAGS = 4_000_000
 SETTINGS = (".json", ".jsonc", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".properties", ".xml")
+INSTALL_OCR = 'To read it by OCR, run: pip install "stoker[ocr]"'
 OLE = b"\xd0\xcf\x11\xe0"  # starts the files of Office 97 to 2003
 # Where browsers decode otherwise than Python's codec of that name. A label that is legible is not in UTF-16.
 _CODECS = {"gbk": ["gb18030"], "big5hkscs": ["cp950", "big5hkscs"], "utf-16-le": [], "utf-16-be": []}
@@ -39,6 +41,10 @@ def read_text(path: Path, most_lines: int = MAX_LINES) -> tuple[str, list[str]]:
     if text.count("\n") > most_lines:
         raise too_large(path, f"{most_lines:,} lines")
     return _PRIVATE_KEY.sub(lambda key: key[1] + "\n" * key[2].count("\n"), text), warnings
+
+
+def has_ocr() -> bool:
+    return all(map(find_spec, ("rapidocr", "onnxruntime")))
 
 
 def codecs_for(label: str) -> list[str]:

@@ -20,7 +20,7 @@ def read(path: Path) -> Document:
     drafts: list[Draft] = []
     warnings = []
     is_workbook = ole_suffix(path) == ".xls"
-    for number, section in enumerate(sections_of(path, "xls" if is_workbook else "ppt"), 1):
+    for number, section in enumerate(_sections_of(path, "xls" if is_workbook else "ppt"), 1):
         elements, name = section["elements"], section.get("title", "")
         if not is_workbook:
             title = " ".join(_flat(each) for each in elements if each["type"] == "heading")
@@ -40,7 +40,7 @@ def read(path: Path) -> Document:
     return outlined(drafts, warnings)
 
 
-def sections_of(path: Path, format: Literal["doc", "ppt", "xls"]) -> list[Node]:
+def _sections_of(path: Path, format: Literal["ppt", "xls"]) -> list[Node]:
     try:
         return list(office_oxide.Document.from_bytes(path.read_bytes(), format).to_ir()["sections"])
     except office_oxide.OfficeOxideError as error:
@@ -48,16 +48,16 @@ def sections_of(path: Path, format: Literal["doc", "ppt", "xls"]) -> list[Node]:
         raise encrypted(path) if is_locked else damaged(path, error) from None
 
 
-def paragraphs_in(node: Any) -> Iterator[list[Node]]:
+def _paragraphs_in(node: Any) -> Iterator[list[Node]]:
     """The runs of each, however deep it lies."""
     if isinstance(node, dict) and node.get("type") in ("paragraph", "heading"):
         yield node["content"]
     elif isinstance(node, dict | list):
         for child in node.values() if isinstance(node, dict) else node:
-            yield from paragraphs_in(child)
+            yield from _paragraphs_in(child)
 
 
-def text_of(runs: list[Node]) -> str:
+def _text_of(runs: list[Node]) -> str:
     words = []
     for run in runs:
         text = (
@@ -68,7 +68,7 @@ def text_of(runs: list[Node]) -> str:
 
 
 def _flat(node: Any) -> str:
-    return node if isinstance(node, str) else " ".join(map(text_of, paragraphs_in(node))).strip()
+    return node if isinstance(node, str) else " ".join(map(_text_of, _paragraphs_in(node))).strip()
 
 
 def _grid(table: Node) -> list[list[str]]:
@@ -84,4 +84,4 @@ def _drafts(elements: list[Node]) -> Iterator[Draft]:
         if element["type"] == "table":
             yield from tables.table_drafts(_grid(element))
         else:
-            yield from (Draft(text_of(runs)) for runs in paragraphs_in(element))
+            yield from (Draft(_text_of(runs)) for runs in _paragraphs_in(element))

@@ -7,14 +7,14 @@ Python functions that write Markdown.
 import contextlib
 import itertools
 import re
+import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import anydoc
 
-from stoker.errors import InputError
 from stoker.library.document import Document
-from stoker.library.readers.office import legacy
+from stoker.library.readers.office import doc_runs
 from stoker.library.readers.source import damaged, encrypted, too_large
 from stoker.library.readers.structure import inline, tables
 from stoker.library.readers.structure.numbering import spelled_number
@@ -28,6 +28,8 @@ _NUMBERS = {
 }
 _CONTROL = re.compile(rb"\\(?:[^a-z]|([a-z]+)(-?\d{1,10})? ?)")
 _FONT = re.compile(rb"\\f(\d+)[^;]{0,300}?[ }](Symbol|Wingdings(?: 2)?)(?:\{[^{}]*\})?;")
+_FONT_MARKS = {"Symbol": "\ufdd6", "Wingdings": "\ufdd7", "Wingdings 2": "\ufdd8"}
+_LOOSE = " " + "".join(_FONT_MARKS.values())
 _FORM_FIELD = re.compile(rb"\{\\\*\\formfield((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*+\})*+)\}([ }]*\{\\fldrslt ?)")
 # anydoc resolves bold and italics through groups and styles, but knows neither raised text nor fonts. So in
 # RTF these two carry what it would lose.
@@ -49,7 +51,7 @@ def read(path: Path) -> Document:
 
 
 def _carrying(content: bytes) -> bytes:
-    """Raised text becomes italic, the Symbol font bold, and hidden text struck."""
+    """Raised text becomes italic, a symbol font bold after its mark, and hidden text struck."""
     fonts = dict(_FONT.findall(content, 0, 1 << 20))
     if b"\\bin" in content:  # raw bytes must keep their length
         content = _without_bytes(content)
@@ -57,7 +59,8 @@ def _carrying(content: bytes) -> bytes:
     def changed(control: re.Match[bytes]) -> bytes:
         word, number = control[1], control[2] or b""
         if word == b"f":
-            return (rb"\b" if fonts.get(number) == b"Symbol" else rb"\b0") + control[0]
+            font = fonts.get(number, b"").decode()
+            return (rb"\b{\uc0\u%d }" % ord(_FONT_MARKS[font]) if font else rb"\b0") + control[0]
         if word in (b"v", b"striked"):
             return rb"\strike" + number + b" "
         return _CARRIERS.get(word, control[0])
@@ -84,26 +87,17 @@ def _form_value(field: re.Match[bytes]) -> bytes:
     return field[2] + b"{%b}" % b"".join(entries[choice : choice + 1])
 
 
-def _looks(path: Path) -> dict[str, str]:
-    """A DOC's paragraphs with raised text or symbols, which only office-oxide sees, by their bare text."""
-    looks = {}
-    with contextlib.suppress(InputError):
-        for runs in legacy.paragraphs_in(legacy.sections_of(path, "doc")):
-            if any(
-                "vertical_align" in run or inline.is_symbol_font(run.get("font_name", "")) for run in runs
-            ):
-                looks[_bare("".join(run.get("text", "") for run in runs))] = legacy.text_of(runs)
-    return looks
-
-
-def _bare(text: str) -> str:
-    return "".join(text.split())
+def _looks(path: Path) -> dict[str, list[str]]:
+    with contextlib.suppress(OSError, LookupError, struct.error):  # as in files of Word 95
+        return doc_runs.paragraphs_as_shown(path)
+    return {}
 
 
 class _Walk:
-    def __init__(self, document: anydoc.Document, looks: dict[str, str] | None) -> None:
+    def __init__(self, document: anydoc.Document, looks: dict[str, list[str]] | None) -> None:
         self._notes = {note.id: note for note in document.notes}
         self._looks = looks
+        self._font = ""  # of bold text in RTF
 
     def blocks(self, blocks: Sequence[anydoc.Block]) -> Iterator[Draft]:
         for block in blocks:
@@ -119,8 +113,10 @@ class _Walk:
     def _paragraph(self, block: anydoc.Block) -> Iterator[Draft]:
         inlines = [inner for each in block.content or () for inner in each.content or [each]]
         text = block.text or inline.settled("".join(map(self._words, inlines)))
-        if self._looks:
-            text = self._looks.get(_bare("".join(each.text or "" for each in inlines)), text)
+        if self._looks and (
+            shown := self._looks.get(doc_runs.bare("".join(each.text or "" for each in inlines)))
+        ):
+            text = shown.pop(0)
         if text := re.sub(" +", " ", text).strip():
             yield Draft(text, "title", block.level) if block.level and len(text) < 500 else Draft(text)
         for each in inlines:
@@ -135,7 +131,14 @@ class _Walk:
             return ""
         if style is None or self._looks is not None:
             return inline.in_font(text)
-        text = inline.in_font(text, "Symbol" * style.bold)
+        fonts = {mark: font for font, mark in _FONT_MARKS.items()}
+        words = ""
+        for run in re.split(f"([{''.join(fonts)}])", text):
+            if run in fonts:
+                self._font = fonts[run]
+            else:
+                words += inline.in_font(run, self._font * style.bold)
+        text = words
         return inline.raised(text) if style.italic else text
 
     def _flat(self, blocks: Sequence[anydoc.Block]) -> str:
@@ -146,7 +149,7 @@ class _Walk:
             label = item.marker_label or f"{spelled_number(number, _NUMBERS.get(listing.marker, 'decimal'))}."
             drafts = self.blocks(item.blocks)
             for first in itertools.islice(drafts, 1):
-                first.text = f"{'•' if listing.marker == 'bullet' else label.strip()} {first.text}"
+                first.text = f"{'•' if listing.marker == 'bullet' else label.strip(_LOOSE)} {first.text}"
                 yield as_item(first)
             yield from drafts
 

@@ -112,8 +112,7 @@ def _records(rows: list[Row]) -> Iterator[tuple[Row, Fields, str]]:
     title = " ".join(itertools.islice((text for text in lone if len(text) < 100), 3))
     notes = tables.named_rows((), cells[:start])
     yield from ((row, fields, "") for row, fields in zip(rows, notes, strict=False))
-    body = (() if row in header else row for row in cells[stop:])  # joined files repeat their header
-    for row, fields in zip(rows[stop:], tables.named_rows(tables.column_names(header), body), strict=True):
+    for row, fields in zip(rows[stop:], tables.body_fields(header, cells[stop:]), strict=True):
         yield row, fields, title
 
 

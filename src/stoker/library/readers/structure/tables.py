@@ -170,6 +170,30 @@ def named_rows(names: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[
         yield group + fields if any(value for _, value in fields) else []
 
 
+def body_fields(header: Grid, rows: Grid) -> Iterator[Fields]:
+    """For each row. A repeat of the header has none, and other names over the figures take its place."""
+    start = 0
+    for place, row in enumerate(rows):
+        if (
+            header
+            and row
+            and row[0] == header[0][0]
+            and row not in header
+            and _renames(row, rows[place + 1 : place + 4])
+        ):
+            yield from named_rows(
+                column_names(header), (() if each in header else each for each in rows[start:place])
+            )
+            header, start = [row], place + 1
+            yield [("", cell) for cell in row if is_filled(cell)]
+    yield from named_rows(column_names(header), (() if each in header else each for each in rows[start:]))
+
+
+def _renames(row: Sequence[str], below: Grid) -> bool:
+    names = [cell for cell in row[1:] if re.search(r"\w", cell)]
+    return len(set(names)) == len(row) - 1 > 1 and is_header(row, below) and names_figures(row, below)
+
+
 def row_text(fields: Iterable[tuple[str, str]]) -> str:
     return " | ".join(
         f"{name.rstrip(':：')}: {value}" if name else value for name, value in fields if value.strip()
@@ -218,8 +242,7 @@ def row_texts(rows: Grid, marked: int = 0) -> list[str]:
     start, stop = header_span(rows, marked)
     header = rows[start:stop]
     plain = [" | ".join(filter(is_filled, row)) for row in rows[:stop]]
-    body = (() if row in header else row for row in rows[stop:])
-    return plain + [row_text(fields) for fields in named_rows(column_names(header), body)]
+    return plain + [row_text(fields) for fields in body_fields(header, rows[stop:])]
 
 
 def table_drafts(rows: Grid, marked: int = 0) -> list[Draft]:
