@@ -13,10 +13,8 @@ from stoker.errors import StokerError, warn
 from stoker.files.tensors import TensorInfo
 from stoker.models.decoder import DecoderSpec
 from stoker.models.parts import Vector
-from stoker.system.memory import Room, free_memory
+from stoker.system.memory import OVERRIDE, Room, free_memory
 from stoker.system.sizes import megabytes, parse_size
-
-OVERRIDE = "STOKER_MEMORY"
 
 # benchmarks/memory.py holds these three against real runs.
 _PYTHON_BYTES = 80 * 10**6  # with its packages, before any model

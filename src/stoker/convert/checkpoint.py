@@ -1,8 +1,9 @@
 """A folder that transformers saved, as GGUF metadata and tensors."""
 
+import math
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from stoker.convert.generation_config import sampling_metadata
 from stoker.convert.purpose import purpose_files, purpose_metadata
-from stoker.convert.recipes import CONVERSION_TYPES
+from stoker.convert.recipes import CONVERSION_TYPES, tensor_types
 from stoker.convert.vocabulary.metadata import VOCABULARY_FILES, vocabulary_metadata
 from stoker.errors import ModelFileError, UnsupportedError
 from stoker.families import family_of
@@ -19,17 +20,17 @@ from stoker.families.bert import Bert
 from stoker.families.checkpoints.config import Config
 from stoker.families.checkpoints.placement import Placement
 from stoker.families.phi3 import portable_name
+from stoker.files.gguf import GGUFFile
 from stoker.files.metadata import Metadata
 from stoker.files.names import some_of
-from stoker.files.safetensors import INDEX, open_safetensors
 from stoker.files.settings import read_settings
-from stoker.files.tensors import TensorInfo
+from stoker.files.tensors import TensorInfo, TensorType
+from stoker.files.weights import index_files, open_weights
 from stoker.models.sequences import KEYS, POOLING_TYPES, RANK_POOLING_TYPE
 from stoker.progress import Progress
 
 CONFIG = "config.json"
 _GENERATION_CONFIG = "generation_config.json"
-_SETTINGS_FILES = (CONFIG, _GENERATION_CONFIG, INDEX, *VOCABULARY_FILES)
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class Description:
 
 def settings_files(names: Collection[str]) -> list[str]:
     """Those of `names`, other than the weights, that a conversion reads."""
-    return [name for name in _SETTINGS_FILES if name in names] + purpose_files(names)
+    listed = (CONFIG, _GENERATION_CONFIG, *index_files(names), *VOCABULARY_FILES)
+    return [name for name in listed if name in names] + purpose_files(names)
 
 
 def describes_vocabulary(names: Collection[str]) -> bool:
@@ -81,13 +83,43 @@ def read_metadata(folder: Path, name: str) -> Metadata:
     return Metadata(values | as_stored, origin=name)
 
 
+def planned(description: Description, tensor_names: Collection[str], type_name: str) -> GGUFFile:
+    """The header that converting tensors of these names would write. It has no file, and no offsets."""
+    from stoker.convert.writer import planned_types  # imports gguf
+
+    family, path = description.family, Path(f"{description.values['general.name']}-{type_name}.gguf")
+    placements = list(family.placements(set(map(family.plain_name, tensor_names))))
+    lists = {key: np.array(x) for key, x in description.values.items() if _is_list_of_numbers(x)}
+    metadata = Metadata(description.values | lists, path.name)
+
+    def header(listing: Mapping[str, tuple[tuple[int, ...], TensorType]]) -> GGUFFile:
+        tensors = {
+            name: TensorInfo(name, kind, shape, path, 0, kind.nbytes(math.prod(shape)))
+            for name, (shape, kind) in listing.items()
+        }
+        return GGUFFile((path,), 3, 32, metadata, tensors, sum(each.nbytes for each in tensors.values()))
+
+    if type_name in CONVERSION_TYPES:
+        return header(planned_types(family.computed, placements, type_name))
+    exact = header(planned_types(family.computed, placements, "F32"))
+    return header({x: (exact.tensors[x].shape, kind) for x, kind in tensor_types(exact, type_name).items()})
+
+
+def _is_list_of_numbers(value: object) -> bool:
+    return isinstance(value, list) and not any(isinstance(item, str) for item in value[:1])
+
+
 def convert(
     description: Description, weights: Collection[str], type_name: str, destination: Path, progress: Progress
 ) -> None:
     from stoker.convert.writer import write_gguf  # imports gguf
 
     folder, family = description.folder, description.family
-    stored = _by_plain_name(family, open_safetensors([folder / name for name in weights]), folder)
+    stored = _by_plain_name(family, open_weights([folder / name for name in weights]), folder)
+    if isinstance(family, Family) and family.config.flag("tie_word_embeddings", False):
+        head, table = stored.get("lm_head.weight"), stored.get("model.embed_tokens.weight")
+        if head and table and replace(head, name=table.name) == table:  # a pickle names it twice
+            del stored["lm_head.weight"]
     placements = list(family.placements(stored))
     if description.values.get(f"{KEYS}.kind") == "embedding":  # it needs no head, and is saved without
         placements = [p for p in placements if p.name != "output.weight" or "lm_head.weight" in stored]

@@ -43,9 +43,9 @@ def write_gguf(
     progress: Progress,
 ) -> None:
     """Matrices are stored as `type_name` where their width allows it, and vectors as F32. MXFP4 stays."""
-    kinds = _stored_types(placements, TYPES_BY_NAME[type_name])
-    listing = {name: (array.shape, _F32) for name, array in computed.items()}
-    listing |= {place.name: (place.shape, kinds[place.name]) for place in placements}
+    listing = planned_types(computed, placements, type_name)
+    kinds = {name: kind for name, (_, kind) in listing.items()}
+    _warn_of_widths(placements, TYPES_BY_NAME[type_name])
     total = sum(kind.nbytes(math.prod(shape)) for shape, kind in listing.values())
     _check_room(destination, total)
     stamped = {**values, "general.file_type": _FILE_TYPES[type_name], "general.quantization_version": 2}
@@ -68,17 +68,28 @@ def write_gguf(
         file.write(_padding(file.tell()))
 
 
-def _stored_types(placements: Sequence[Placement], wanted: TensorType) -> dict[str, TensorType]:
-    kinds = {place.name: _F32 if place.exact or len(place.shape) == 1 else wanted for place in placements}
-    kinds |= {place.name: _MXFP4 for place in placements if place.mxfp4_rows}
-    if awkward := [place for place in placements if place.shape[-1] % kinds[place.name].block_values]:
-        kinds |= {place.name: _F16 for place in awkward}
+def planned_types(
+    computed: Mapping[str, NDArray[np.float32]], placements: Sequence[Placement], type_name: str
+) -> dict[str, tuple[tuple[int, ...], TensorType]]:
+    """Each tensor's shape and type, in the order of writing."""
+    listing = {name: (array.shape, _F32) for name, array in computed.items()}
+    for place in placements:
+        kind = _wanted_type(place, TYPES_BY_NAME[type_name])
+        listing[place.name] = place.shape, _F16 if place.shape[-1] % kind.block_values else kind
+    return listing
+
+
+def _wanted_type(place: Placement, wanted: TensorType) -> TensorType:
+    return _MXFP4 if place.mxfp4_rows else _F32 if place.exact or len(place.shape) == 1 else wanted
+
+
+def _warn_of_widths(placements: Sequence[Placement], wanted: TensorType) -> None:
+    if awkward := [x for x in placements if x.shape[-1] % _wanted_type(x, wanted).block_values]:
         others = f" and {len(awkward) - 1} more" if len(awkward) > 1 else ""
         warn(
             f"{wanted.name} needs widths that are multiples of {wanted.block_values}. "
             f"Stored as F16 instead: {awkward[0].name} (width {awkward[0].shape[-1]}){others}."
         )
-    return kinds
 
 
 def _check_room(destination: Path, nbytes: int) -> None:

@@ -13,10 +13,10 @@ _SIGNATURES: dict[tuple[bytes, ...], str] = {
         "is a Git LFS pointer, not the file that it points to. Run `git lfs pull` in its repository."
     ),
     (b"PK\x03\x04",): (
-        "is a zip archive, perhaps a PyTorch checkpoint. Unpack it, or get the model as GGUF or safetensors."
+        "is a zip archive, perhaps a PyTorch checkpoint. Unpack it, or name the folder of a checkpoint."
     ),
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): (
-        "is a Python pickle, perhaps a PyTorch checkpoint. Get the model as GGUF or safetensors."
+        "is a Python pickle, perhaps a PyTorch checkpoint. Name the folder that holds its config.json."
     ),
     (b"lmgg", b"fmgg", b"tjgg", b"algg"): (
         "is in the old GGML format, which GGUF replaced in 2023. Get the model as GGUF."

@@ -34,7 +34,13 @@ class GGUFFile:
 def open_gguf(path: Path) -> GGUFFile:
     """Read and check a model's headers, given any of its shards. No file stays open."""
     opened = read_header(path)
-    headers = _read_shards(opened) if _shard_count(opened) > 1 else [opened]
+    return joined(_read_shards(opened) if _shard_count(opened) > 1 else [opened])
+
+
+def joined(headers: list[Header]) -> GGUFFile:
+    """The model of one header, or of those of all its shards in order."""
+    if len(headers) > 1:
+        _check_one_model(headers)
     first = headers[0]
     return GGUFFile(
         paths=tuple(header.path for header in headers),
@@ -64,9 +70,7 @@ def _read_shards(opened: Header) -> list[Header]:
         more = len(missing) - _MISSING_SHARDS_NAMED
         named = ", ".join(missing[:_MISSING_SHARDS_NAMED]) + (f" and {more} more" if more > 0 else "")
         raise ModelFileError(f"The model has {count} shards. Missing from {opened.path.parent}: {named}.")
-    headers = [opened if path == opened.path else read_header(path) for path in paths]
-    _check_one_model(headers)
-    return headers
+    return [opened if path == opened.path else read_header(path) for path in paths]
 
 
 def _check_one_model(headers: list[Header]) -> None:

@@ -46,7 +46,7 @@ class Header:
 def read_header(path: Path) -> Header:
     try:
         with open_binary(path) as file:
-            return _parse(file, path, FileStamp.of(os.fstat(file.fileno())))
+            return parse_header(file, path, FileStamp.of(os.fstat(file.fileno())))
     except OSError as error:
         raise unreadable(path, error) from error
 
@@ -73,7 +73,7 @@ def _parse_start(cursor: Cursor, path: Path) -> tuple[int, int, Metadata]:
     return version, tensor_count, Metadata(_read_values(cursor, key_count), origin=path.name)
 
 
-def _parse(file: Seekable, path: Path, stamp: FileStamp) -> Header:
+def parse_header(file: Seekable, path: Path, stamp: FileStamp) -> Header:
     cursor = _begin(file, path, stamp.size)
     version, tensor_count, metadata = _parse_start(cursor, path)
     alignment = metadata.integer("general.alignment", _DEFAULT_ALIGNMENT, low=1)

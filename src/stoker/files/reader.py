@@ -40,6 +40,10 @@ class TensorReader:
         offset, count = tensor.offset + start, stop - start
         with open_binary(tensor.path) as file:
             _check_unchanged(file, tensor)
+            if tensor.strides:
+                yield _gathered(file, tensor, start, stop)
+                _check_unchanged(file, tensor)
+                return
             pages = _map(file, offset, count) if self._mmap and count else None
             with (
                 self._copied(file, tensor, offset, count) if pages is None else _viewed(pages, count) as data
@@ -75,6 +79,18 @@ def widened(data: NDArray[np.uint8], kind: TensorType) -> NDArray[np.float32]:
     if kind.name == "BF16":
         return (data.view("<u2").astype(np.uint32) << 16).view(np.float32)
     return data.view("<f2" if kind.name == "F16" else "<f4").astype(np.float32)
+
+
+def _gathered(file: BufferedReader, tensor: TensorInfo, start: int, stop: int) -> NDArray[np.uint8]:
+    size = tensor.type.block_bytes
+    reach = 1 + sum((count - 1) * step for count, step in zip(tensor.shape, tensor.strides, strict=True))
+    try:
+        stored = np.memmap(file, f"<u{size}", "r", tensor.offset, reach)
+    except OSError as error:
+        raise unreadable(tensor.path, error) from error
+    strides = [size * step * (count > 1) for count, step in zip(tensor.shape, tensor.strides, strict=True)]
+    values = np.ndarray(tensor.shape, stored.dtype, stored, strides=strides)
+    return values.flat[start // size : stop // size].view(np.uint8)
 
 
 def _map(file: BufferedReader, offset: int, count: int) -> mapping.mmap | None:

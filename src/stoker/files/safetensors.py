@@ -6,72 +6,55 @@ u64 length, that many bytes of JSON {name: {dtype, shape, data_offsets}}, then t
 import json
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from stoker.errors import ModelFileError, UnsupportedError
 from stoker.files import diagnosis
-from stoker.files.settings import expected_structure, read_settings
+from stoker.files.cursor import Seekable
+from stoker.files.settings import expected_structure
 from stoker.files.tensors import TYPES_BY_NAME, FileStamp, TensorInfo
 
-INDEX = "model.safetensors.index.json"
-_SINGLE = "model.safetensors"
-_FLOAT_TYPES = ("F32", "F16", "BF16")
-_POSITION_IDS = "embeddings.position_ids"  # integers that many encoders were saved with, and no weights
+FLOAT_TYPES = ("F32", "F16", "BF16")
+POSITION_IDS = "embeddings.position_ids"  # integers that many encoders were saved with, and no weights
 _MXFP4_PARTS = ("_proj_blocks", "_proj_scales")  # of experts, as U8
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 
 
-def has_weights(names: Collection[str]) -> bool:
-    return INDEX in names or bool(_unindexed(names))
-
-
-def weight_files(folder: Path, names: Collection[str]) -> list[str]:
-    """Which of a folder's `names` hold the model. Of the files, only the index need be there."""
-    if _SINGLE in names:
-        return [_SINGLE]
-    if INDEX not in names:
-        return _unindexed(names)
-    with expected_structure(folder / INDEX):
-        shards: list[str] = sorted(set(read_settings(folder / INDEX)["weight_map"].values()))
-        if missing := [shard for shard in shards if shard not in names]:
-            raise ModelFileError(f"{folder / INDEX} lists shards that are missing: {', '.join(missing)}.")
-    return shards
-
-
 def open_safetensors(paths: Collection[Path]) -> dict[str, TensorInfo]:
+    return by_name(tensor for path in paths for tensor in read_tensors(path))
+
+
+def by_name(listed: Iterable[TensorInfo]) -> dict[str, TensorInfo]:
     tensors: dict[str, TensorInfo] = {}
-    for path in paths:
-        for tensor in _read_header(path):
-            if (other := tensors.setdefault(tensor.name, tensor)) is not tensor:
-                raise ModelFileError(
-                    f"Both {other.path} and {path.name} hold {tensor.name!r}. Keep one model in a folder."
-                )
+    for tensor in listed:
+        if (other := tensors.setdefault(tensor.name, tensor)) is not tensor:
+            raise ModelFileError(
+                f"Both {other.path} and {tensor.path.name} hold {tensor.name!r}. Keep one model in a folder."
+            )
     return tensors
 
 
-def _unindexed(names: Collection[str]) -> list[str]:
-    return sorted(
-        name for name in names if name.endswith(".safetensors") and "/" not in name and name[0] != "."
-    )
-
-
-def _read_header(path: Path) -> list[TensorInfo]:
+def read_tensors(path: Path) -> list[TensorInfo]:
     try:
         with diagnosis.open_binary(path) as file:
-            stamp = FileStamp.of(os.fstat(file.fileno()))
-            start = file.read(diagnosis.SNIFF_BYTES)
-            if not diagnosis.looks_like_safetensors(start):
-                raise diagnosis.wrong_format(path, start, "safetensors")
-            length = int.from_bytes(start[:_LENGTH_BYTES], "little")
-            if length > min(_MAX_HEADER_BYTES, stamp.size - _LENGTH_BYTES):
-                raise ModelFileError(f"{path} is cut short or damaged inside its header. Download it again.")
-            file.seek(_LENGTH_BYTES)
-            header = file.read(length)
+            return parse_tensors(file, path, FileStamp.of(os.fstat(file.fileno())))
     except OSError as error:
         raise diagnosis.unreadable(path, error) from error
+
+
+def parse_tensors(file: Seekable, path: Path, stamp: FileStamp) -> list[TensorInfo]:
+    """No more of the file than its header need be at hand."""
+    start = file.read(diagnosis.SNIFF_BYTES)
+    if not diagnosis.looks_like_safetensors(start):
+        raise diagnosis.wrong_format(path, start, "safetensors")
+    length = int.from_bytes(start[:_LENGTH_BYTES], "little")
+    if length > min(_MAX_HEADER_BYTES, stamp.size - _LENGTH_BYTES):
+        raise ModelFileError(f"{path} is cut short or damaged inside its header. Download it again.")
+    file.seek(_LENGTH_BYTES)
+    header = file.read(length)
     with expected_structure(f"The header of {path}"):
         tensors = [
             _tensor(name, entry, path, _LENGTH_BYTES + length, stamp)
@@ -85,14 +68,14 @@ def _read_header(path: Path) -> list[TensorInfo]:
         end += tensor.nbytes
     if end > stamp.size:
         raise diagnosis.cut_short(path, stamp.size, end)
-    return [tensor for tensor in tensors if not tensor.name.endswith(_POSITION_IDS)]
+    return [tensor for tensor in tensors if not tensor.name.endswith(POSITION_IDS)]
 
 
 def _tensor(name: str, entry: dict[str, Any], path: Path, data_start: int, stamp: FileStamp) -> TensorInfo:
     if packed := name.endswith(_MXFP4_PARTS):
         if entry["dtype"] != "U8":
             raise ModelFileError(f"{path}: {name!r} is stored as {entry['dtype']!r}, but MXFP4 needs U8.")
-    elif entry["dtype"] not in _FLOAT_TYPES and not name.endswith(_POSITION_IDS):
+    elif entry["dtype"] not in FLOAT_TYPES and not name.endswith(POSITION_IDS):
         raise UnsupportedError(
             f"{path}: {name!r} is stored as {entry['dtype']!r}. Stoker converts BF16, F16 and F32 weights."
         )

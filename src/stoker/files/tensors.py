@@ -43,6 +43,8 @@ class TensorInfo:
     nbytes: int
     stamp: FileStamp | None = field(default=None, compare=False, repr=False)
     """The file as it was when its header was read."""
+    strides: tuple[int, ...] = ()
+    """In values, of a tensor whose values do not lie in order."""
 
 
 TENSOR_TYPES = (

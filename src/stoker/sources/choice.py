@@ -1,20 +1,20 @@
 """Which of the files in a folder or a repository is the model that was asked for."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from stoker.convert.recipes import SHORT_NAMES, TYPES
+from stoker.convert.recipes import FLOAT_TYPES, SHORT_NAMES, TYPES
 from stoker.errors import ModelFileError, UnsupportedError
-from stoker.files.safetensors import has_weights
-from stoker.files.shards import ShardName
+from stoker.files.weights import has_safetensors, has_weights
+from stoker.sources.listing import Listed, base_name, gguf_files, gguf_models, is_type, normal
 
-DEFAULT_TYPE = "Q8_0"
-"""What safetensors become in one pass. The other types are quantized from a lossless conversion."""
+DEFAULT_TYPE, SMALLER_TYPE = "Q8_0", "Q4_K_M"
+"""A checkpoint becomes the first in one pass. The second is llama.cpp's default."""
 
-_OTHER_SPELLINGS = {"FP16": "F16", "FP32": "F32"}
-_NOT_A_MODEL = re.compile(r"^\.|mmproj|(^|[-_.])imatrix\.gguf$", re.IGNORECASE)
-_TYPE_IN_NAME = re.compile(r"(?<![A-Z0-9])([IT]?Q[0-9](?:_[A-Z0-9]+)*|B?F16|F32|MXFP4)(?![A-Z0-9])")
+_NOT_RUN = re.compile(r"Q4_0_[48]_[48]|NVFP4|Q[12]_0|IQ[0-9]_(K|BN).*|.*_R[48]")  # withdrawn, or of a fork
+# A file's size is all that a listing tells. Beside it come the program, and the state of a usual context.
+_OVERHEAD_SHARE, _OVERHEAD_BYTES = 0.1, 400 * 10**6
 
 
 @dataclass(frozen=True)
@@ -26,92 +26,107 @@ class Ready:
 
 @dataclass(frozen=True)
 class Convertible:
-    """Safetensors, to be converted to this type."""
+    """A checkpoint, to be converted to this type."""
 
     type_name: str
 
 
 def choose(names: Collection[str], choice: str | None, origin: str) -> Ready | Convertible:
-    """`choice` is a type or a file's name. A GGUF file that fits it spares a conversion."""
-    models = _gguf_models(names)
-    convertible = has_weights(names)
-    wanted = _normal(choice or DEFAULT_TYPE)
-    matches = [name for name in models if _fits(name, wanted)]
-    if not matches:
-        wanted = SHORT_NAMES.get(wanted, wanted)
-        matches = [name for name in models if _fits(name, wanted)]
-    if not matches and convertible:
+    """`choice` is a tag or a file's name. A GGUF file that fits it spares a conversion."""
+    models, wanted = gguf_models(names), normal(choice or DEFAULT_TYPE)
+    named = [each for each in gguf_files(names) if wanted in map(normal, map(base_name, each.files))]
+    matches = named or _tagged(models, wanted) or _tagged(models, wanted := SHORT_NAMES.get(wanted, wanted))
+    if not matches and (converts_by_default(names) if choice is None else has_weights(names)):
         if wanted not in (makeable := ("F32", *TYPES)):
-            ready = f" Its GGUF files: {_listed(models)}." if models else ""
+            ready = f" Its GGUF files: {_offered(models)}." if models else ""
             raise UnsupportedError(
                 f"{origin} cannot be converted to {choice}. Ask for one of {', '.join(makeable)}, "
                 f"or name a GGUF model of that type.{ready}"
             )
         return Convertible(wanted)
-    if not models:
+    if not matches and not models:
         raise ModelFileError(_nothing_usable(names, origin))
     if choice is not None and not matches:
-        raise ModelFileError(f"{origin} has no {choice} model. It has: {_listed(models)}.")
-    candidates = matches or list(models)
-    if len(candidates) > 1:
-        raise ModelFileError(
-            f"{origin} holds several models. Add one of these after a colon: {_listed(candidates)}."
+        raise ModelFileError(f"{origin} has no {choice} model. It has: {_offered(models)}.")
+    return _only(matches or models, origin)
+
+
+def converts_by_default(names: Collection[str]) -> bool:
+    models = gguf_models(names)
+    return not _tagged(models, DEFAULT_TYPE) and (has_safetensors(names) if models else has_weights(names))
+
+
+def choose_for_memory(
+    sizes: Mapping[str, int], at_hand: Collection[str], memory: int, origin: str
+) -> tuple[Ready, Listed | None]:
+    """Among a repository's GGUF models, if no type was named. With it comes the one that did not fit."""
+    models = [each for each in gguf_models(sizes) if all(name in sizes for name in each.files)]
+    if not models:
+        raise ModelFileError(_nothing_usable(sizes, origin))
+    models = [each for each in models if not _NOT_RUN.fullmatch(each.type_name or "")] or models
+    whole = [each for each in models if all(name in at_hand for name in each.files)]
+    models = whole or [each for each in models if any(name in at_hand for name in each.files)] or models
+
+    def size(model: Listed) -> int:
+        return sum(sizes[name] for name in model.files)
+
+    def rank(model: Listed) -> tuple[bool, bool, bool, int]:
+        kind = model.type_name
+        return (
+            kind != DEFAULT_TYPE,
+            kind != SMALLER_TYPE,
+            kind is None or kind in FLOAT_TYPES,
+            size(model) if kind in FLOAT_TYPES else -size(model),
         )
-    return Ready(models[candidates[0]])
+
+    ranked = sorted(models, key=rank)
+    best = next((each for each in ranked if fits(size(each), memory)), min(ranked, key=size))
+    alike = [each for each in models if each.type_name == best.type_name]
+    chosen = _only(_tagged(alike, best.tag) if best.tag else alike, origin)
+    return chosen, None if ranked[0].tag == best.tag else ranked[0]
+
+
+def fits(file_bytes: int, memory: int) -> bool:
+    return file_bytes * (1 + _OVERHEAD_SHARE) + _OVERHEAD_BYTES <= memory
 
 
 def choose_original(names: Collection[str], choice: str | None, origin: str) -> Ready | Convertible:
     """What is best to quantize: unless `choice` names a GGUF file, the weights with the most bits."""
     if choice is not None:
         return choose(names, choice, origin)
-    present = {_type_in(name) for name in _gguf_models(names)}
+    present = {model.type_name for model in gguf_models(names)}
     unquantized = next((kind for kind in ("F32", "BF16", "F16") if kind in present), None)
-    return Convertible("F32") if has_weights(names) else choose(names, unquantized, origin)
+    converts = has_safetensors(names) if unquantized else has_weights(names)
+    return Convertible("F32") if converts else choose(names, unquantized, origin)
 
 
-def _gguf_models(names: Collection[str]) -> dict[str, list[str]]:
-    """Each model's files, by the name of the first that is there."""
-    models: dict[str, list[str]] = {}
-    seen: set[str] = set()
-    for name in sorted(names):
-        if name.lower().endswith(".gguf") and not _NOT_A_MODEL.search(_base(name)) and name not in seen:
-            shard = ShardName.parse(name)
-            models[name] = shard.all_names() if shard else [name]
-            seen.update(models[name])
-    return models
+def _tagged(models: Sequence[Listed], wanted: str) -> list[Listed]:
+    """A type is matched whole, so that F16 is not BF16. Q4_K_XL also finds UD-Q4_K_XL."""
+    if exact := [each for each in models if each.tag == wanted]:
+        return exact
+    if is_type(wanted):
+        return [each for each in models if each.type_name == wanted]
+    return [each for each in models if each.has_word(wanted)]
 
 
-def _base(name: str) -> str:
-    return name.rpartition("/")[2]
+def _only(candidates: Sequence[Listed], origin: str) -> Ready:
+    """One model may be published twice: whole and in shards, or in two folders."""
+    if len({(each.stem, each.tag) for each in candidates}) > 1:
+        raise ModelFileError(
+            f"{origin} holds several models. Add one of these after a colon: {_offered(candidates)}."
+        )
+    return Ready(candidates[0].files)
 
 
-def _normal(text: str) -> str:
-    text = text.upper()
-    for spelling, usual in _OTHER_SPELLINGS.items():
-        text = text.replace(spelling, usual)
-    return text
-
-
-def _type_in(name: str) -> str | None:
-    # The last one: model-F16-Q4_K_M.gguf was made from F16.
-    found: list[str] = _TYPE_IN_NAME.findall(_normal(name))
-    return found[-1] if found else None
-
-
-def _fits(name: str, wanted: str) -> bool:
-    return wanted in (_type_in(name), _normal(_base(name)))
-
-
-def _listed(models: Collection[str]) -> str:
-    """What to write after the colon for each: its type where that is enough, or else its name."""
-    types = [_type_in(name) for name in models]
-    return ", ".join(
-        kind if kind and types.count(kind) == 1 else _base(name)
-        for name, kind in zip(models, types, strict=True)
-    )
+def _offered(models: Sequence[Listed]) -> str:
+    """What to write after the colon for each: its tag where that is enough, or else its name."""
+    models = sorted(models, key=lambda each: each.files)
+    tags = [each.tag for each in models]
+    return ", ".join(each.tag if each.tag and tags.count(each.tag) == 1 else each.name for each in models)
 
 
 def _nothing_usable(names: Collection[str], origin: str) -> str:
-    if any(name.endswith((".bin", ".pt", ".pth")) for name in names):
-        return f"{origin} has its weights as PyTorch pickles only. Stoker needs safetensors or GGUF."
-    return f"{origin} holds no model: there is no .gguf or .safetensors file in it."
+    if others := gguf_files(names):
+        listed = ", ".join(each.name for each in others[:3])
+        return f"{origin} holds no whole model, only parts of one or files that go with one: {listed}."
+    return f"{origin} holds no model: there is no .gguf file, .safetensors file or pytorch_model.bin in it."

@@ -8,11 +8,17 @@ from pathlib import Path, PurePosixPath
 
 from stoker.convert.onnx_graph import read_graph
 from stoker.devices.onnx.session import package
-from stoker.errors import ModelFileError
-from stoker.files.safetensors import has_weights
-from stoker.progress import Progress
+from stoker.errors import ModelFileError, UnsupportedError
+from stoker.files.weights import has_safetensors, has_weights
+from stoker.progress import Progress, silent
 from stoker.sources.conversions import is_present
-from stoker.sources.hub.revision import NoSuchChoiceError, Revision, file_names, from_nearest_revision
+from stoker.sources.hub.revision import (
+    NoSuchChoiceError,
+    Revision,
+    cache_entry,
+    file_names,
+    from_nearest_revision,
+)
 from stoker.sources.location import Local, Remote, locate
 
 SUFFIX = ".onnx"
@@ -51,8 +57,33 @@ def is_onnx(source: str | os.PathLike[str]) -> bool:
         names = _names(location.path)
     else:
         return location.path.suffix.lower() == SUFFIX
-    has_others = has_weights(names) or any(name.lower().endswith(".gguf") for name in names)
-    return bool(_graphs(names)) and not has_others
+    has_others = has_safetensors(names) or any(name.lower().endswith(".gguf") for name in names)
+    if has_others or not _graphs(names):
+        return False
+    return not (has_weights(names) and "config.json" in names and _pickle_serves(location))
+
+
+def _pickle_serves(location: Local | Remote) -> bool:
+    """Whether Stoker converts its family. A graph that was fetched before stays in use."""
+    from stoker.convert import checkpoint
+
+    def converts(folder: Path) -> bool:
+        try:
+            checkpoint.check_config(folder)
+        except UnsupportedError:
+            return False
+        return True
+
+    def serves(revision: Revision) -> bool:
+        if any(cache_entry(revision.repository).folder.glob("*.gguf")):
+            return True
+        if location.choice is None and _graphs(revision.at_hand()):
+            return False
+        return converts(revision.fetch([checkpoint.CONFIG], silent))
+
+    if isinstance(location, Local):
+        return converts(location.path)
+    return from_nearest_revision(location.repository, serves, silent)
 
 
 def find(source: str | os.PathLike[str], progress: Progress) -> OnnxFiles:

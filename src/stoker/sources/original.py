@@ -8,7 +8,7 @@ from pathlib import Path
 from stoker.convert import checkpoint
 from stoker.convert.recipes import CONVERSION_TYPES
 from stoker.files.gguf import open_gguf
-from stoker.files.safetensors import open_safetensors
+from stoker.files.weights import open_weights
 from stoker.progress import Progress
 from stoker.sources.conversions import CacheEntry
 from stoker.system import storage
@@ -34,7 +34,7 @@ class Safetensors:
     @contextmanager
     def lossless(self, progress: Progress) -> Iterator[Path]:
         """A conversion that keeps every bit of the matrices, and goes when the block ends."""
-        tensors = open_safetensors([self.description.folder / name for name in self.weights]).values()
+        tensors = open_weights([self.description.folder / name for name in self.weights]).values()
         kinds = {tensor.type.name for tensor in tensors if len(tensor.shape) > 1} - {"I8"}  # MXFP4 stays
         with storage.scratch_path(self.entry.folder) as path:
             self.write(kinds.pop() if kinds in ({"F16"}, {"BF16"}) else "F32", path, progress)

@@ -1,5 +1,6 @@
 """How much more memory this process may take before the system refuses it or kills it."""
 
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -7,6 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stoker.system.cores import control_groups, read_system_file
+from stoker.system.sizes import parse_size
+
+OVERRIDE = "STOKER_MEMORY"
+_DESKTOP_SHARE = 0.75  # of the installed memory. The rest is for the system and a browser
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,17 @@ def free_memory() -> Room | None:
         return linux_room(Path("/")) if sys.platform == "linux" else _desktop_room()
     except (OSError, ValueError):
         return None
+
+
+def usable_memory() -> int:
+    """How much a model may take, with nothing swapped out."""
+    if stated := os.environ.get(OVERRIDE):
+        return parse_size(stated, OVERRIDE)
+    if (room := free_memory()) is None:
+        return sys.maxsize
+    if sys.platform == "linux":
+        return room.memory
+    return int(_DESKTOP_SHARE * (room.total if sys.platform == "win32" else room.memory))
 
 
 def _desktop_room() -> Room:

@@ -11,8 +11,8 @@ import os
 import re
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
@@ -22,7 +22,7 @@ from huggingface_hub.file_download import are_symlinks_supported
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from stoker.errors import ModelFileError
-from stoker.files.header import parse_metadata
+from stoker.files.cursor import Seekable
 from stoker.progress import Progress
 from stoker.system import network, storage
 
@@ -30,6 +30,7 @@ _TIMEOUT_SECONDS = 30
 _PAUSE_SECONDS = (0.5, 1, 2, 4, 8)  # before each further try
 _LONGEST_PAUSE_SECONDS = 60
 _RANGE_BYTES = 8 << 30  # the hub sends no more than 50 GB in one answer
+_FIRST_RANGE_BYTES = 1 << 20
 _BROKEN = (httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError)
 _HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _Result = TypeVar("_Result")
@@ -97,17 +98,35 @@ def download(repository: str, commit: str, files: Sequence[File], progress: Prog
             done += file.size
 
 
-def download_header(repository: str, commit: str, name: str, size: int) -> bytes:
-    """The start of a GGUF file, through the end of its metadata."""
+def download_header(
+    repository: str, commit: str, name: str, size: int, parse: Callable[[Seekable], object]
+) -> bytes:
+    """The start of a file, as far as `parse` reads it."""
     with _client(repository) as client:
 
         def read() -> bytes:
-            with client.stream("GET", hf_hub_url(repository, name, revision=commit)) as response:
-                stream = _Rewindable(response.raise_for_status().iter_bytes())
-                parse_metadata(stream, Path(repository, name), size)
+            with closing(_in_ranges(client, hf_hub_url(repository, name, revision=commit), size)) as chunks:
+                parse(stream := _Rewindable(chunks))
                 return stream.received.getvalue()
 
         return _retried(read, httpx2.TransportError)
+
+
+def _in_ranges(client: httpx2.Client, url: str, size: int) -> Generator[bytes, None, None]:
+    """Each is as long as all before it. A server that knows no ranges sends all, until it is hung up on."""
+    start = 0
+    while start < size:
+        stop, received = min(max(2 * start, _FIRST_RANGE_BYTES), size), 0
+        headers = {"Accept-Encoding": "identity", "Range": f"bytes={start}-{stop - 1}"}
+        with client.stream("GET", url, headers=headers) as response:
+            if response.raise_for_status().status_code == httpx2.codes.PARTIAL_CONTENT:
+                received = start
+            for chunk in response.iter_bytes():
+                yield chunk[max(start - received, 0) :]
+                received += len(chunk)
+        if received < stop:
+            raise httpx2.ReadError("the file ends early")
+        start = received
 
 
 def matches(path: Path, digest: str) -> bool:

@@ -1,0 +1,1 @@
+"""Checkpoints that torch saved, read without torch."""

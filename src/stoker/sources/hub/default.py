@@ -1,0 +1,52 @@
+"""Which type of a hub model is used when its name gives none."""
+
+from collections.abc import Callable
+
+from stoker.convert import checkpoint
+from stoker.errors import StokerError, warn
+from stoker.families.base import Family
+from stoker.sources.choice import (
+    DEFAULT_TYPE,
+    SMALLER_TYPE,
+    Convertible,
+    Ready,
+    choose_for_memory,
+    converts_by_default,
+    fits,
+)
+from stoker.sources.hub.revision import NoSuchChoiceError, Revision
+from stoker.system.memory import usable_memory
+from stoker.system.sizes import megabytes
+
+
+def default_choice(
+    revision: Revision,
+    is_converted: Callable[[str], bool],
+    describe: Callable[[], checkpoint.Description],
+    memory: int | None = None,
+) -> Ready | Convertible:
+    """For this machine, with a warning if its memory decided. Or else for that much `memory`."""
+    repository, room = revision.repository, usable_memory() if memory is None else memory
+    chosen: Ready | Convertible
+    if converts_by_default(revision.sizes):
+        for kind in filter(is_converted, (DEFAULT_TYPE, SMALLER_TYPE)):
+            return Convertible(kind)
+        description = describe()
+        planned = checkpoint.planned(description, (), DEFAULT_TYPE)
+        if fits(planned.size, room) or not isinstance(description.family, Family):
+            return Convertible(DEFAULT_TYPE)
+        chosen, used, too_large = Convertible(SMALLER_TYPE), SMALLER_TYPE, DEFAULT_TYPE
+    else:
+        try:
+            chosen, passed = choose_for_memory(revision.sizes, revision.at_hand(), room, repository)
+        except StokerError as error:
+            raise NoSuchChoiceError(error) from None
+        if passed is None:
+            return chosen
+        used, too_large = chosen.files[0], passed.tag or passed.name
+    if memory is None:
+        warn(
+            f"{too_large} of {repository} would not fit the {megabytes(room)} of memory that is free, so "
+            f"{used} is used. To choose, name a type: {repository}:{too_large}."
+        )
+    return chosen
