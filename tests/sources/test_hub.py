@@ -1,74 +1,22 @@
-"""huggingface_hub reads its settings when it is imported, so each call runs in a process of its own."""
+"""Fetching from a mock of the hub."""
 
-import json
 import os
 import shutil
-import subprocess
 import sys
-import threading
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
 from convert.checkpoints import GOLDEN, expected, tensor_digests
 from files.handmade import sample_arrays, write_sample
-from sources.mock_hub import MockHub
+from sources.mock_hub import running_hub
 from support.damage import zero_the_middle
-from support.proxies import forget_proxies, socks_proxy
+from support.proxies import socks_proxy
 
 from stoker.files.gguf import open_gguf
 
-PROGRAM = """
-import json, os, sys, time
-from stoker.sources import resolving
-from stoker.errors import StokerError
-
-outcome = {"progress": []}
-time.sleep = lambda seconds: outcome.setdefault("pauses", []).append(seconds)
-exec(os.environ.get("PREPARE", ""))
-try:
-    result = getattr(resolving, sys.argv[1])(sys.argv[2], lambda *report: outcome["progress"].append(report))
-    outcome["result"] = str(result) if sys.argv[1] == "resolve" else list(result)
-except StokerError as error:
-    outcome["error"] = str(error)
-outcome["imported"] = sorted({"gguf", "huggingface_hub", "safetensors"} & set(sys.modules))
-print(json.dumps(outcome))
-"""
 CHECKPOINT = {path.name: path.read_bytes() for path in (GOLDEN / "smollm").iterdir()}
 WEIGHTS = np.random.default_rng(0).bytes(100_000)
-
-
-@pytest.fixture
-def hub():
-    with running_hub() as server:
-        yield server
-
-
-@contextmanager
-def running_hub():
-    with MockHub() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-@pytest.fixture
-def call(hub, home, tmp_path, monkeypatch):
-    forget_proxies(monkeypatch)
-
-    def run(name="org/model", function="resolve", **variables):
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
-        environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}"}
-        environment |= {"HF_HOME": str(tmp_path / "hf"), **variables}
-        command = [sys.executable, "-c", PROGRAM, function, name]
-        finished = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
-        assert finished.stderr == ""
-        outcome = json.loads(finished.stdout or "{}")
-        assert "\n" not in outcome.get("error", "")
-        return outcome
-
-    return run
 
 
 def test_a_first_fetch_lists_the_files_once(home, monkeypatch, tmp_path):
@@ -112,7 +60,7 @@ def test_a_gguf_repository(hub, call, tmp_path):
     write_sample(tmp_path / "m-Q4_0.gguf", split_max_tensors=2)
     shards = {f"Q4_0/{path.name}": path.read_bytes() for path in sorted(tmp_path.glob("*.gguf"))}
     hub.files = shards | {"m-Q6_K.gguf": b"x"}
-    assert "several models. Add one of these after a colon: Q4_0, Q6_K" in call()["error"]
+    assert "no Q5_0 model. It has: Q4_0, Q6_K" in call("org/model:Q5_0")["error"]
     path = Path(call("org/model:q4_0")["result"])
     assert list(open_gguf(path).tensors) == list(sample_arrays())
     assert hub.downloads == list(shards)
