@@ -9,7 +9,7 @@ from convert.checkpoints import GOLDEN, expected, tensor_digests
 from families import tiny
 from families.cases import CONFIGS
 from files.pickled import saved, tensors_of
-from sources.test_hub import CHECKPOINT, call, hub  # noqa: F401
+from sources.test_hub import CHECKPOINT
 
 from stoker.convert import checkpoint
 from stoker.files.gguf import open_gguf
@@ -18,13 +18,13 @@ from stoker.sources.resolving import resolve
 NOTING = "import warnings; warnings.showwarning = lambda w, *_: outcome.update(warning=str(w))"
 FIT = """
 def fit(name, _):
-    import contextlib, io
-    from stoker.cli.manage.inspect import command
-    with contextlib.redirect_stdout(out := io.StringIO()):
-        command(name, fit="1G", as_json=True, loading={})
-    return [json.loads(out.getvalue())]
+    from stoker.cli.output.fit import fit_report
+    from stoker.measure.fitting import fitting
+    from stoker.options import Loading
+    return [fit_report(fitting(resolving.read_header(name, 10**9), 10**9, None, Loading()))]
 resolving.fit = fit
 """
+STRINGS = "files = resolving.model_files; resolving.model_files = lambda *a: map(str, files(*a))"
 SETTINGS = {name: data for name, data in CHECKPOINT.items() if name != "model.safetensors"}
 
 
@@ -125,9 +125,6 @@ def test_pickles_are_fetched_where_there_are_no_safetensors(hub, call):
     (path,) = call(function="model_files", PREPARE=STRINGS)["result"]
     assert tensor_digests(path) == expected("smollm")["tensors"]["Q8_0"]
     assert sorted(hub.downloads) == sorted(wanted)
-
-
-STRINGS = "files = resolving.model_files; resolving.model_files = lambda *a: map(str, files(*a))"
 
 
 def test_a_folder_with_one_pickle(home, tmp_path):

@@ -94,7 +94,7 @@ def test_choices(names, choice, chosen):
         (["a-Q4_0.gguf", "b-Q4_0.gguf", "c-F16.gguf"], "Q4_0", r"several.*: a-Q4_0.gguf, b-Q4_0.gguf\."),
         (QUANTS[:2], "Q5_0", "no Q5_0 model. It has: Q4_K"),
         (["model.safetensors"], "IQ2_M", "cannot be converted to IQ2_M. Ask for one of F32, F16"),
-        (["pytorch_model.bin"], None, "PyTorch pickles only"),
+        (["consolidated.pth"], None, "holds no model"),
         ([], None, "holds no model"),
     ],
 )

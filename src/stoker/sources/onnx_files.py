@@ -66,6 +66,7 @@ def is_onnx(source: str | os.PathLike[str]) -> bool:
 def _pickle_serves(location: Local | Remote) -> bool:
     """Whether Stoker converts its family. A graph that was fetched before stays in use."""
     from stoker.convert import checkpoint
+    from stoker.sources.hub.default import at_hand
 
     def converts(folder: Path) -> bool:
         try:
@@ -77,7 +78,7 @@ def _pickle_serves(location: Local | Remote) -> bool:
     def serves(revision: Revision) -> bool:
         if any(cache_entry(revision.repository).folder.glob("*.gguf")):
             return True
-        if location.choice is None and _graphs(revision.at_hand()):
+        if location.choice is None and _graphs(at_hand(revision)):
             return False
         return converts(revision.fetch([checkpoint.CONFIG], silent))
 

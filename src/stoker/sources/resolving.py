@@ -16,6 +16,7 @@ from stoker.system import storage
 from stoker.system.seals import Seal
 
 if TYPE_CHECKING:
+    from stoker.files.gguf import GGUFFile
     from stoker.files.metadata import Metadata
 
 
@@ -69,6 +70,17 @@ def original(source: str | os.PathLike[str], progress: Progress = silent) -> Ite
             warn(note)
         with found.entry.writing(progress), found.lossless(progress) as path:
             yield path
+
+
+def read_header(source: str | os.PathLike[str], memory: int, progress: Progress = silent) -> "GGUFFile":
+    """Of the file that `resolve` would give with that much memory. No weights are fetched for it."""
+    from stoker.files.gguf import open_gguf
+
+    if isinstance(location := locate(source), Remote):
+        from stoker.sources.hub import repository
+
+        return repository.header(location, memory, progress)
+    return open_gguf(resolve(source, progress))
 
 
 def read_metadata(source: str | os.PathLike[str], progress: Progress = silent) -> "Metadata":

@@ -14,6 +14,7 @@ from stoker.sources.choice import (
     converts_by_default,
     fits,
 )
+from stoker.sources.conversions import is_present
 from stoker.sources.hub.revision import NoSuchChoiceError, Revision
 from stoker.system.memory import usable_memory
 from stoker.system.sizes import megabytes
@@ -38,7 +39,7 @@ def default_choice(
         chosen, used, too_large = Convertible(SMALLER_TYPE), SMALLER_TYPE, DEFAULT_TYPE
     else:
         try:
-            chosen, passed = choose_for_memory(revision.sizes, revision.at_hand(), room, repository)
+            chosen, passed = choose_for_memory(revision.sizes, at_hand(revision), room, repository)
         except StokerError as error:
             raise NoSuchChoiceError(error) from None
         if passed is None:
@@ -50,3 +51,14 @@ def default_choice(
             f"{used} is used. To choose, name a type: {repository}:{too_large}."
         )
     return chosen
+
+
+def at_hand(revision: Revision) -> set[str]:
+    """Its files that are on disk, whole or not, for this commit or for another."""
+    snapshot = revision.snapshot
+    if snapshot is None or not snapshot.is_dir():
+        from stoker.sources.hub import client
+
+        snapshot = client.snapshot_folder(revision.repository, revision.commit)
+    folders = list(snapshot.parent.glob("*"))
+    return {name for name in revision.sizes if any(is_present(folder / name) for folder in folders)}

@@ -25,7 +25,7 @@ _LOOKS = {
 
 
 class Tagged(Dialect):
-    """An argument is key_start KEY key_end, between, value_start, VALUE in its padding, value_end, between."""
+    """An argument: key_start KEY key_end between value_start padding VALUE padding value_end between."""
 
     key_start: str
     key_end: str
