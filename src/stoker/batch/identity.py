@@ -13,6 +13,7 @@ from stoker.options import (
 )
 from stoker.server.config import Config
 from stoker.sources import conversions
+from stoker.sources.adapters import adapter_digest
 
 Job = dict[str, Any]
 
@@ -41,6 +42,8 @@ def described_models(config: Config, models: Fingerprints) -> list[Job]:
             if converted_from := origin(model.source):
                 entry["origin"] = converted_from
             entry |= {name: options[name] for name in _SETTINGS if name in options}
+            if "lora" in entry:
+                entry["lora"] = adapter_digest(entry["lora"])
         entries.append(entry)
     return entries
 

@@ -64,7 +64,7 @@ def _read(file: Path) -> dict[str, Any]:
             f"{file}: Each model is a table that begins with [[models]], in two pairs of brackets."
         )
     for table in [settings.get("chat"), *(models if isinstance(models, list) else [])]:
-        for name in ("source", "draft"):
+        for name in ("source", "draft", "lora"):
             if isinstance(table, dict) and isinstance(table.get(name), str) and table[name]:
                 table[name] = _beside(file, table[name])
     return settings

@@ -105,6 +105,7 @@ class _Models(Collector):
         }
         sizes = HistogramMetricFamily("stoker_batch_size", "Replies in one step.", labels=["model"])
         loads = CounterMetricFamily("stoker_model_loads", "Loads of a model.", labels=["model", "result"])
+        batches = set()  # adapters share their base's, which only the first of their names reports
         for slot in self._models.slots:
             name, model = slot.config.name, getattr(slot.current, "model", None)
             values = {
@@ -113,7 +114,8 @@ class _Models(Collector):
                 "queue_requests": slot.admitted,
                 "queue_limit": slot.queue,
             }
-            if model is not None and slot.config.kind == "chat":
+            if model is not None and slot.config.kind == "chat" and model.internals.runner not in batches:
+                batches.add(model.internals.runner)
                 now = model.statistics()
                 values |= {
                     "replies_running": now.running,

@@ -15,7 +15,6 @@ from stoker.options import Loading, Option, Replying, Sampling, Size, options_of
 from stoker.system.sizes import parse_size
 
 Given = dict[str, Any]
-_ONCE = ("lora",)  # llama.cpp adds up what is repeated, so the last must not win
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
@@ -95,8 +94,7 @@ def _parameter(name: str, option: Option) -> inspect.Parameter:
     written: dict[type, Any] = {bool: bool, list: list[str] | None, Size: str | None}
     metavar = "SIZE" if option.type is Size else option.metavar
     flag = typer.Option(*option.flags.split(), metavar=metavar, help=flag_help(option))
-    kind = list if name in _ONCE else option.type
-    annotation = Annotated[written.get(kind, kind | None), flag]  # type: ignore[valid-type]
+    annotation = Annotated[written.get(option.type, option.type | None), flag]  # type: ignore[valid-type]
     return inspect.Parameter(
         name, _KEYWORD, default=False if option.type is bool else None, annotation=annotation
     )
@@ -107,10 +105,6 @@ def _value(name: str, option: Option, flag: Any) -> Any:
         return not option.default if flag else None
     if flag in (None, option.unset, []):
         return None
-    if name in _ONCE:
-        if flag[1:]:
-            raise InputError(f"{long_flag(option)} is given {len(flag)} times. Give it once.")
-        return flag[0]
     if option.type is Size:
         return 0 if flag == "0" else parse_size(flag, long_flag(option))
     if option.type is list:
@@ -129,6 +123,10 @@ EncoderFlags = Annotated[
     Given, flags_of(Loading, only=[n for n, o in options_of(Loading).items() if "embedding" in o.kinds])
 ]
 # Those for ONNX would reach only the chat models, so the TOML file gives them to each model.
+# --lora has a form of its own there.
 ServedFlags = Annotated[
-    Given, flags_of(Loading, without=[n for n, o in options_of(Loading).items() if o.format == "ONNX"])
+    Given,
+    flags_of(
+        Loading, without=[n for n, o in options_of(Loading).items() if o.format == "ONNX" or n == "lora"]
+    ),
 ]

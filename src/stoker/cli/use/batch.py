@@ -22,6 +22,7 @@ def command(
     results: Annotated[str, Argument(metavar="OUT.jsonl", help="A new file, or the one of a stopped job.")],
     model: served.ModelsOption = None,
     alias: served.AliasesOption = None,
+    lora: served.AdaptersOption = None,
     embedder: served.EmbeddersOption = None,
     reranker: served.RerankersOption = None,
     config: Annotated[str | None, Option(help="A server's TOML file, for its models and limits.")] = None,
@@ -40,6 +41,7 @@ def command(
 
     check_replicas(ray, replicas)
     models = served.named_models(alias, model, embedding=embedder, rerank=reranker)
+    models, loading = served.adapted_models(lora, models, loading)
     threads = {"threads": loading.pop("threads")} if "threads" in loading else {}
     settings = configure(expanded(config) if config else None, {"models": models, "chat": loading, **threads})
     runner: Runner = in_this_process

@@ -20,6 +20,7 @@ def command(
     source: ModelArgument = None,
     model: served.ModelsOption = None,
     alias: served.AliasesOption = None,
+    lora: served.AdaptersOption = None,
     embedder: served.EmbeddersOption = None,
     reranker: served.RerankersOption = None,
     scorer: Annotated[
@@ -66,6 +67,7 @@ def command(
     check_replicas(ray, replicas)
     model = [source, *(model or ())] if source else model
     models = served.named_models(alias, model, embedding=embedder, rerank=reranker, scorer=scorer)
+    models, loading = served.adapted_models(lora, models, loading)
     flags = _given(
         models=models,
         threads=loading.pop("threads", None),

@@ -16,6 +16,7 @@ from stoker.server.config import Kind, ModelConfig
 from stoker.server.errors import ApiError
 from stoker.server.logs import log
 from stoker.server.registry.allocator import give_back_to_system
+from stoker.server.registry.sharing import load_sharing
 
 Loaded = TypeVar("Loaded")
 _COLLECTING_PAUSES = (0.05, 0.2, 1, 2, 5, 30)
@@ -103,7 +104,7 @@ class Slot:
         started = time.perf_counter()
         try:
             with cancelled_by(threading.Event()):  # it goes on, though the client that caused it leaves
-                model = _open(config.kind, config.source, options | {"progress": show_progress})
+                model = _open(config.kind, config.source, options, show_progress)
         except Exception as error:
             self.loads["failed"] += 1
             if not show_progress:
@@ -137,15 +138,16 @@ class Slot:
         log("released", model=self.config.name, version=number)
 
 
-def _open(kind: Kind, source: str, options: dict[str, Any]) -> Any:
+def _open(kind: Kind, source: str, options: dict[str, Any], progress: bool) -> Any:
     """A trial finds weights that compute NaN, and spares the first request the compiling."""
     if kind == "chat":
-        model = stoker.load(source, **options)
+        model = load_sharing(source, options, progress)
         model.generate([0], 1, cache=False).text  # noqa: B018
         if model.has_chat_template:
             with suppress(stoker.StokerError):  # it can still continue raw text
                 model.chat_prompt([{"role": "user", "content": "Hello"}])
         return model
+    options = options | {"progress": progress}
     if kind == "embedding":
         embedder = stoker.Embedder(source, **options)
         embedder.embed(["Hello"], too_long="cut")

@@ -1,0 +1,41 @@
+"""Served names that differ only in their LoRA adapter share one copy of the weights, and one batch."""
+
+import weakref
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import stoker
+from stoker.files.tensors import FileStamp
+from stoker.sources.resolving import model_files
+
+
+class _Origin(NamedTuple):
+    source: str
+    options: dict[str, Any]
+    stamp: FileStamp | None
+
+
+_origins: "weakref.WeakKeyDictionary[stoker.Model, _Origin]" = weakref.WeakKeyDictionary()
+
+
+def load_sharing(source: str, options: dict[str, Any], progress: bool) -> "stoker.Model":
+    """As `stoker.load`. Weights are shared only while their file is unchanged, so a reload finds a new one."""
+    adapter = {name: value for name, value in options.items() if name.startswith("lora")}
+    common = {name: value for name, value in options.items() if name not in adapter and value is not None}
+    for other, origin in reversed(list(_origins.items())):
+        is_wanted = origin[:2] == (source, common) and ("lora" in adapter or other.internals.adapter)
+        if is_wanted and origin.stamp and origin.stamp == _stamp(model_files(source)[0]):
+            model = other.with_lora(**{"lora": None} | adapter, progress=progress)
+            break
+    else:
+        model = stoker.load(source, progress=progress, **options)
+        origin = _Origin(source, common, _stamp(model.path))
+    _origins[model] = origin
+    return model
+
+
+def _stamp(path: Path) -> FileStamp | None:
+    try:
+        return FileStamp.of(path.stat())
+    except OSError:
+        return None
