@@ -18,6 +18,9 @@ settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Whatever Ollama has pulled on this machine is no part of a test.
+os.environ["OLLAMA_MODELS"] = os.devnull
+
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

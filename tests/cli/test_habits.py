@@ -88,7 +88,7 @@ def test_the_named_model_answers_what_follows(generated, tmp_path):
 def test_the_default_model_is_not_asked_about_a_name(command):
     result = stoker(command, "llama3.2", "Hi")
     assert (result.returncode, result.stdout) == (1, "")
-    assert "Ollama's names are not looked up" in result.stderr
+    assert "Ollama has no models in" in result.stderr
 
 
 def test_names_that_a_shell_expanded_are_documents_and_not_the_question(tmp_path, monkeypatch):

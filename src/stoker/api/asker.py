@@ -6,7 +6,7 @@ import functools
 import math
 import re
 import secrets
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
@@ -35,8 +35,15 @@ _JSON_LAYOUT = re.compile(r'("(?:\\.|[^"\\])*+"?)|(?<![\w.+-])[ \t\r\n]+|[ \t\r\
 class Asker:
     """Threads may share one."""
 
-    def __init__(self, tokenizer: Tokenizer, runner: Runner) -> None:
-        self._tokenizer, self._runner = tokenizer, runner
+    def __init__(self, tokenizer: Tokenizer, runner: Runner, defaults: Replying) -> None:
+        self._tokenizer, self._runner, self._defaults = tokenizer, runner, defaults
+        # A reply's text never shows a control token, so a stop string that spells one ends it as a token.
+        spelt = {stop: tokenizer.encode(stop, parse_special=True) for stop in defaults.stop or ()}
+        controls = {
+            stop: ids[0] for stop, ids in spelt.items() if len(ids) == 1 and tokenizer.is_control(ids[0])
+        }
+        self._stop_tokens = frozenset(controls.values())
+        self._stop_texts = [stop for stop in spelt if stop not in controls]
         self._read_pieces = functools.cache(functools.partial(_pieces, tokenizer))
         self.adapter: Adapter | None = None
 
@@ -59,13 +66,13 @@ class Asker:
         taken_ids: Collection[object] = (),
     ) -> Reply:
         refuse_unknown(settings, *SETTINGS)
-        reply, sampling = Replying().changed(**settings), defaults.changed(**settings)
+        reply, sampling = self._defaults.changed(**settings), defaults.changed(**settings)
         seed = secrets.randbits(32) if reply.seed is None else reply.seed
-        stops = (
-            list(reply.stop) if isinstance(reply.stop, Iterator) else () if reply.stop is None else reply.stop
-        )
         asked = {name: settings[name] for name in options_of(Form) if settings.get(name) is not None}
         min_tokens, choice = reply.min_tokens, reply.choice_index
+        stops, end_tokens = self._ends(settings.get("stop"), layout, is_held=bool(asked))
+        if max_tokens is None and self._defaults.max_tokens:
+            max_tokens = max(self._defaults.max_tokens, min_tokens)
         with blaming(next(iter(asked), "tools")):
             constraint, layout = self._constraint(asked, layout)
         with blaming("stop"):
@@ -82,7 +89,7 @@ class Asker:
             self.prompt(prompt),
             sampling.changed(logit_bias=dict.fromkeys(layout.banned, -math.inf)),
             seed=seed,
-            end_tokens=self._tokenizer.end_tokens,
+            end_tokens=end_tokens,
             max_tokens=max_tokens,
             min_tokens=min_tokens,
             logprobs=reply.logprobs,
@@ -94,6 +101,14 @@ class Asker:
             adapter=self.adapter,
         )
         return Reply(_LocalSource(self._runner.submit(request), reader))
+
+    def _ends(self, own: Any, layout: Layout, *, is_held: bool) -> tuple[Sequence[str], frozenset[int]]:
+        """Stop strings and end tokens. The model's default stops never cut a form, a call or reasoning."""
+        ends = self._tokenizer.end_tokens
+        if own is not None:
+            return list(own) if isinstance(own, Iterator) else own, ends
+        markers = layout.channels.marks if layout.channels else layout.shown
+        return () if is_held else self._stop_texts, ends | self._stop_tokens.difference(markers)
 
     def _constraint(self, asked: Mapping[str, Any], layout: Layout) -> tuple[Constraint | None, Layout]:
         if layout.channels:

@@ -17,8 +17,9 @@ from stoker.files.metadata import Metadata
 from stoker.models.decoder import DecoderSpec
 from stoker.models.device import Bytes
 from stoker.models.lora import Adapter
-from stoker.options import Loading
+from stoker.options import Loading, Replying
 from stoker.progress import Progress
+from stoker.sources.preset import Preset
 
 if TYPE_CHECKING:
     from stoker.text.templates.prompter import Prompter
@@ -26,9 +27,11 @@ if TYPE_CHECKING:
 
 
 class Internals:
-    def __init__(self, opened: Writer, cache_memory: int, draft: "Internals | None") -> None:
+    def __init__(self, opened: Writer, preset: Preset, cache_memory: int, draft: "Internals | None") -> None:
         path, metadata, engine = opened.path, opened.metadata, opened.engine
         self.path = path
+        self.name = preset.name or path.name
+        self.preset = preset
         self.metadata = metadata
         self.adapter: Adapter | None = None
         self._own_metadata = metadata
@@ -41,7 +44,7 @@ class Internals:
             _check_same_tokens(self, draft)
         drafts = DraftModel(draft.engine, engine, min(cache_memory, 1)) if draft else None
         self.runner = Runner(Batcher(engine, cache_memory, drafts))
-        self.asker = Asker(self.tokenizer, self.runner)
+        self.asker = Asker(self.tokenizer, self.runner, Replying().changed(**preset.settings))
 
     def adapted(self, options: Loading, progress: Progress) -> "Internals":
         """With the adapter of `options`, if any, in place of its own. The two share weights and steps."""
@@ -88,14 +91,22 @@ class Internals:
         from stoker.text.templates.prompter import Prompter
 
         if self.template is None:
-            raise TemplateError(f"{self.path.name} has no chat template. It can only continue raw text.")
-        return Prompter(self.template)
+            raise TemplateError(f"{self.lack_of_template()}. It can only continue raw text.")
+        return Prompter(self.template, self.preset.conversation)
 
     @cached_property
     def template(self) -> "ChatTemplate | None":
-        from stoker.text.templates.template import ChatTemplate
+        from stoker.text.templates.ollama.choosing import chosen_template
 
-        return ChatTemplate.from_metadata(self.metadata, self.tokenizer)
+        return chosen_template(self.metadata, self.tokenizer, self.preset.go_template, self.preset.renderer)
+
+    def lack_of_template(self) -> str:
+        """The start of a sentence."""
+        if renderer := self.preset.renderer:
+            return f"{self.name} has no chat template, and none is known for the renderer {renderer!r:.40}"
+        if self.name.startswith("sha256-"):
+            return f"{self.name} has no chat template, unless you call it by its name in Ollama"
+        return f"{self.name} has no chat template"
 
 
 def _check_same_tokens(model: Internals, draft: Internals) -> None:
@@ -104,6 +115,6 @@ def _check_same_tokens(model: Internals, draft: Internals) -> None:
     different = sum(a != b for a, b in zip(ours, theirs, strict=False)) + abs(len(ours) - len(theirs))
     if different > len(ours) // 100:
         raise InputError(
-            f"{draft.path.name} cannot draft for {model.path.name}: {different:,} of their tokens differ. "
+            f"{draft.name} cannot draft for {model.name}: {different:,} of their tokens differ. "
             "Use a smaller model of the same family."
         )

@@ -1,6 +1,7 @@
 """From a model's name and the settings of `stoker.load` to a model that runs."""
 
 import os
+from contextlib import ExitStack
 from typing import Any
 
 from stoker.api.formats import format_of
@@ -12,6 +13,8 @@ from stoker.errors import warn
 from stoker.options import Loading, refuse_unknown
 from stoker.progress import Progress, reporting
 from stoker.sources.default_model import default_model
+from stoker.sources.preset import Preset
+from stoker.sources.resolving import by_its_name, preset_of, read_metadata
 
 
 def load(
@@ -22,7 +25,7 @@ def load(
     progress: Progress | bool = True,
     **more: Any,
 ) -> Model:
-    """Opens a GGUF or ONNX file, a folder, or a hub name such as "org/repo:F16".
+    """Opens a GGUF or ONNX file, a folder, a hub name such as "org/repo:F16", or a model of Ollama's.
 
     With no source it opens the default model or, if that cannot be fetched, the best chat model on disk.
 
@@ -31,12 +34,15 @@ def load(
     refuse_unknown(more, Loading)
     options = Loading().changed(threads=threads, context=context, **more)
     held = state_held() if options.kv_memory is None else None
-    with reporting(progress) as report:
+    with reporting(progress) as report, ExitStack() as naming:
         source = default_model(report) if source is None else source
+        naming.enter_context(by_its_name(source))
+        preset = preset_of(source)
+        options = _with_preset(options, source, preset)
         opener, draft = format_of(source, options), _draft(options, report)
         with opener.open_writer(source, options, draft.engine if draft else None, report) as opened:
             engine = opened.engine
-            model = Model(Internals(opened, options.cache_memory, draft))
+            model = Model(Internals(opened, preset, options.cache_memory, draft))
         if options.lora is not None:
             model = Model(model.internals.adapted(options, report))
     count_weights(engine, opened.weight_bytes)  # a draft's engine outlives its model
@@ -47,6 +53,16 @@ def load(
             "was trained for. Past those, its answers degrade."
         )
     return model
+
+
+def _with_preset(options: Loading, source: str | os.PathLike[str], preset: Preset) -> Loading:
+    if options.lora is None and preset.adapter:  # its maker chose it for this base, whatever their names
+        options = options.changed(lora=preset.adapter, lora_any_base=True)
+    if options.context is None and preset.context:
+        metadata = read_metadata(source)
+        key = f"{metadata.text('general.architecture')}.context_length"
+        options = options.changed(context=min(preset.context, metadata.integer(key, preset.context, low=1)))
+    return options
 
 
 def _draft(options: Loading, progress: Progress) -> Internals | None:

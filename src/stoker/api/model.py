@@ -45,7 +45,7 @@ class Model:
         self.path = internals.path
         self.metadata = internals.metadata
         self.tokenizer = internals.tokenizer
-        self.defaults = model_defaults(self.metadata)
+        self.defaults = model_defaults(self.metadata).changed(**internals.preset.settings)
         self.internals = internals
         """For Stoker's own packages. It is no part of the API, and any release may change it."""
 

@@ -17,7 +17,9 @@ _CHECKPOINT = ("*.safetensors", "*.json", "*.jinja", "tokenizer.model", "vocab.t
 
 def fingerprint(source: str, progress: Progress = silent) -> str:
     """Of all its bytes. A hub's model is fetched, if that is still to do."""
-    return _digest(source, model_files(source, progress))
+    location = locate(source)
+    manifest = location.manifest if isinstance(location, Local) else None  # it stands for the preset
+    return _digest(source, [*model_files(source, progress), *([manifest.path] if manifest else [])])
 
 
 def origin(source: str) -> str | None:
@@ -61,9 +63,7 @@ def portable(config: Config) -> Config:
 
 
 def _absolute(source: str) -> str:
-    if not isinstance(location := locate(source), Local):
-        return source
-    return ":".join(filter(None, (str(location.path.absolute()), location.choice)))
+    return location.lasting_name if isinstance(location := locate(source), Local) else source
 
 
 def _digest(source: str, paths: Iterable[Path]) -> str:

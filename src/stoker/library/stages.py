@@ -174,6 +174,4 @@ def _lasting(source: str) -> str:
         location = locate(source)
     except ModelFileError:  # its file has gone since it was loaded
         return source
-    if isinstance(location, Local):
-        return f"{location.path.absolute()}{f':{location.choice}' if location.choice else ''}"
-    return source
+    return location.lasting_name if isinstance(location, Local) else source

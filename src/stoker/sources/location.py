@@ -1,4 +1,4 @@
-"""What a model's name points to: a path or a hub repository, and perhaps a choice after a colon."""
+"""What a model's name points to: a path, a model of Ollama's or a hub repository, and a choice of type."""
 
 import os
 import re
@@ -7,6 +7,9 @@ from pathlib import Path
 
 from stoker.errors import InputError, ModelFileError
 from stoker.files.diagnosis import unreadable
+from stoker.sources.ollama import store
+from stoker.sources.ollama.manifest import Manifest
+from stoker.sources.ollama.names import Name
 from stoker.system.storage import expanded
 
 _HUB_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*/[A-Za-z0-9_][A-Za-z0-9_.-]*")
@@ -20,6 +23,14 @@ _WITH_CHOICE = re.compile(r"(..+):([^:/\\]+)", re.DOTALL)
 class Local:
     path: Path
     choice: str | None = None
+    manifest: Manifest | None = None  # of a model that Ollama pulled
+
+    @property
+    def lasting_name(self) -> str:
+        """One that opens the same model from any folder."""
+        if self.manifest:
+            return str(self.manifest.name)
+        return ":".join(filter(None, (str(self.path.absolute()), self.choice)))
 
 
 @dataclass(frozen=True)
@@ -29,7 +40,7 @@ class Remote:
 
 
 def locate(source: str | os.PathLike[str]) -> Local | Remote:
-    """What exists here comes first. Only a string that cannot well be a path is a hub name."""
+    """A path comes first, then what Ollama has. Only a string that cannot well be a path is a hub name."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"A model is named by a string or a path, not by {type(source).__name__}.")
     text = os.fsdecode(source)
@@ -37,6 +48,8 @@ def locate(source: str | os.PathLike[str]) -> Local | Remote:
         raise ModelFileError("The model's name is empty. Give a .gguf file, a folder or a hub name.")
     if (path := _existing(text)) is not None:
         return Local(path)
+    if isinstance(source, str) and (manifest := store.find(source)):
+        return Local(manifest.model(), manifest=manifest)
     name, choice = match.groups() if (match := _WITH_CHOICE.fullmatch(text)) else (text, None)
     if (path := _existing(name)) is not None:
         if not path.is_dir():
@@ -44,10 +57,10 @@ def locate(source: str | os.PathLike[str]) -> Local | Remote:
         return Local(path, choice)
     if not isinstance(source, str):
         raise ModelFileError(f"{name} does not exist.")
-    return Remote(_hub_name(name), choice)
+    return Remote(_hub_name(name, text), choice)
 
 
-def _hub_name(name: str) -> str:
+def _hub_name(name: str, source: str) -> str:
     if prefix := _HUB_PREFIX.match(name):
         repository = name[prefix.end() :].removesuffix("/")
         if not _HUB_NAME.fullmatch(repository):
@@ -56,9 +69,9 @@ def _hub_name(name: str) -> str:
     if name.lower().endswith(_FILE_SUFFIXES):
         raise ModelFileError(f"{name} does not exist.")
     if not _HUB_NAME.fullmatch(name):
+        unknown = f"{source} does not exist. {store.why_not_found(source)}" if Name.parse(source) else ""
         raise ModelFileError(
-            f"{name} does not exist. Give a .gguf file, a folder, or a hub name: org/repo. "
-            "Ollama's names are not looked up."
+            f"{unknown or f'{name} does not exist.'} Give a .gguf file, a folder, or a hub name: org/repo."
         )
     if Path(name).parent.is_dir():
         raise ModelFileError(f"{name} does not exist. If you mean the hub's model, write hf.co/{name}.")

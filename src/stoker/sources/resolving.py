@@ -4,14 +4,16 @@ Imports wait until they are needed: naming a file should not pay for the convert
 """
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stoker.errors import ModelFileError, warn
+from stoker.errors import ModelFileError, StokerError, warn
 from stoker.progress import Progress, silent
-from stoker.sources.location import Remote, locate
+from stoker.sources.location import Local, Remote, locate
+from stoker.sources.preset import Preset
 from stoker.system import storage
 from stoker.system.seals import Seal
 
@@ -47,6 +49,25 @@ def resolve(source: str | os.PathLike[str], progress: Progress = silent) -> Path
         if seal.path.exists() and seal.holds() is False:
             raise ModelFileError(f"{location.path} is damaged. Pull its model again, which makes it anew.")
     return location.path
+
+
+def preset_of(source: str | os.PathLike[str]) -> Preset:
+    location = locate(source)
+    return location.manifest.preset() if isinstance(location, Local) and location.manifest else Preset()
+
+
+@contextmanager
+def by_its_name(source: str | os.PathLike[str]) -> Iterator[None]:
+    """In errors, a model of Ollama's has its name in place of its blob's. Whole paths stay."""
+    location = locate(source)
+    try:
+        yield
+    except StokerError as error:
+        if isinstance(location, Local) and location.manifest:
+            error.args = (
+                re.sub(rf"(?<![/\\]){location.path.name}", str(location.manifest.name), str(error)),
+            )
+        raise
 
 
 @contextmanager

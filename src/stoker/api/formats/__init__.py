@@ -8,11 +8,12 @@ from typing import Protocol
 from stoker.api.formats import gguf, onnx
 from stoker.api.formats.opened import Retriever, Writer
 from stoker.engine.engine import Engine
-from stoker.errors import InputError
+from stoker.errors import InputError, UnsupportedError
 from stoker.models.sequences import Kind
 from stoker.options import Loading
 from stoker.progress import Progress, reporting
 from stoker.sources.onnx_files import is_onnx
+from stoker.sources.resolving import by_its_name, preset_of
 
 
 class Format(Protocol):
@@ -36,12 +37,15 @@ def format_of(source: str | os.PathLike[str], options: Loading) -> Format:
 def open_retriever(
     source: str | os.PathLike[str], kind: Kind, options: Loading, progress: Progress | bool
 ) -> Retriever:
-    with reporting(progress) as report:
+    preset = preset_of(source)
+    if preset.adapter:
+        raise UnsupportedError(f"{preset.name} has an adapter, which only a model that writes text can take.")
+    with reporting(progress) as report, by_its_name(source):
         opened = format_of(source, options).open_retriever(source, kind, options, report)
     context, longest = options.context, opened.model.longest
     if context is not None and context > longest:
         raise InputError(f"The context is {context:,} tokens, but {source} takes at most {longest:,}.")
-    return replace(opened, context=context or min(opened.purpose.limit or longest, longest))
+    return replace(opened, context=context or min(preset.context or opened.purpose.limit or longest, longest))
 
 
 def refuse_settings(names: list[str], *, only: str) -> None:

@@ -13,6 +13,7 @@ from stoker.cli.output.display import note
 from stoker.errors import InputError, StokerError
 from stoker.sources.defaults import DEFAULT_MODEL
 from stoker.sources.location import Local, locate
+from stoker.sources.ollama import store
 
 IF_IT_IS_TEXT = "If it is part of the prompt, put the whole prompt in quotes after -p."
 _LETTER_AND_NUMBER = re.compile(r"-[a-z]-?[\d.]+")
@@ -81,7 +82,7 @@ def with_expanded_documents(docs: list[str] | None, words: list[str] | None) -> 
 
 
 def begins_with_model(words: Sequence[str]) -> bool:
-    """As in Ollama's `run MODEL [PROMPT]`. A name that only Ollama knows is refused."""
+    """As in Ollama's `run MODEL [PROMPT]`. A name of Ollama's that it has not pulled is refused."""
     first, is_shaped_so = words[0], len(words) <= 2  # more are a sentence without quotes
     if _is_model(first) or (is_shaped_so and _ANY_HUB_NAME.fullmatch(first)):
         return True
@@ -92,8 +93,8 @@ def begins_with_model(words: Sequence[str]) -> bool:
         or (is_before_prompt and re.search(r"\d", first))
     ):
         raise InputError(
-            f"The model {first} is unknown: Ollama's names are not looked up. Name a .gguf file, a folder, "
-            f"or a hub name such as {DEFAULT_MODEL}.\n{IF_IT_IS_TEXT}"
+            f"The model {first} is unknown. {store.why_not_found(first)} You can also name a .gguf file, "
+            f"a folder, or a hub name such as {DEFAULT_MODEL}.\n{IF_IT_IS_TEXT}"
         )
     if is_before_prompt:
         note(f"{first} names no model here, so it is the start of the prompt.")
@@ -108,6 +109,8 @@ def _is_plain(word: str) -> bool:
 def _is_model(word: str) -> bool:
     if word.lower().endswith((".gguf", ".onnx")) and not re.search(r"\s", word):
         return True
+    if store.find(word):  # even if it is damaged, which loading it then says
+        return True
     with suppress(StokerError, OSError):
         location = locate(word)
         if not isinstance(location, Local):
@@ -115,7 +118,7 @@ def _is_model(word: str) -> bool:
         if location.path.is_dir():
             return any(any(location.path.glob(name)) for name in ("config.json", "*.gguf", "*.onnx"))
         if location.path.is_file():
-            with location.path.open("rb") as file:  # Ollama's own files have no suffix
+            with location.path.open("rb") as file:  # Ollama's blobs have no suffix
                 return file.read(4) == b"GGUF" or location.path.suffix.lower() == ".onnx"
     return _is_surely_hub_name(word)
 

@@ -58,7 +58,7 @@ def command(
         }
         print(json.dumps(setting | results))
         return
-    print(f"{inert(loaded.path.name)}, target {loaded.target}, threads {loaded.threads}, depth {depth}")
+    print(f"{inert(loaded.internals.name)}, target {loaded.target}, threads {loaded.threads}, depth {depth}")
     for speed in speeds:
         spread = f"{min(speed.samples):.1f} to {max(speed.samples):.1f}"
         print(f"{speed.test:10} {speed.tokens:6} tokens {speed.median:9.1f} tokens/s  ({spread})")

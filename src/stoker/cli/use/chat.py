@@ -72,10 +72,10 @@ def command(
         known, settings = None, checked(settings, None)
         backend = stoker.load(model, **loading)
         if not backend.has_chat_template:
-            raise TemplateError(f"{backend.path.name} has no chat template. Try: stoker run --raw")
+            raise TemplateError(f"{backend.internals.lack_of_template()}. Try: stoker run --raw")
         if form:  # one that cannot be used would fail every message
             backend.generate([0], 0, stop=settings.get("stop"), **form).close()
-        title = backend.path.name
+        title = backend.internals.name
     else:
         from stoker.api.chat.remote import FIELDS, Server
 

@@ -71,7 +71,7 @@ def command(
     system = system and argument_text(system, escape=escape)
     loaded = stoker.load(model, **loading)
     if not raw and system is None and not loaded.has_chat_template:
-        note(f"{loaded.path.name} has no chat template, so it continues the text, as with --raw.")
+        note(f"{loaded.internals.lack_of_template()}, so it continues the text, as with --raw.")
         raw = True
     messages = [{"role": "system", "content": system}] if system is not None else []
     messages.append({"role": "user", "content": text})

@@ -1,6 +1,6 @@
 """A prompt for messages and tools in OpenAI's shape, in which the template drops none of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -27,8 +27,9 @@ _ROLES = ("system", "user", "assistant", "tool")
 class Prompter:
     """What a template has a place for is found by trying it. Threads may share one."""
 
-    def __init__(self, template: ChatTemplate) -> None:
-        self._template = template
+    def __init__(self, template: ChatTemplate, completed: Callable[[object], object] = lambda m: m) -> None:
+        """`completed` gives a request's messages with any that the model always has before them."""
+        self._template, self._completed = template, completed
         self.tokens = template.marker_tokens
         self._trials = {tools: Trials(template, with_tools=tools) for tools in (False, True)}
 
@@ -86,7 +87,7 @@ class Prompter:
         names = [function["name"] for function in check_tools([] if tools is None else tools)]
         if isinstance(self.dialect, Harmony):
             variables = harmony.with_effort(variables)
-        conversation = self._template.read(messages, tools or None, variables)
+        conversation = self._template.read(self._completed(messages), tools or None, variables)
         history = [self.dialect.fitted(self._plain(message)) for message in conversation.messages]
         begun = history.pop() if opens and shaping.letter(history[-1]) == "A" else {}
         conversation.messages = history or [shaping.blank("user")]
