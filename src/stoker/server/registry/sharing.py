@@ -19,7 +19,7 @@ _origins: "weakref.WeakKeyDictionary[stoker.Model, _Origin]" = weakref.WeakKeyDi
 
 
 def load_sharing(source: str, options: dict[str, Any], progress: bool) -> "stoker.Model":
-    """As `stoker.load`. Weights are shared only while their file is unchanged, so a reload finds a new one."""
+    """As `stoker.load`. Weights are shared only while their file is unchanged, so reloading works."""
     adapter = {name: value for name, value in options.items() if name.startswith("lora")}
     common = {name: value for name, value in options.items() if name not in adapter and value is not None}
     for other, origin in reversed(list(_origins.items())):
