@@ -3,16 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path
 
 from stoker.library.ask.words import coverage, names_in, numbers_among, wording, words_of
 from stoker.library.index.splitting import SENTENCE_END
 from stoker.library.passage import Passage
+from stoker.library.readers import format_of
 
 _MOST_QUOTES = 3  # for one sentence
 _LONG_QUOTE = 500  # bytes
-_RECORD_FORMATS = (".csv", ".tsv", ".jsonl", ".ndjson")
-_MARKUP_FORMATS = (".html", ".htm", ".xhtml", ".docx", ".epub")
 # A line end that no wrapping made: before an item, or after a title or another short line.
 _LINE_END = r"\n(?=[ \t]*(?:[-*+•|#>]|\d+[.)] ))|(?m:^.{0,40}\n)(?=[ \t]*[A-Z])"
 _QUOTE_END = re.compile(f"{SENTENCE_END.pattern}|{_LINE_END}")
@@ -56,11 +55,7 @@ class Quote:
     def cited(self, number: int) -> Citation:
         passage, lines = self.passage, self.passage.lines
         # Markup lies between a page's lines, and a record's file may spell line ends otherwise.
-        if (
-            lines
-            and _suffix(passage) not in _MARKUP_FORMATS
-            and lines[1] - lines[0] == passage.text.count("\n")
-        ):
+        if lines and _made_of(passage) != "markup" and lines[1] - lines[0] == passage.text.count("\n"):
             first = lines[0] + passage.text.count("\n", 0, self.start)
             lines = (first, first + self.text.count("\n"))
         place = (passage.source, passage.page, lines, passage.heading)
@@ -134,17 +129,17 @@ def _tells(quote: Quote, asked: set[str]) -> bool:
     return not (is_title or only_names or quote.text.endswith(("?", "？", ":", "：")))
 
 
-def _suffix(passage: Passage) -> str:
-    return PurePath(passage.source).suffix.lower()
+def _made_of(passage: Passage) -> str:
+    return format_of(Path(passage.attachment or passage.source)).text
 
 
 def _runs(passage: Passage) -> Iterator[tuple[int, int, str]]:
     """Spans that stand in the file as they do in the passage: of a row, only values, each with its label."""
     text, start = passage.text, 0
-    if _suffix(passage) in _RECORD_FORMATS:
+    if _made_of(passage) == "records":
         rows = [(0, len(text))]
     else:  # other formats keep their tables as they were typed
-        rows = [row.span() for row in _ROW.finditer(text)] if _suffix(passage) in _MARKUP_FORMATS else []
+        rows = [row.span() for row in _ROW.finditer(text)] if _made_of(passage) == "markup" else []
     for first, last in rows:
         yield start, first, ""
         for field in _FIELD.finditer(text[first:last]):

@@ -11,6 +11,7 @@ from stoker.library.index.walking import Found, digest_of, has_left, is_gone, st
 from stoker.library.index.writing import RECIPE, Writer
 from stoker.library.passage import IndexReport
 from stoker.library.readers import read_document
+from stoker.library.readers.source import INSTALL_OCR, has_ocr
 from stoker.library.stages import Stages
 from stoker.library.store import Record, shown
 
@@ -83,7 +84,8 @@ class Indexer:
     def _is_current(self, record: Record, generation: int) -> bool:
         embeds = self._stages.embeds and not self._writer.unavailable
         lacks_vectors = embeds and record.generation != (generation or None)
-        return record.recipe == RECIPE and not lacks_vectors and not self._rebuild
+        awaited_ocr = any(INSTALL_OCR in warning for warning in record.warnings) and has_ocr()
+        return record.recipe == RECIPE and not lacks_vectors and not awaited_ocr and not self._rebuild
 
     def _twin(self, new: Record) -> Record | None:
         """A document with the same bytes, best one whose file has gone."""

@@ -79,8 +79,8 @@ def _from_outlook(path: Path) -> Message:
             )
         )
         date = source.sent_date and source.sent_date.strftime("%d %b %Y %H:%M +0000")
-        parts = [("text/html", None, source.html_body.encode())] if source.html_body else []
-        parts = parts or [("text/plain", None, (source.body or "").encode())]
+        parts = [("text/html", "", source.html_body.encode())] if source.html_body else []
+        parts = parts or [("text/plain", "", (source.body or "").encode())]
         parts += [
             ("application/octet-stream", each.file_name or "?", each.file_bytes or b"")
             for each in source.attachments

@@ -101,8 +101,9 @@ class Styles:
         rules = _by_attribute(self._schemes.get(scheme), "lvl", "ilvl")
         override = _by_attribute(instance, "lvlOverride", "ilvl").get(str(depth))
         rules |= _by_attribute(override, "lvl", "ilvl")
-        rule, counts = rules.get(str(depth)), self._counts[scheme]
-        if setting(rule, "numFmt") == "bullet":
+        rule: Element = rules.get(str(depth))
+        counts = self._counts[scheme]
+        if rule is not None and setting(rule, "numFmt") == "bullet":
             sign = inline.in_font(setting(rule, "lvlText"), _changed(Look(), rule.find("{*}rPr")).font)
             return sign if sign in ("☐", "☑", "☒", "✗") else "•"
         counts[depth] = counts[depth] + 1 if depth in counts else whole_number(setting(rule, "start"), 1)

@@ -137,8 +137,13 @@ def _table(rows: list[Row], columns: list[Column]) -> Table:
         sum(map(_is_value, cells)) > max(0.75 * len(cells), 0.3 * len(grid[first:])) for cells in filled
     )
     header = first if first <= (_DEEPEST_HEADER if len(columns) > 2 else 1) and has_figures else 0
-    for place in range(header - 1):
-        _spread(grid[place], rows[place], grid[header - 1], columns)
+    is_caption = False  # from a gap upwards
+    for place in reversed(range(header - 1)):
+        is_caption |= rows[place + 1][0].baseline - rows[place][0].baseline > 2.4 * rows[place][0].size
+        if is_caption:
+            grid[place] = [joined(rows[place]).text, *[LEFT] * (len(columns) - 1)]
+        else:
+            _spread(grid[place], rows[place], grid[header - 1], columns)
     body: list[list[str]] = []
     for place, cells in enumerate(grid[header:], header):
         is_close = place and rows[place][0].baseline - rows[place - 1][0].baseline < 1.5 * rows[place][0].size
@@ -193,4 +198,7 @@ def _continues(above: list[str], cells: list[str]) -> bool:
         return False
     if not any(above[1:]):
         return not above[0].endswith((":", "：")) and (not cells[0] or cells[0][0].islower())
+    filled = list(filter(is_filled, cells))
+    if len(filled) > 1 and not any(cell[0].islower() or not cell[0].isascii() for cell in filled):
+        return False
     return not cells[0] or (cells[0][0].islower() and not any(cells[1:]))

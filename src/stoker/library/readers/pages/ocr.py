@@ -24,7 +24,7 @@ Line = tuple[str, float, list[complex]]  # its text, its score, and its corners 
 @functools.cache
 def _engine() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped, unused-ignore]
     import rapidocr
     from rapidocr.utils.download_file import DownloadFile
 
