@@ -25,7 +25,7 @@ ARGUMENTS = {
 TYPES = ["integer", "object", ["string", "null"], "boolean", "string", "string"]
 SCHEMA = {"type": "object", "properties": {k: {"type": t} for k, t in zip(ARGUMENTS, TYPES, strict=True)}}
 TOOLS = [tool("f", SCHEMA, description="查询库存 <5 & 在售"), tool("now", {})]
-DIALECTS = ["hermes", "qwen35", "llama", "gemma", "mistral", "mistral_list"]
+DIALECTS = ["hermes", "qwen35", "llama", "gemma", "mistral", "mistral_list", "lfm2", "granite3"]
 CALL = '<tool_call>\n{"name": "now", "arguments": {}}\n</tool_call>'
 
 

@@ -41,6 +41,12 @@ TEMPLATES = {name: _TURNS.replace("CALL", call) for name, call in _CALLS.items()
 TEMPLATES["gemma"] = _GEMMA_VALUE + TEMPLATES["gemma"].replace("<think>", "<|channel>thought").replace(
     "</think>", "<channel|>"
 )
+# These two pass over `tool_calls`.
+_TEXT_ONLY = _TURNS.replace("\n{%- for c in m.tool_calls %}{% set f = c.function %}CALL{% endfor %}", "")
+TEMPLATES["lfm2"] = "{# <|im_start|>List of tools: #}" + _TEXT_ONLY
+TEMPLATES["granite3"] = (
+    "{# <|start_of_role|><|tool_call|><response> #}{{ 'Think first.' if thinking }}" + _TEXT_ONLY
+)
 # It has no system turn and no tools, and its roles alternate.
 TEMPLATES["plain"] = """{% for m in messages %}{% if m.role != loop.cycle('user', 'assistant') %}
 {{- raise_exception('Out of turn') }}{% endif %}<|start|>{{ m.content }}</s>{% endfor %}<|start|>"""
@@ -52,6 +58,8 @@ MARKERS = {
     "gemma": ["<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>", "<channel|>"],
     "mistral": ["[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"],
     "mistral_list": ["[TOOL_CALLS]"],
+    "lfm2": ["<|tool_call_start|>", "<|tool_call_end|>", "<think>", "</think>"],
+    "granite3": ["<|tool_call|>"],
     "plain": [],
 }
 # Some tokens reach across the parts of a grammar, or across a marker's end.

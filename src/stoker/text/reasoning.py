@@ -10,13 +10,16 @@ class Markers:
     closer: str
     label: str = ""  # follows the opener
     recurs: bool = False  # whether reasoning may come again after the start of a turn
+    wrapper: tuple[str, ...] = ()  # around the answer that follows, and no part of it
 
 
 MARKERS = (
     Markers("<think>", "</think>"),
     Markers("<|channel>", "<channel|>", "thought", recurs=True),
     Markers("[THINK]", "[/THINK]"),
+    Markers("Here is my thought process:", "Here is my response:"),  # Granite 3.2
 )
+WRAPPED = Markers("<think>", "</think>", wrapper=("<response>", "</response>"))  # Granite 3.3
 
 
 @dataclass(frozen=True)

@@ -90,11 +90,14 @@ class TurnReader:
         scanner, layout, tools = self._scanner, self._layout, self._layout.tools
         strays: list[str] = []  # markers of reasoning that may yet come, and are no part of the answer
         if thinking := layout.thinking:
-            unclosed = (yield from self._opens(thinking)) and (yield from self._read_reasoning(thinking))
+            opened = yield from self._opens(thinking)
+            unclosed = opened and (yield from self._read_reasoning(thinking))
             if thinking.markers.recurs and not layout.constrained:
                 strays = [thinking.markers.opener, thinking.markers.closer]
             elif unclosed:
                 strays = [thinking.markers.closer]
+            elif opened and not layout.constrained:
+                strays = list(thinking.markers.wrapper)
         start, found = scanner.position, False
         if tools:
             found = yield from scanner.take_after_space(tools.dialect.opener)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from stoker.errors import InputError, TemplateError
 from stoker.text.blame import blaming
 from stoker.text.harmony import prompts as harmony
-from stoker.text.reasoning import MARKERS, Markers, Thinking
+from stoker.text.reasoning import MARKERS, WRAPPED, Markers, Thinking
 from stoker.text.templates import calling_turns, shaping, stand_ins
 from stoker.text.templates.continuation import continued
 from stoker.text.templates.conversation import Conversation, Message
@@ -168,6 +168,8 @@ class Prompter:
 
     @cached_property
     def _markers(self) -> Markers | None:
+        if all(mark in self._template.source for mark in (WRAPPED.opener, WRAPPED.wrapper[0])):
+            return WRAPPED
         named = [m for m in MARKERS if m.opener in self._template.source or m.closer in self._template.source]
         return next(iter(named + [m for m in MARKERS if m.closer in self.tokens]), None)
 

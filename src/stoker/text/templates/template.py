@@ -14,6 +14,7 @@ from stoker.text.templates.glm_turns import as_glm_reads
 from stoker.text.templates.jinja import authorship
 from stoker.text.templates.jinja.budget import BUDGET, Budget, LimitError
 from stoker.text.templates.jinja.sandbox import compile_template
+from stoker.text.templates.listed_calls import with_listed_calls
 from stoker.text.tokenizers.tokenizer import Tokenizer, check_text
 from stoker.text.tools.dialects.glm import Glm
 
@@ -95,6 +96,7 @@ class ChatTemplate:
             return self._for_tools.write(conversation, add_generation_prompt, warns=warns)
         if Glm().suits(self.source):
             conversation = as_glm_reads(conversation, self.source)
+        conversation = with_listed_calls(conversation, self.source)
         for name in conversation.optional_parts() if warns else ():
             if name not in self.source:
                 warn(f"The chat template has no place for {name}, so the model will not see that.")

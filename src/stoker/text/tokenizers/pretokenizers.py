@@ -58,7 +58,7 @@ _DEEPSEEK_CODER = (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_CJK, r"\p{N}
 _FAMILIES = {
     "gpt-2 phi-2 mpt olmo jais gigachat mellum trillion granite-docling modern-bert": PreTokenizer((_GPT2,)),
     "smollm starcoder refact command-r codeshell exaone minerva-7b": PreTokenizer((r"\p{N}", _GPT2)),
-    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0": PreTokenizer(
+    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2": PreTokenizer(
         (_LLAMA3,), ignore_merges=True, adds_bos=True
     ),
     "dbrx smaug-bpe chatglm-bpe": PreTokenizer((_LLAMA3,)),

@@ -80,6 +80,14 @@ class Scanner:
         if (yield from self.peek()):
             yield from self.expect(marker)
 
+    def characters(self, count: int) -> Reading[str]:
+        """Fewer only at the end."""
+        while self.position + count > len(self.text) and not self.ended:
+            yield
+        taken = self.text[self.position : self.position + count]
+        self.position += len(taken)
+        return taken
+
     def word(self, enders: str) -> Reading[str]:
         start = self.position
         while (character := (yield from self.peek())) and character not in enders:

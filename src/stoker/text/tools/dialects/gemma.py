@@ -1,14 +1,13 @@
 """Gemma 4: <|tool_call>call:add{a:1,unit:<|"|>m<|"|>}<tool_call|>. Strings have no escapes."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable
 
 from stoker.text.grammar.keywords import Schema
 from stoker.text.grammar.lark import quoted
+from stoker.text.grammar.notation import Notation
 from stoker.text.grammar.rules import Rules
 from stoker.text.grammar.schema import MAX_DEPTH
-from stoker.text.grammar.unordered import in_any_order, unlisted
 from stoker.text.tools.dialects.base import Call, Dialect, as_json, in_string
 from stoker.text.tools.scanner import SPACE, MalformedError, Reading, Scanner, parse_json
 
@@ -35,7 +34,7 @@ class Gemma(Dialect):
         yield from scanner.close(_CLOSER)
 
     def rule(self, name: str, rules: Rules) -> str:
-        return f"{quoted(f'call:{name}')} {_value(rules.root, rules)} {quoted(_CLOSER)}"
+        return f"{quoted(f'call:{name}')} {_Notation().value(rules.root, rules)} {quoted(_CLOSER)}"
 
 
 def _read_items(scanner: Scanner, call: Call, brackets: str, depth: int) -> Reading[None]:
@@ -85,77 +84,24 @@ def _read_string(scanner: Scanner, call: Call) -> Reading[bool]:
     return True
 
 
-def _value(schema: Schema | bool, rules: Rules) -> str:
-    key = as_json(schema)
-    if key not in rules.named:
-        name = rules.named[key] = rules.reserve()
-        if not (
-            options := [option for branch in rules.branches(schema) for option in _options(branch, rules)]
-        ):
-            raise rules.refusal("a schema that no value satisfies")
-        rules.define(name, " | ".join(options))
-    return rules.named[key]
+class _Notation(Notation):
+    plain_key = f"/{_BARE_KEY}:/"
+    words = {True: ("true",), False: ("false",), None: ("null", "None")}  # noqa: RUF012
 
+    def string(self, schema: Schema, rules: Rules) -> str:
+        return rules.terminal(f"{quoted(_QUOTE)} ({rules.text(schema, _QUOTE)}) {quoted(_QUOTE)}")
 
-def _options(schema: Schema, rules: Rules) -> Iterator[str]:
-    kind = schema.get("type")
-    if kind is None:
-        yield _constant(schema["const"], rules)
-    elif kind == "string":
-        yield rules.terminal(f"{quoted(_QUOTE)} ({rules.text(schema, _QUOTE)}) {quoted(_QUOTE)}")
-    elif kind in ("number", "integer"):
-        kept = ("type", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
-        yield rules.json({key: schema[key] for key in kept if key in schema}, spaced=False)
-    elif kind == "array":
-        yield f'"[" {_items(schema, rules)} "]"'
-    elif kind == "object":
-        yield f'"{{" {_members(schema, rules)} "}}"'
-    else:
-        yield from map(quoted, ("true", "false") if kind == "boolean" else ("null", "None"))
+    def spelt(self, text: str, rules: Rules) -> list[str]:
+        if _QUOTE in text:
+            raise rules.refusal(f"a string that holds {_QUOTE}")
+        return [f"{_QUOTE}{text}{_QUOTE}"]
 
+    def spelt_key(self, key: str, rules: Rules) -> list[str]:
+        return [f"{text}:" for text in ([key] if re.fullmatch(_BARE_KEY, key) else self.spelt(key, rules))]
 
-def _items(schema: Schema, rules: Rules) -> str:
-    rules.refuse(schema, ["prefixItems"])
-    least, most = schema.get("minItems", 0), schema.get("maxItems")
-    each = True if "prefixItems" in schema else schema.get("items", True)
-    if most == 0 or each is False:
-        return ""
-    item = _value(each, rules)
-    more = f'("," {item}){{{max(least - 1, 0)},{"" if most is None else most - 1}}}' if most != 1 else ""
-    return f"({item} {more}){'' if least else '?'}"
-
-
-def _members(schema: Schema, rules: Rules) -> str:
-    members = rules.members(schema)
-    others = schema.get("additionalProperties", "properties" not in schema)
-    if not members and others is not False and not schema.get("properties"):
+    def any_key(self, rules: Rules) -> str:
         name = rules.terminal(f"{quoted(_QUOTE)} ({rules.text({}, _QUOTE)}) {quoted(_QUOTE + ':')}")
-        pair = rules.rule(f"(/{_BARE_KEY}:/ | {name}) {_value(others, rules)}")
-        return f'({pair} ("," {pair})*)?'
-    if rules.lenient:
-        pairs = [(f"{_key(key, rules)} {_value(each, rules)}", required) for key, each, required in members]
-        spelt = [f"{key}:" for key in (*schema.get("properties", ()), *schema.get("required", ()))]
-        if pair := unlisted(rules, schema, f"/{_BARE_KEY}:/", spelt):
-            pair += f" {_value(schema.get('additionalProperties', True), rules)}"
-        return in_any_order(rules, pairs, pair, '","')
-    first = later = ""  # the members from one on: where none came before, and where one did
-    for key, each, required in sorted(members, key=lambda member: member[0].lower(), reverse=True):
-        pair = f"{_key(key, rules)} {_value(each, rules)}"
-        first = rules.rule(f"{pair} {later}" + ("" if required else f" | {first or quoted('')}"))
-        later = rules.rule(f'("," {pair}){"" if required else "?"} {later}')
-    return first
+        return f"({self.plain_key} | {name})"
 
-
-def _key(key: str, rules: Rules) -> str:
-    return quoted(f"{key}:") if re.fullmatch(_BARE_KEY, key) else f'{_constant(key, rules)} ":"'
-
-
-def _constant(value: Any, rules: Rules) -> str:
-    if isinstance(value, dict):
-        pairs = (f"{_key(key, rules)} {_constant(value[key], rules)}" for key in sorted(value, key=str.lower))
-        return '"{" ' + ' "," '.join(pairs) + ' "}"'
-    if isinstance(value, list):
-        return '"[" ' + ' "," '.join(_constant(item, rules) for item in value) + ' "]"'
-    if isinstance(value, str) and _QUOTE in value:
-        raise rules.refusal(f"a string that holds {_QUOTE}")
-    return quoted(f"{_QUOTE}{value}{_QUOTE}" if isinstance(value, str) else as_json(value))
+    def in_order(self, keys: Iterable[str]) -> list[str]:
+        return sorted(keys, key=str.lower)
