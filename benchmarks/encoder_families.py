@@ -72,10 +72,8 @@ def generate(folder, architecture, own):
     # A family looks at which of these a file has, and at their rows.
     rows = {"token_embd": VOCABULARY, "token_types": 2}
     rows |= {key[:7]: size for key, size in own.items() if key.endswith("_feat_out")}
-    if architecture in ("modern-bert", "nomic-bert"):
-        rows |= {f"blk.{layer}.attn_qkv": 1 for layer in range(own["block_count"])}
-    if architecture == "modern-bert":
-        rows |= {f"blk.{layer}.ffn_up": 1 for layer in range(own["block_count"])}
+    parts = ["ffn_up", *["attn_qkv"] * (architecture in ("modern-bert", "nomic-bert"))]
+    rows |= {f"blk.{layer}.{part}": 1 for layer in range(own["block_count"]) for part in parts}
     held = [TensorInfo(f"{name}.weight", TYPES_BY_NAME["F32"], (rows[name], 1), path, 0, 0) for name in rows]
     metadata = Metadata(keys | {"general.architecture": architecture})
     outline = GGUFFile((path,), 3, 32, metadata, {tensor.name: tensor for tensor in held}, 0)
@@ -152,7 +150,7 @@ def main():
     parser.add_argument("-t", "--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--long-rounds", type=int, default=1)
-    parser.add_argument("--layers", type=int, help="fewer than published, for a quick try")
+    parser.add_argument("--layers", type=int, help="fewer, for a quick try; llama.cpp needs 6 of Gemma's")
     options = parser.parse_args()
     quiet = llama_cpp.llama_log_callback(lambda *_: None)
     llama_cpp.llama_log_set(quiet, ctypes.c_void_p())

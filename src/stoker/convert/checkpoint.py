@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from stoker.convert.dense import dense_placements, dense_sizes
 from stoker.convert.generation_config import sampling_metadata
-from stoker.convert.purpose import purpose_files, purpose_metadata
+from stoker.convert.purpose import dense_modules, purpose_files, purpose_metadata
 from stoker.convert.recipes import CONVERSION_TYPES, tensor_types
 from stoker.convert.vocabulary.metadata import VOCABULARY_FILES, vocabulary_metadata
 from stoker.errors import ModelFileError, UnsupportedError
 from stoker.families import family_of
 from stoker.families.base import Family
-from stoker.families.bert import Bert
 from stoker.families.checkpoints.config import Config
 from stoker.families.checkpoints.placement import Placement
+from stoker.families.encoders.base import EncoderFamily
 from stoker.families.phi3 import portable_name
 from stoker.files.gguf import GGUFFile
 from stoker.files.metadata import Metadata
@@ -26,7 +27,7 @@ from stoker.files.names import some_of
 from stoker.files.settings import read_settings
 from stoker.files.tensors import TensorInfo, TensorType
 from stoker.files.weights import index_files, open_weights
-from stoker.models.sequences import KEYS, POOLING_TYPES, RANK_POOLING_TYPE
+from stoker.models.sequences import DENSE, KEYS, POOLING_TYPES, RANK_POOLING_TYPE
 from stoker.progress import Progress
 
 CONFIG = "config.json"
@@ -38,7 +39,7 @@ class Description:
     """All that a conversion needs, short of the weights."""
 
     folder: Path
-    family: Family | Bert
+    family: Family | EncoderFamily
     values: dict[str, Any]
 
 
@@ -62,7 +63,7 @@ def check_config(folder: Path) -> None:
 def describe(folder: Path, name: str, type_name: str = "F32") -> Description:
     config = Config(folder / CONFIG)
     family = family_of(config)
-    if isinstance(family, Bert) and type_name not in CONVERSION_TYPES:
+    if isinstance(family, EncoderFamily) and type_name not in CONVERSION_TYPES:
         raise UnsupportedError(
             f"{name} is an encoder, which is not converted to {type_name}. "
             f"Ask for one of {', '.join(CONVERSION_TYPES)}."
@@ -89,6 +90,7 @@ def planned(description: Description, tensor_names: Collection[str], type_name: 
 
     family, path = description.family, Path(f"{description.values['general.name']}-{type_name}.gguf")
     placements = list(family.placements(set(map(family.plain_name, tensor_names))))
+    placements += dense_placements(dense_modules(description.folder))
     lists = {key: np.array(x) for key, x in description.values.items() if _is_list_of_numbers(x)}
     metadata = Metadata(description.values | lists, path.name)
 
@@ -120,14 +122,19 @@ def convert(
         head, table = stored.get("lm_head.weight"), stored.get("model.embed_tokens.weight")
         if head and table and replace(head, name=table.name) == table:  # a pickle names it twice
             del stored["lm_head.weight"]
-    placements = list(family.placements(stored))
+    modules = dense_modules(folder)
+    placements = [*family.placements(stored), *dense_placements(modules)]
+    for module in modules:
+        stored |= module.tensors()
     if description.values.get(f"{KEYS}.kind") == "embedding":  # it needs no head, and is saved without
         placements = [p for p in placements if p.name != "output.weight" or "lm_head.weight" in stored]
     _check_sources(placements, stored, folder)
     write_gguf(destination, description.values, family.computed, placements, stored, type_name, progress)
 
 
-def _metadata(folder: Path, name: str, config: Config, family: Family | Bert | None) -> dict[str, Any]:
+def _metadata(
+    folder: Path, name: str, config: Config, family: Family | EncoderFamily | None
+) -> dict[str, Any]:
     generation = read_settings(folder / _GENERATION_CONFIG, required=False)
     vocabulary = vocabulary_metadata(
         folder, config.for_vocabulary(family.defaults if family else {}), generation
@@ -142,18 +149,21 @@ def _metadata(folder: Path, name: str, config: Config, family: Family | Bert | N
     }
 
 
-def _purpose(folder: Path, family: Family | Bert) -> dict[str, Any]:
-    """With the one key of it that llama.cpp reads."""
+def _purpose(folder: Path, family: Family | EncoderFamily) -> dict[str, Any]:
+    """With the keys of it that llama.cpp reads."""
     values = purpose_metadata(folder)
+    if DENSE in values and not isinstance(family, EncoderFamily):
+        raise UnsupportedError(f"{folder} has Dense modules, which Stoker runs only after an encoder.")
+    values |= {f"{family.architecture}.{key}": x for key, x in dense_sizes(dense_modules(folder)).items()}
     if values.get(f"{KEYS}.kind") == "embedding" and values[f"{KEYS}.pooling"] in POOLING_TYPES:
         values[f"{family.architecture}.pooling_type"] = POOLING_TYPES[values[f"{KEYS}.pooling"]]
-    elif values.get(f"{KEYS}.kind") == "rerank" and isinstance(family, Bert):
+    elif values.get(f"{KEYS}.kind") == "rerank" and isinstance(family, EncoderFamily):
         values[f"{family.architecture}.pooling_type"] = RANK_POOLING_TYPE
     return values
 
 
 def _by_plain_name(
-    family: Family | Bert, tensors: Mapping[str, TensorInfo], folder: Path
+    family: Family | EncoderFamily, tensors: Mapping[str, TensorInfo], folder: Path
 ) -> dict[str, TensorInfo]:
     stored: dict[str, TensorInfo] = {}
     for tensor in tensors.values():

@@ -1,19 +1,20 @@
 """The Dense modules of sentence-transformers, which follow the pooling and lie in folders of their own."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from stoker.errors import UnsupportedError
 from stoker.families.checkpoints.placement import Placement
 from stoker.families.encoders.base import weights
-from stoker.files.safetensors import open_safetensors
 from stoker.files.settings import read_settings
 from stoker.files.tensors import TensorInfo
+from stoker.files.weights import open_weights
 from stoker.models.sequences import FIRST_DENSE
 
-DENSE_FILES = re.compile(r"\w*Dense/(config\.json|model\.safetensors)")
+_CONFIG = re.compile(r"\w*Dense/config\.json")
+_SAFETENSORS, _PICKLE = "model.safetensors", "pytorch_model.bin"
 _ACTIVATIONS = ("Identity", "Tanh", "GELU", "SiLU")
 _POOLED = "sentence_embedding"
 
@@ -27,12 +28,20 @@ class DenseModule:
     activation: str
 
     def tensors(self) -> dict[str, TensorInfo]:
-        held = open_safetensors([self.folder / "model.safetensors"])
+        pickled = (self.folder / _PICKLE).exists() and not (self.folder / _SAFETENSORS).exists()
+        held = open_weights([self.folder / (_PICKLE if pickled else _SAFETENSORS)])
         return {f"{self.folder.name}/{name}": tensor for name, tensor in held.items()}
 
 
+def dense_files(names: Collection[str]) -> Iterator[str]:
+    """Of `names`, each module's settings and its small weights."""
+    for config in filter(_CONFIG.fullmatch, names):
+        forms = (f"{config.partition('/')[0]}/{name}" for name in (_SAFETENSORS, _PICKLE))
+        yield from [config, *filter(names.__contains__, forms)][:2]
+
+
 def read_dense(folder: Path, place: str) -> DenseModule:
-    if not DENSE_FILES.fullmatch(name := f"{place}/config.json"):
+    if not _CONFIG.fullmatch(name := f"{place}/config.json"):
         raise UnsupportedError(f"{folder} has a Dense module in {place[:60]!r}. Move it to 2_Dense.")
     settings = read_settings(folder / name)
     activation = settings.text("activation_function", "Tanh").rpartition(".")[2]

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from stoker.convert.dense import DENSE_FILES, DenseModule, read_dense
+from stoker.convert.dense import DenseModule, dense_files, read_dense
 from stoker.errors import UnsupportedError
 from stoker.families.checkpoints.config import labels_of, section
 from stoker.files.metadata import Metadata
@@ -20,18 +20,13 @@ _POOLING = re.compile(r"\w*Pooling/config\.json")
 _AFTER_PADDING = ("roberta", "xlm-roberta", "camembert", "mpnet")  # their positions start past its id
 _NO_LIMIT = 2**31 - 1  # transformers writes 1e30 for none
 _POOLINGS: dict[str, Pooling] = {"mean": "mean", "cls": "cls", "max": "max", "lasttoken": "last"}
-_CHAIN = re.compile(r"Transformer(, LogitScore|, Pooling(, Normalize)?)?")
+_CHAIN = re.compile(r"Transformer(, LogitScore|, Pooling(, Dense)*(, Normalize)?)?")
 
 
 def purpose_files(names: Collection[str]) -> list[str]:
     """Those of `names` that sentence-transformers adds, with the small weights of its Dense modules."""
-    return sorted(
-        name
-        for name in names
-        if name in (_MODULES, _TRANSFORMER, _PROMPTS)
-        or _POOLING.fullmatch(name)
-        or DENSE_FILES.fullmatch(name)
-    )
+    settings = (x for x in names if x in (_MODULES, _TRANSFORMER, _PROMPTS) or _POOLING.fullmatch(x))
+    return sorted([*settings, *dense_files(names)])
 
 
 def purpose_metadata(folder: Path) -> dict[str, Any]:
@@ -90,7 +85,7 @@ def _modules(folder: Path) -> list[tuple[str, str]]:
     if not _CHAIN.fullmatch(chain := ", ".join(name for name, _ in listed if name != "Dropout")):
         raise UnsupportedError(
             f"{path} lists the modules {chain[:200]}. Stoker runs a Transformer, then Pooling, "
-            "then Normalize."
+            "then any Dense modules, then Normalize."
         )
     return listed
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from families.encoders.cases import write_dense
 from sources.mock_hub import MockHub
 from support import onnx_cases as cases
 from support.onnx_cases import EXPECTED, GOLDEN, edited
@@ -57,6 +58,9 @@ def test_the_folder_says_how_to_pool_and_where_to_cut(tmp_path):
     embedder = Embedder(folder / "onnx" / "model.onnx", 1)
     assert embedder.context == 40
     np.testing.assert_allclose(embedder.embed(EXPECTED["texts"][:1])[0], EXPECTED["first_row"], atol=1e-4)
+    write_dense(folder, [(384, 8, True, "activation.Tanh")])
+    with pytest.raises(stoker.UnsupportedError, match="Dense modules, which its graph leaves out"):
+        Embedder(folder / "onnx" / "model.onnx", 1)
 
 
 @pytest.mark.parametrize(("opener", "name"), [(Embedder, "bert"), (Embedder, "llama"), (Reranker, "llama")])

@@ -130,6 +130,31 @@ def test_files_from_llama_cpps_converter_run(checkpoint, tmp_path, name, pooling
     np.testing.assert_allclose(model.run(cases.items(name)), wanted, atol=TOLERANCE)
 
 
+@pytest.mark.parametrize("name", cases.DENSE)
+def test_dense_modules_follow_the_pooling(checkpoint, tmp_path, monkeypatch, name):
+    monkeypatch.setenv("STOKER_HOME", str(tmp_path / "home"))
+    model = loaded(resolve(f"{cases.write_dense(checkpoint(name), cases.DENSE[name])}:F32"))
+    np.testing.assert_allclose(model.run(cases.items(name)), unit(expected(name, "dense")), atol=TOLERANCE)
+
+
+def test_embedding_gemma_runs_from_llama_cpps_file_and_from_ollamas(checkpoint, tmp_path):
+    keys, tensors = as_llama_cpp_converts(
+        "gemma", cases.write_dense(checkpoint("gemma"), cases.DENSE["gemma"])
+    )
+    names = {
+        "dense_2.weight": "dense.0.weight",
+        "dense_3.weight": "dense.1.weight",
+        "output_norm.weight": "norm.weight",
+    }
+    ollamas = (
+        {key.replace("gemma-embedding", "gemma3"): value for key, value in keys.items()},
+        {names.get(name, name): values for name, values in tensors.items()},
+    )
+    for number, content in enumerate([(keys, tensors), ollamas]):
+        rows = loaded(written(tmp_path / f"{number}.gguf", *content)).run(cases.items("gemma"))
+        np.testing.assert_allclose(rows, unit(expected("gemma", "dense")), atol=TOLERANCE)
+
+
 def test_nomics_own_names_for_its_settings_are_enough(checkpoint):
     config = cases.NOMICS_OWN | {
         "architectures": ["NomicBertModel"],

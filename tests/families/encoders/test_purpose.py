@@ -19,6 +19,7 @@ from stoker.files.gguf import open_gguf
 from stoker.files.metadata import Metadata
 from stoker.models.sequences import Purpose, purpose_of
 from stoker.sources.resolving import read_metadata, resolve
+from stoker.text.tokenizers.tokenizer import Tokenizer
 
 
 def converted_purpose(folder):
@@ -78,6 +79,22 @@ def test_settings_that_stoker_lacks_are_refused_by_name(checkpoint, name, change
         tiny.convert(checkpoint(name, **change))
 
 
+def test_dense_modules_that_stoker_cannot_run_are_refused(checkpoint, tmp_path):
+    with pytest.raises(UnsupportedError, match="activation 'ReLU'"):
+        tiny.convert(cases.write_dense(checkpoint("bert"), [(42, 8, True, "activation.ReLU")]))
+    folder = tiny.write_checkpoint(tmp_path / "decoder", DECODERS["qwen3"], tiny.recorded("qwen3")["shapes"])
+    with pytest.raises(UnsupportedError, match="Dense modules"):
+        tiny.convert(cases.write_dense(folder, cases.DENSE["bert"]))
+
+
+def test_llama_cpps_modern_bert_composes_accents_and_has_one_separator():
+    values = dict(read_metadata(tiny.GOLDEN.parent / "convert" / "smollm"))
+    values |= {"general.architecture": "modern-bert", "tokenizer.ggml.pre": "modern-bert"}
+    tokenizer = Tokenizer(Metadata(values | {"tokenizer.ggml.add_sep_token": True}))
+    assert tokenizer.encode("cafe\u0301") == tokenizer.encode("caf\u00e9")
+    assert tokenizer.pairing.separators == 1
+
+
 def test_a_file_that_lacks_what_the_model_card_says(checkpoint, tmp_path):
     named = tiny.convert(cases.write_modules(checkpoint("nomic"), "mean"))
     assert not stoker.Embedder(named).prompts
@@ -113,6 +130,13 @@ def test_a_folder_is_converted_anew_when_its_pooling_changes(checkpoint, tmp_pat
 def test_only_the_small_files_are_fetched_beside_the_weights():
     wanted = {"config.json", "modules.json", "1_Pooling/config.json", "sentence_bert_config.json"}
     others = {"onnx/model.onnx", "onnx/config.json", "openvino/openvino_model.bin", "pytorch_model.bin"}
+    wanted |= {
+        "2_Dense/config.json",
+        "2_Dense/model.safetensors",
+        "3_Dense/config.json",
+        "3_Dense/pytorch_model.bin",
+    }
+    others.add("2_Dense/pytorch_model.bin")
     assert set(conversion.settings_files(wanted | others)) == wanted
 
 
