@@ -46,7 +46,7 @@ class Target:
     registers: ClassVar[int] = 8  # how many logical vectors they hold
     tile_tokens: ClassVar[int] = 2  # how many tokens' sums a matmul keeps in registers
     held_tokens: ClassVar[int] = 0  # how many, if their float totals stay there too. 0 if too few
-    tile_panels: ClassVar[int] = 1  # of how many panels: `dot` and `dot_pairs` take vectors that wide too
+    tile_panels: ClassVar[int] = 1  # of how many panels: all dot products take vectors that wide too
     prefers_unsigned: ClassVar[bool] = False  # and takes codes past 127, if two products fit an int16
     takes_any_unsigned: ClassVar[bool] = False  # even if they do not, but then no signed codes
 

@@ -85,8 +85,8 @@ def dense(
     require(matrix.columns <= MOST_COLUMNS and inputs is not out, "rows of its own, of a bounded width")
     return _dense(target, matrix.format).bind(
         chunks.count,
-        times=len(matrix.panels),
-        scratch=(TILE + inputs.stride) * F32[LANES].size,
+        times=-(-len(matrix.panels) // target.tile_panels),
+        scratch=(TILE + inputs.stride) * F32[target.tile_panels * LANES].size,
         panels=matrix.panels,
         panel_count=len(matrix.panels),
         blocks=matrix.blocks,
@@ -110,20 +110,21 @@ def tile_sums(
     pitch: int = 1,
     unroll: int = 1,
     start: Sequence[Value] = (),
+    lanes: int = LANES,
 ) -> list[Value]:
     """For each row, the sum over the steps, in order, of panel[step, lane] * row[step * pitch].
 
     An I32 is a pair of int16. `unroll` divides `steps`. The sums begin at `start`, or at zero.
     """
-    sums = [k.variable(panel.element[LANES]) for _ in rows]
+    sums = [k.variable(panel.element[lanes]) for _ in rows]
     for total, earlier in zip(sums, start, strict=False):
         total.value = earlier
     with k.loop(0, steps, unroll) as first:
-        lanes, starts = panel + first * LANES, [row + first * pitch for row in rows]
+        columns, starts = panel + first * lanes, [row + first * pitch for row in rows]
         for step in range(unroll):
-            weights = lanes.load(step * LANES, LANES)
+            weights = columns.load(step * lanes, lanes)
             for total, row in zip(sums, starts, strict=True):
-                factor = row[step * pitch].splat(LANES)
+                factor = row[step * pitch].splat(lanes)
                 if panel.element.is_float:
                     total.value = fma(weights, factor, total.value)
                 else:
@@ -156,26 +157,45 @@ def _dense(k: Builder, format: Format) -> None:
     blocks, inputs, scales = k.integer("blocks"), k.array("inputs", element), k.array("scales", F32)
     tokens, chunks = k.extent("tokens"), k.extent("chunks")
     bias, out, stride, add = k.array("bias", F32), k.array("out", F32), k.integer("stride"), k.integer("add")
-    totals = k.scratch.cast(element)
-    decoded, steps = totals + TILE * LANES, blocks * block_steps
+    wide, decode = k.target.tile_panels, _as_floats if isinstance(format, Float32) else _as_shorts
+    totals, lanes, groups = k.scratch.cast(element), wide * LANES, (panel_count + (wide - 1)) // wide
+    decoded, steps = totals + TILE * lanes, blocks * block_steps
     tiles = (tokens + (TILE - 1)) // TILE
+
+    def write(result: Value, token: Value, panel: Value) -> None:
+        result += bias.load(panel * LANES, LANES)
+        cell = out + (token * stride + panel * LANES)
+        with k.when(add > 0):
+            cell[0] = result + cell.load(0, LANES)
+        with k.when(add.equals(0)):
+            cell[0] = result
+
     with k.loop(k.begin, k.end) as unit:
-        chunk, panel = unit // panel_count, unit % panel_count
-        decode = _as_floats if isinstance(format, Float32) else _as_shorts
-        finish = decode(k, format, panels + panel * blocks, blocks, decoded, scales)
+        # The last tile repeats its last panel, and its last token.
+        chunk, sides = unit // groups, [unit % groups * wide + side for side in range(wide)]
+        finishes = [
+            decode(
+                k,
+                format,
+                panels + minimum(panel, panel_count - 1) * blocks,
+                blocks,
+                decoded + side * LANES,
+                scales,
+            )
+            for side, panel in enumerate(sides)
+        ]
         with k.loop(tiles * chunk // chunks * TILE, tiles * (chunk + 1) // chunks * TILE, TILE) as first:
-            # The last tile repeats its last token.
             rows = [inputs + minimum(first + place, tokens - 1) * steps for place in range(TILE)]
-            for place, total in enumerate(tile_sums(k, decoded, steps, rows, unroll=_UNROLL)):
-                totals[place * LANES] = total
+            for place, total in enumerate(tile_sums(k, decoded, steps, rows, unroll=_UNROLL, lanes=lanes)):
+                totals[place * lanes] = total
             with k.loop(first, minimum(first + TILE, tokens)) as token:
-                result = finish(totals.load((token - first) * LANES, LANES), token)
-                result += bias.load(panel * LANES, LANES)
-                cell = out + (token * stride + panel * LANES)
-                with k.when(add > 0):
-                    cell[0] = result + cell.load(0, LANES)
-                with k.when(add.equals(0)):
-                    cell[0] = result
+                for side, (panel, finish) in enumerate(zip(sides, finishes, strict=True)):
+                    with k.when(panel < panel_count):
+                        write(
+                            finish(totals.load((token - first) * lanes + side * LANES, LANES), token),
+                            token,
+                            panel,
+                        )
 
 
 # Each writes a panel as `tile_sums` reads it, and gives what turns a token's sums into its products.
@@ -184,7 +204,7 @@ _Finish = Callable[[Value, Value], Value]
 
 def _as_floats(k: Builder, format: Format, panel: Record, blocks: Value, out: Pointer, _: Pointer) -> _Finish:
     with k.loop(0, blocks) as block:
-        unpacked = (out + block * (_BLOCK * LANES)).record(format.unpacked())
+        unpacked = out.record(format.unpacked(k.target.tile_panels), block)
         format.unpack(k, panel + block, unpacked, following([panel + block], Reading()))
     return lambda sums, token: sums
 
@@ -205,6 +225,6 @@ def _as_shorts(k: Builder, _: Format, panel: Record, blocks: Value, out: Pointer
             pairs = lanes_of(packed, "codes", step).view(I16)
             for odd, high_bytes in enumerate((pairs << 8, pairs & -256)):
                 words = k.target.scale_shorts(high_bytes, fractions).view(I32)
-                out[(block * (_BLOCK // 2) + (2 * step + odd)) * LANES] = words
+                out[(block * (_BLOCK // 2) + (2 * step + odd)) * (k.target.tile_panels * LANES)] = words
     row_scales = length / SCALES_LENGTH
     return lambda sums, token: sums.to(F32) * (row_scales * scales[token])
