@@ -112,7 +112,7 @@ def test_granite_33_wraps_its_answer_after_reasoning(models, say):
     reply = say("<think>Hm.</think><response>Yes.</response>", "granite3", tools=None)
     assert (reply.reasoning, reply.text) == ("Hm.", "Yes.")
     assert say("Write <response>.", "granite3", tools=None).text == "Write <response>."
-    prompt = models("granite3").chat_prompt(ASK, variables={"enable_thinking": True})
+    prompt = models("granite3").chat_prompt(ASK, enable_thinking=True)
     assert "Think first." in models("granite3").tokenizer.decode(prompt)
 
 
