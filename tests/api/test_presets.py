@@ -114,15 +114,13 @@ def test_an_embedder_takes_its_num_ctx(folder):
 
 
 def test_the_server_serves_it_by_its_name(folder):
-    pulled(folder, "library/tiny/1b", model=BLOB, template=TEMPLATE, system="S", params={"num_predict": 3})
+    parameters = {"num_predict": 8, "seed": 5, "temperature": 2}
+    pulled(folder, "library/tiny/1b", model=BLOB, template=TEMPLATE, system="S", params=parameters)
     with serving("-m", "tiny:1b", "-t", "1") as server:
-        usage = (
-            server.openai()
-            .chat.completions.create(model="tiny:1b", messages=QUESTION, logit_bias={str(LETTER_A): 100})
-            .usage
-        )
-    assert usage.completion_tokens == 3
-    assert usage.prompt_tokens == len(stoker.load("tiny:1b", 1, progress=False).chat_prompt(QUESTION))
+        answer = server.openai().chat.completions.create(model="tiny:1b", messages=QUESTION)
+    expected = stoker.load("tiny:1b", 1, progress=False).respond(QUESTION)
+    assert answer.choices[0].message.content == expected.text
+    assert answer.usage.total_tokens == expected.usage.total_tokens
 
 
 def test_run_takes_the_name_first_and_leaves_the_folder_as_it_is(folder, home, smollm_q8):

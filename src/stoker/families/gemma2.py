@@ -7,7 +7,8 @@ from typing import Any
 
 from stoker.families.base import Family, sizes
 from stoker.families.checkpoints.layers import all_but_last
-from stoker.families.gemma3 import Gemma, attending, feeding_forward
+from stoker.families.gemma3 import Gemma, attending, feeding_forward, tokens_as_trained
+from stoker.families.headers.ollama import OllamaHeader
 from stoker.models.decoder import DecoderSpec
 from stoker.models.description import Description
 from stoker.models.keys import Keys
@@ -33,6 +34,10 @@ class Gemma2(Family):
     refused = ("attention_bias",)
     norms_less_one = True
     llama_cpp_has_windows = True
+
+    @classmethod
+    def from_ollama(cls, header: OllamaHeader) -> None:
+        tokens_as_trained(header)
 
     @classmethod
     def spec(cls, model: Description) -> DecoderSpec:

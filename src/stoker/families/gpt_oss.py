@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.errors import UnsupportedError
 from stoker.families.base import Family, sizes
 from stoker.families.checkpoints.experts import Experts
 from stoker.families.checkpoints.layers import all_but_last
@@ -64,6 +65,11 @@ class GptOss(Family):
     def from_ollama(cls, header: OllamaHeader) -> None:
         header.rename_tensors(_OLLAMA_TENSORS)
         if header.architecture == cls.ollama_architecture:
+            if "blk.0.ffn_gate_up_exps.weight" in header.tensors:  # row by row, not half and half
+                raise UnsupportedError(
+                    f"{header.metadata.origin} has the interleaved experts of Ollama's first files of "
+                    "gpt-oss. Pull the model again, or use llama.cpp's GGUF file of it."
+                )
             header.rename_architecture(cls.architecture)
             header.assume("rope.scaling.type", "yarn")
             header.assume_pretokenizer("gpt-4o")

@@ -37,7 +37,7 @@ def stand_in_note(source: str) -> str:
 
 def best_on_disk() -> str | None:
     """The chat model with the most weights that fits the memory, or else the smallest."""
-    from stoker.families import describe
+    from stoker.families import describe, restated
     from stoker.files.gguf import open_gguf
     from stoker.models.sequences import purpose_of
 
@@ -46,7 +46,7 @@ def best_on_disk() -> str | None:
     ranked = []
     for source, path in _fetched():
         with suppress(StokerError):
-            file = open_gguf(path)
+            file = restated(open_gguf(path))
             generates = purpose_of(file.metadata, file.tensors).kind == "generation"
             if generates and "tokenizer.chat_template" in file.metadata:
                 describe(file)

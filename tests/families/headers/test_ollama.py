@@ -9,6 +9,7 @@ import gguf
 import numpy as np
 import pytest
 from families import tiny
+from families.encoders import cases as encoders
 from support.paths import TESTS
 from support.rewriting import rewrite
 
@@ -124,6 +125,38 @@ def test_a_quantized_copy_is_the_text_model_in_llama_cpps_layout(converted, name
     assert not [key for key in gguf.GGUFReader(copy).fields if ".vision." in key]
 
 
+def test_embeddinggemma_is_found_in_a_file_of_gemma3(tmp_path):
+    shapes = encoders.recorded("gemma")["shapes"]
+    folder = encoders.write_checkpoint(tmp_path / "gemma", encoders.CONFIGS["gemma"], shapes)
+    ours = tiny.convert(encoders.write_dense(folder, encoders.DENSE["gemma"]))
+    reader, prefix = gguf.GGUFReader(ours), "gemma-embedding."
+    stated = {key: field.contents() for key, field in reader.fields.items() if key.startswith(prefix)}
+    keys = {key.replace(prefix, "gemma3."): value for key, value in stated.items() if "dense_" not in key}
+    keys |= dict.fromkeys([*stated, *(key for key in reader.fields if key.startswith("stoker."))])
+    keys |= {"general.architecture": "gemma3", "gemma3.pooling_type": 1, "gemma3.attention.causal": False}
+    held = {tensor.name: tensor.data for tensor in reader.tensors}
+    names = {
+        "dense_2.weight": "dense.0.weight",
+        "dense_3.weight": "dense.1.weight",
+        "output_norm.weight": "norm.weight",
+    }
+    tensors = dict.fromkeys(names) | {theirs: held[name] for name, theirs in names.items()}
+    blob = rewrite(ours, tmp_path / "blob", metadata=keys, tensors=tensors)
+    got, expected = (
+        stoker.Embedder(path, threads=1, progress=False).embed(encoders.TEXTS[:2]) for path in (blob, ours)
+    )
+    assert np.array_equal(got, expected)
+
+
+def test_the_first_files_of_gpt_oss_are_refused(converted, tmp_path):
+    tensors = {"blk.0.ffn_gate_up_exps.weight": np.zeros((2, 2, 32), np.float32)}
+    path = rewrite(
+        converted("gpt-oss"), tmp_path / "blob", metadata={"general.architecture": "gptoss"}, tensors=tensors
+    )
+    with pytest.raises(UnsupportedError, match="interleaved experts"):
+        logits(path)
+
+
 def test_what_fits_leaves_the_towers_out():
     twins = (open_gguf(TWINS / f"qwen35{suffix}.gguf") for suffix in ("", "-ollama"))
     ours, theirs = (fitting(file, 1 << 30, 64, Loading()).as_it_is.needs.weights for file in twins)
@@ -167,6 +200,8 @@ def test_gemma3_drops_the_tokens_for_images_and_adds_no_space(tmp_path):
         ("mistral3", {"model": "gpt2", "pre": "qwen2"}, "pre", "qwen2"),
         ("llama", {"model": "gpt2", "tokens": [""] * 128009 + ["<|eot_id|>"]}, "pre", "llama-bpe"),
         ("llama", {"model": "gpt2", "tokens": ["<|eot_id|>"], "pre": "default"}, "pre", "default"),
+        ("gemma2", {"model": "llama", "tokens": ["<start_of_turn>"]}, "add_space_prefix", False),
+        ("gptoss", {"model": "gpt2", "pre": "default"}, "pre", "gpt-4o"),
         ("gemma4", {"model": "llama", "merges": ["a b"]}, "model", "gemma4"),
     ],
 )

@@ -119,7 +119,8 @@ class Sampled(_Numbers):
         return given if given > 0 else None
 
     def settings(self, model: "Model") -> dict[str, Any]:
-        """For `generate` or `respond`. Without a seed, each call draws one."""
+        """For `generate` or `respond`. Without a seed, its own or the model's, each call draws one."""
+        unstated = model.internals.preset.settings.get("seed", secrets.randbits(32))
         numbers = {
             name: max(value, option.within[0])  # a top_k of -1 is 0
             for name, (option, fields) in _NUMBERS.items()
@@ -132,7 +133,7 @@ class Sampled(_Numbers):
             "max_tokens": self.most,
             "min_tokens": self.min_tokens,
             "logit_bias": self._biases(model),
-            "seed": secrets.randbits(32) if self.seed == -1 else self.seed % 2**64,
+            "seed": unstated if self.seed == -1 else self.seed % 2**64,
             "cache": self.cache_prompt,
             "schema": self.json_schema,
         }
