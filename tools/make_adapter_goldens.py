@@ -20,6 +20,7 @@ import numpy as np
 import oracles
 import peft
 import safetensors.numpy
+import safetensors.torch
 import torch
 import transformers
 
@@ -73,6 +74,9 @@ def make(case, llama_cpp, scratch):
         sys.argv[1:] = [str(adapter), "--base", str(base), "--outtype", "f16", "--outfile", str(path)]
         runpy.run_path(str(llama_cpp / "convert_lora_to_gguf.py"), run_name="__main__")
         arrays["gguf"] = np.fromfile(path, np.uint8)
+    if is_plain and not tables:  # as PEFT saved them at first
+        torch.save(safetensors.torch.load_file(adapter / "adapter_model.safetensors"), scratch / "x.bin")
+        arrays["pickle"] = np.fromfile(scratch / "x.bin", np.uint8)
     arrays["records"] = np.frombuffer(json.dumps({"config": saved, "shapes": shapes}).encode(), np.uint8)
     np.savez_compressed(adapter_cases.GOLDEN / f"{case}.npz", **arrays)
 

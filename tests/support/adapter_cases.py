@@ -22,7 +22,7 @@ PATTERNS = {
 }
 CASES = {
     **{name: (name, PATTERNS) for name in ("llama-yarn", "qwen3", "gemma3", "gemma4", "qwen35", "qwen35moe")},
-    **{name: (name, PATTERNS) for name in ("mistral3", "phi3")},
+    **{name: (name, PATTERNS) for name in ("mistral3", "phi3", "granite4")},
     **{f"{name}-plain": (name, PLAIN) for name in ("llama-yarn", "phi3", "qwen3")},
 }
 

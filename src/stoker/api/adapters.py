@@ -8,8 +8,8 @@ from stoker.engine.cache.commons import count_weights
 from stoker.families.adapters.fitting import Base
 from stoker.families.adapters.gguf_file import read_gguf_adapter
 from stoker.families.adapters.peft_folder import check_config, peft_adapter
-from stoker.files.safetensors import open_safetensors
 from stoker.files.settings import expected_structure, read_settings
+from stoker.files.weights import open_weights
 from stoker.models.device import Device
 from stoker.models.lora import Adapter
 from stoker.options import Loading
@@ -26,7 +26,7 @@ def open_adapter(
     if files.settings:
         config, folder = read_settings(files.settings[0]), files.weights.parent
         check_config(config, name)  # before the tensors, whose types may be what it refuses
-        stored = peft_adapter(config, open_safetensors([files.weights]), name, base.family)
+        stored = peft_adapter(config, open_weights([files.weights]), name, base.family)
         with expected_structure(f"The chat template of {name}"):
             templates = chat_templates(
                 folder, read_settings(folder / "tokenizer_config.json", required=False)

@@ -7,16 +7,21 @@ from pathlib import Path
 from stoker.errors import ModelFileError
 from stoker.progress import Progress, silent
 from stoker.server.config import Config, Options
+from stoker.sources.adapters import adapter_files
 from stoker.sources.location import Local, locate
 from stoker.sources.resolving import model_files
 from stoker.system.storage import home
 
-Fingerprints = dict[str, str]  # by source
+Fingerprints = dict[str, str]  # by source, and that of an adapter after `ADAPTER`
+ADAPTER = "The adapter "
 _CHECKPOINT = ("*.safetensors", "*.json", "*.jinja", "tokenizer.model", "vocab.txt", "merges.txt")
 
 
 def fingerprint(source: str, progress: Progress = silent) -> str:
     """Of all its bytes. A hub's model is fetched, if that is still to do."""
+    if source.startswith(ADAPTER):
+        files = adapter_files(source.removeprefix(ADAPTER), progress)
+        return _digest(source, (files.weights, *files.settings))
     location = locate(source)
     manifest = location.manifest if isinstance(location, Local) else None  # it stands for the preset
     return _digest(source, [*model_files(source, progress), *([manifest.path] if manifest else [])])
@@ -36,11 +41,12 @@ def origin(source: str) -> str | None:
 
 
 def fingerprints(config: Config, progress: Progress = silent) -> Fingerprints:
-    """Of the models that are not lazy, and of their drafts."""
+    """Of the models that are not lazy, and of their drafts and adapters."""
     sources: dict[str, None] = {}
     for model in (model for model in config.models if not model.lazy):
         draft = model.draft or (config.chat.draft if model.kind == "chat" else None)
-        sources |= dict.fromkeys(filter(None, (model.source, draft)))
+        lora = model.lora or (config.chat.lora if model.kind == "chat" else None)
+        sources |= dict.fromkeys(filter(None, (model.source, draft, lora and ADAPTER + lora)))
     return {source: fingerprint(source, progress) for source in sources}
 
 
@@ -54,7 +60,7 @@ def portable(config: Config) -> Config:
     """With paths that do not depend on the working folder."""
 
     def placed(options: Options) -> Options:
-        given = {name: getattr(options, name, None) for name in ("source", "draft")}
+        given = {name: getattr(options, name, None) for name in ("source", "draft", "lora")}
         return options.model_copy(update={name: _absolute(each) for name, each in given.items() if each})
 
     return config.model_copy(

@@ -5,7 +5,7 @@ The names here are stored in users' files: keep them, whatever the options come 
 
 from typing import Any
 
-from stoker.batch.fingerprints import Fingerprints, origin
+from stoker.batch.fingerprints import ADAPTER, Fingerprints, origin
 from stoker.models import device
 from stoker.options import (
     Loading,
@@ -13,7 +13,6 @@ from stoker.options import (
 )
 from stoker.server.config import Config
 from stoker.sources import conversions
-from stoker.sources.adapters import adapter_digest
 
 Job = dict[str, Any]
 
@@ -43,7 +42,7 @@ def described_models(config: Config, models: Fingerprints) -> list[Job]:
                 entry["origin"] = converted_from
             entry |= {name: options[name] for name in _SETTINGS if name in options}
             if "lora" in entry:
-                entry["lora"] = adapter_digest(entry["lora"])
+                entry["lora"] = models[ADAPTER + entry["lora"]]
         entries.append(entry)
     return entries
 

@@ -74,6 +74,7 @@ if TYPE_CHECKING:
     class _Loading(_Settings):
         threads: int | None = None
         draft: str | None = None
+        lora: str | None = None
 else:
     _TYPES = {int: PositiveInt, options.Size: Size}
     _Loading = create_model(

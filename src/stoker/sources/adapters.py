@@ -1,20 +1,19 @@
 """From whatever a user calls a LoRA adapter to its files."""
 
-import hashlib
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from stoker.errors import ModelFileError
-from stoker.files.diagnosis import open_binary, unreadable
+from stoker.files.diagnosis import unreadable
 from stoker.files.names import some_of
 from stoker.progress import Progress, silent
 from stoker.sources.hub.revision import NoSuchChoiceError, Revision, from_nearest_revision
 from stoker.sources.location import Remote, locate
 
 CONFIG = "adapter_config.json"
-_WEIGHTS = ("adapter_model.safetensors",)
+_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _TEMPLATES = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
 
 
@@ -47,15 +46,6 @@ def adapter_files(source: str | os.PathLike[str], progress: Progress = silent) -
     except OSError as error:
         raise unreadable(path, error) from error
     return _files(path, _chosen(present, choice, str(path)))
-
-
-def adapter_digest(source: str, progress: Progress = silent) -> str:
-    """Of all its files' bytes."""
-    files, digest = adapter_files(source, progress), hashlib.sha256()
-    for path in (files.weights, *files.settings):
-        with open_binary(path) as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
 
 
 def _files(folder: Path, names: list[str]) -> AdapterFiles:

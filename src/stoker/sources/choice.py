@@ -33,6 +33,10 @@ class Convertible:
 
 def choose(names: Collection[str], choice: str | None, origin: str) -> Ready | Convertible:
     """`choice` is a tag or a file's name. A GGUF file that fits it spares a conversion."""
+    if "adapter_config.json" in names and "config.json" not in names and not gguf_models(names):
+        raise ModelFileError(
+            f"{origin} is an adapter, not a whole model. Give it to its base model, with --lora."
+        )
     models, wanted = gguf_models(names), normal(choice or DEFAULT_TYPE)
     named = [each for each in gguf_files(names) if wanted in map(normal, map(base_name, each.files))]
     matches = named or _tagged(models, wanted) or _tagged(models, wanted := SHORT_NAMES.get(wanted, wanted))

@@ -114,6 +114,11 @@ def test_a_gguf_file_of_another_architecture_is_refused_and_so_is_one_given_as_t
         stoker.load(path)
 
 
+def test_a_folder_given_as_the_model_is_named_as_an_adapter(changed):
+    with pytest.raises(stoker.ModelFileError, match="is an adapter, not a whole model"):
+        stoker.load(changed())
+
+
 def test_one_for_a_model_with_fewer_layers_is_refused_unless_it_chose_its_layers(base, changed):
     second = {name: None for name in recorded("llama-yarn-plain")["shapes"] if ".layers.1." in name}
     with pytest.raises(stoker.InputError, match="ends after 1 layers"):

@@ -29,7 +29,7 @@ def named(slots: Sequence[Slot], name: str) -> Slot | None:
     for slot in slots:
         if wanted == slot.config.name.casefold():
             return slot
-    for slot in (slot for slot in slots if "lora" not in slot.config.options()):  # that is another model
+    for slot in (slot for slot in slots if not slot.config.lora):  # with one, it is no longer that model
         source = slot.config.source
         if wanted in (name_of(source).casefold(), Path(source).name.casefold()):
             return slot

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import stoker
 from stoker.files.tensors import FileStamp
-from stoker.sources.resolving import model_files
+from stoker.sources.preset import Preset
+from stoker.sources.resolving import model_files, preset_of
 
 
 class _Origin(NamedTuple):
@@ -23,8 +24,10 @@ def load_sharing(source: str, options: dict[str, Any], progress: bool) -> "stoke
     adapter = {name: value for name, value in options.items() if name.startswith("lora")}
     common = {name: value for name, value in options.items() if name not in adapter and value is not None}
     for other, origin in reversed(list(_origins.items())):
-        is_wanted = origin[:2] == (source, common) and ("lora" in adapter or other.internals.adapter)
-        if is_wanted and origin.stamp and origin.stamp == _stamp(model_files(source)[0]):
+        own = other.internals
+        # A model of Ollama's may bring an adapter, which only a whole load finds.
+        is_wanted = "lora" in adapter or (own.adapter and not own.preset.adapter)
+        if is_wanted and origin[:2] == (source, common) and _is_current(origin, own.preset):
             model = other.with_lora(**{"lora": None} | adapter, progress=progress)
             break
     else:
@@ -32,6 +35,11 @@ def load_sharing(source: str, options: dict[str, Any], progress: bool) -> "stoke
         origin = _Origin(source, common, _stamp(model.path))
     _origins[model] = origin
     return model
+
+
+def _is_current(origin: _Origin, preset: Preset) -> bool:
+    stamp = _stamp(model_files(origin.source)[0])
+    return stamp is not None and stamp == origin.stamp and preset == preset_of(origin.source)
 
 
 def _stamp(path: Path) -> FileStamp | None:
