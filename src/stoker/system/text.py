@@ -21,6 +21,8 @@ _GUESSED = (
     "cp1251",
     "cp1252",
 )
+_RARER = ("cp1250", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "koi8-r", "cp866")
+_TELLING = re.compile(rb"(?:[\0-\x7f]*+.){24}", re.DOTALL)  # enough bytes beyond ASCII to tell those too
 _ASCII_LINES = re.compile(rb"[\x01-\x7f]*\n|")
 
 
@@ -75,7 +77,8 @@ def encoding_of(content: bytes) -> str | None:
     import chardet
 
     telling = _ASCII_LINES.sub(b"", content, 1)  # chardet judges by 16 KiB, whatever its max_bytes
-    return chardet.detect(telling, include_encodings=_CERTAIN + _GUESSED, compat_names=False)["encoding"]
+    encodings = _CERTAIN + _GUESSED + _RARER * bool(_TELLING.match(telling))
+    return chardet.detect(telling, include_encodings=encodings, compat_names=False)["encoding"]
 
 
 def doubts_about(encoding: str, name: str) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from stoker.library.readers.isolation import allow
 from stoker.library.readers.pages.marks import Marks, Rule, Span
+from stoker.system.cores import default_threads
 
 LONGEST_SIDE = 2000  # pixels: about 170 to the inch
 _SECONDS, _MEMORY = 300, 4 << 30  # for one page
@@ -40,9 +41,10 @@ def _engine() -> Any:
     settings = {
         "Global.log_level": "critical",
         "Global.use_cls": False,  # it turns single lines, at times wrongly. Here the whole page is turned
+        "Det.limit_type": "max",  # or it enlarges every narrow strip
         "Global.text_score": 0.0,
         "Global.max_side_len": 4 * LONGEST_SIDE,
-        "EngineConfig.onnxruntime.intra_op_num_threads": min(os.cpu_count() or 1, 4),
+        "EngineConfig.onnxruntime.intra_op_num_threads": default_threads(),
     }
     return rapidocr.RapidOCR(params=paths | settings)
 

@@ -127,7 +127,7 @@ class Walk:
             if self._words[-1:] == ["\n"] or "".join(self._words[-3:]).rstrip().endswith(("。", "。”")):
                 self._flush()  # paragraphs, as many pages make them
             self._words.append("\n")
-        elif element.tag == "li" and (number := element.get(looks.NUMBER)):
+        if number := element.get(looks.NUMBER):
             self._number = f"{number} "
         if entry:
             self._drafts.append(entry)
