@@ -61,7 +61,7 @@ def saved_by_transformers(folder, config):
 
 
 def published_extras(config, shapes):
-    """Tensors of published checkpoints that transformers neither loads nor saves."""
+    """Tensors of published checkpoints that transformers neither loads nor saves, or saves transposed."""
     text, prefix = config.get("text_config", config), "model.language_model.layers"
 
     def layer(number):
@@ -75,6 +75,13 @@ def published_extras(config, shapes):
             f"mtp.{x}.weight": (width,) for x in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")
         }
         extras["mtp.fc.weight"] = (width, 2 * width)
+    if text.get("num_nextn_predict_layers"):
+        last, further = (f"model.layers.{number}." for number in (layers - 1, layers))
+        extras = {name.replace(last, further): x for name, x in shapes.items() if name.startswith(last)}
+        extras |= {f"{further}{x}.weight": (width,) for x in ("enorm", "hnorm", "shared_head.norm")}
+        extras[f"{further}eh_proj.weight"] = (width, 2 * width)
+    if config["model_type"] == "qwen3_vl_moe":
+        extras = {name: (x[0], x[2], x[1]) for name, x in shapes.items() if ".experts." in name}
     for number in range(layers - text.get("num_kv_shared_layers", 0), layers):
         alike = layer(text["layer_types"].index(text["layer_types"][number]))
         extras |= {

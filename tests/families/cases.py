@@ -33,6 +33,13 @@ QWEN35 = {
     "rope_parameters": {"rope_theta": 1000, "mrope_section": [2, 1, 1], "mrope_interleaved": True},
 }
 QWEN35_TOWER = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1, "out_hidden_size": 64}
+GLM = {"head_dim": 16, "rms_norm_eps": 1e-5}
+QWEN3_VL = {
+    "head_dim": 32,
+    "rope_theta": 1e3,
+    "rope_scaling": {"rope_type": "default", "mrope_section": [6, 5, 5], "mrope_interleaved": True},
+}
+QWEN3_VL_TOWER = QWEN35_TOWER | {"deepstack_visual_indexes": [0]}
 GEMMA4 = WINDOW | {"head_dim": 16, "global_head_dim": 32, "final_logit_softcapping": 3.0}
 GRANITE = {
     "attention_multiplier": 0.125,
@@ -233,6 +240,38 @@ CONFIGS = {
         layer_types=["attention"] * 2,
         position_embedding_type="rope",
         **GRANITE4,
+    ),
+    # llama.cpp's converter reads the context only from seq_length.
+    "glm": plain("Glm", "glm", seq_length=256, **GLM),
+    "glm4": plain("Glm4", "glm4", rope_scaling=YARN, **GLM),
+    "glm4-32b": plain("Glm4", "glm4", attention_bias=False, **GLM),
+    "qwen3vl": wrapped(
+        "Qwen3VL",
+        "qwen3_vl",
+        "qwen3_vl_text",
+        QWEN3_VL,
+        vision_config=QWEN3_VL_TOWER,
+        tie_word_embeddings=True,
+    ),
+    "qwen3vlmoe": wrapped(
+        "Qwen3VLMoe",
+        "qwen3_vl_moe",
+        "qwen3_vl_moe_text",
+        QWEN3_VL | EXPERTS | {"moe_intermediate_size": 96},
+        vision_config=QWEN3_VL_TOWER,
+    ),
+    "glm4moe": plain(
+        "Glm4Moe",
+        "glm4_moe",
+        **GLM,
+        num_hidden_layers=3,
+        n_routed_experts=6,
+        num_experts_per_tok=2,
+        moe_intermediate_size=32,
+        routed_scaling_factor=2.5,
+        attention_bias=True,
+        use_qk_norm=True,
+        num_nextn_predict_layers=1,
     ),
     "phi3": plain("Phi3", "phi3", rope_scaling=longrope("su", 8), **{ORIGINAL: 64}, **WINDOW),
     "phi4-mini": plain(

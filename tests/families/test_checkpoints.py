@@ -51,6 +51,10 @@ def test_keys_are_llama_cpps(converted, name):
     ours, theirs = gguf.GGUFReader(converted(name)).fields, tiny.recorded(name)["keys"]
     # We state YaRN's magnitude as attn_factor, and leave out the layer that predicts further tokens.
     others = ("yarn_attn_factor", "yarn_log_multiplier", "nextn_predict_layers")
+    if name.startswith("qwen3vl"):  # layers of the vision tower
+        others += ("n_deepstack_layers",)
+    if name == "glm4moe":
+        others += ("block_count", "expert_group_count", "expert_group_used_count")
     if name.startswith("qwen35"):
         others += ("block_count", "recurrent_layers", "full_attention_interval", "moe.feed_forward_length")
     if name == "granite4":  # it has no Mamba-2 layer for these to describe
@@ -67,7 +71,10 @@ def test_a_checkpoint_as_transformers_saves_it_gives_the_same_file(converted, na
 
 @pytest.mark.parametrize("config", DEFAULTS, ids=lambda config: config["model_type"])
 def test_what_a_config_leaves_out_is_what_transformers_assumes(config, tmp_path):
-    assumed, stated = family(tmp_path, {"architectures": config["architectures"]}), family(tmp_path, config)
+    # Its default heads have an odd number of values to rotate, so every checkpoint states their size.
+    given = {"head_dim": 128} if config["model_type"] == "glm4_moe" else {}
+    assumed = family(tmp_path, {"architectures": config["architectures"]} | given)
+    stated = family(tmp_path, config | given)
     np.testing.assert_equal((assumed.metadata, assumed.rope.tensors), (stated.metadata, stated.rope.tensors))
     shapes = [[(x.name, x.shape) for x in model.placements(())] for model in (assumed, stated)]
     assert shapes[0] == shapes[1]
@@ -105,6 +112,19 @@ def test_experts_stacked_or_one_by_one(converted, name, tmp_path):
     for arrange in (stacked, one_by_one):
         folder = tiny.write_weights(tmp_path, CONFIGS[name], arrange(weights_of(converted(name))))
         assert tiny.convert(folder).read_bytes() == converted(name).read_bytes()
+
+
+def test_qwen3_vl_experts_that_are_not_transposed(converted, tmp_path):
+    weights = weights_of(converted("qwen3vlmoe"))
+    weights |= {name: x.swapaxes(1, 2).copy() for name, x in weights.items() if ".experts." in name}
+    folder = tiny.write_weights(tmp_path, CONFIGS["qwen3vlmoe"], weights)
+    assert tiny.convert(folder).read_bytes() == converted("qwen3vlmoe").read_bytes()
+
+
+def test_the_keys_that_qwen36_adds_to_the_config_change_nothing(tmp_path):
+    added = {"output_gate_type": "swish", "attn_output_gate": True, "mamba_ssm_dtype": "float32"}
+    added |= {"mtp_use_dedicated_embeddings": False, "pad_token_id": None, "partial_rotary_factor": 0.25}
+    assert family(tmp_path, changed("qwen35", added)).metadata == family(tmp_path, CONFIGS["qwen35"]).metadata
 
 
 def test_a_wrapper_with_the_names_that_transformers_5_uses_in_memory(converted, tmp_path):
@@ -183,6 +203,8 @@ def test_a_rate_of_decay_that_cannot_be_stored(converted, tmp_path, value):
         ("qwen3", {"is_causal": False}, "not causal"),
         ("qwen3moe", {"mlp_only_layers": [0]}, "mlp_only_layers"),
         ("qwen3moe", {"decoder_sparse_step": 2}, "decoder_sparse_step"),
+        ("qwen35", {"output_gate_type": "sigmoid"}, "the output gate 'sigmoid'"),
+        ("glm4moe", {"n_group": 2}, "chosen by groups"),
         ("qwen35", {"linear_num_value_heads": 5}, "a multiple of the 2 key heads"),
         ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
         ("gemma3", {"hidden_activation": "gelu"}, "activation 'gelu'"),

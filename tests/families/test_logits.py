@@ -26,6 +26,7 @@ ONE_OF_EACH = [
     *("mistral", "mixtral", "ministral3", "smollm3", "qwen2", "qwen3", "qwen3moe", "qwen35", "qwen35moe"),
     *("gemma2", "gpt-oss"),
     *("gemma3", "gemma4", "gemma4-experts", "phi4-mini"),
+    *("glm", "glm4", "glm4moe", "qwen3vl", "qwen3vlmoe"),
     *("granite", "granitemoe-shared"),
 ]
 
@@ -127,6 +128,9 @@ def test_gemma3_27b_has_its_own_scale_although_llama_cpps_files_do_not_say_so(tm
         ("gemma4", "attention.sliding_window", 25),
         *(("granite", f"{part}scale", None) for part in ("attention.", "embedding_", "residual_", "logit_")),
         ("granite4", "rope.scaling.finetuned", False),
+        ("glm", "rope.dimension_count", None),
+        ("glm4moe", "expert_weights_scale", None),
+        ("glm4moe", "expert_weights_norm", False),
         ("phi3", "attention.sliding_window", 23),
         ("phi4-mini", "rope.scaling.attn_factor", None),
     ],
@@ -137,7 +141,9 @@ def test_the_tolerance_notices_a_setting(converted, tmp_path, name, key, value):
     assert error(changed, name) > 3 * tiny.TOLERANCE
 
 
-@pytest.mark.parametrize("name", ["qwen2", "qwen35moe", "gemma4", "gemma4-experts", "gpt-oss"])
+@pytest.mark.parametrize(
+    "name", ["glm4", "glm4moe", "qwen2", "qwen35moe", "gemma4", "gemma4-experts", "gpt-oss"]
+)
 def test_the_tolerance_notices_each_kind_of_vector(converted, tmp_path, name):
     tensors = open_gguf(converted(name)).tensors.values()
     vectors = {

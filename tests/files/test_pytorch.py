@@ -99,3 +99,17 @@ def test_any_damage_gives_an_error_or_tensors_within_the_file(tmp_path, name):
         for tensor in tensors.values():
             assert values(tensor).size == np.prod(tensor.shape)
     assert 50 < refused < 400
+
+
+def test_a_dense_module_may_be_a_pickle(tmp_path):
+    from stoker.convert.dense import read_dense
+    from stoker.convert.purpose import purpose_files
+
+    (folder := tmp_path / "2_Dense").mkdir()
+    (folder / "config.json").write_text('{"in_features": 2, "out_features": 2, "bias": false}')
+    storage = FOUR._replace(data=np.arange(4, dtype="<f4").tobytes())
+    opened(folder, saved({"linear.weight": Tensor(storage, (2, 2))}))
+    assert values(read_dense(tmp_path, "2_Dense").tensors()["2_Dense/linear.weight"]).tolist() == [0, 1, 2, 3]
+    names = ["2_Dense/pytorch_model.bin", "3_Dense/model.safetensors", "3_Dense/pytorch_model.bin"]
+    configs = ["2_Dense/config.json", "3_Dense/config.json"]
+    assert purpose_files(names + configs) == sorted(names[:2] + configs)

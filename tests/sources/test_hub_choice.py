@@ -18,10 +18,11 @@ from stoker.sources.resolving import resolve
 NOTING = "import warnings; warnings.showwarning = lambda w, *_: outcome.update(warning=str(w))"
 FIT = """
 def fit(name, _):
-    from stoker.cli.output.fit import fit_report
-    from stoker.measure.fitting import fitting
-    from stoker.options import Loading
-    return [fit_report(fitting(resolving.read_header(name, 10**9), 10**9, None, Loading()))]
+    import contextlib, io
+    from stoker.cli.manage.inspect import command
+    with contextlib.redirect_stdout(out := io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        command(name, fit="1G", as_json=True, loading={})
+    return [json.loads(out.getvalue())]
 resolving.fit = fit
 """
 STRINGS = "files = resolving.model_files; resolving.model_files = lambda *a: map(str, files(*a))"

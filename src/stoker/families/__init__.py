@@ -5,12 +5,15 @@ from stoker.families import (
     gemma2,
     gemma3,
     gemma4,
+    glm,
+    glm_experts,
     gpt_oss,
     granite,
     granite_hybrid,
     llama,
     phi3,
     qwen,
+    qwen3_vl,
     qwen35,
 )
 from stoker.families.base import Family
@@ -29,11 +32,13 @@ from stoker.models.sequences import purpose_of
 
 _DECODERS: tuple[type[Family], ...] = (
     *(gemma2.Gemma2, gemma3.Gemma3, gemma4.Gemma4, gemma4.Gemma4Unified),
+    *(glm.Glm, glm.Glm4, glm_experts.Glm4Moe),
     gpt_oss.GptOss,
     *(granite.Granite, granite.GraniteMoe, granite_hybrid.GraniteHybrid),
     *(llama.Llama, llama.Mistral, llama.Mistral3, llama.Ministral3, llama.Mixtral, llama.SmolLM3),
     phi3.Phi3,
     *(qwen.Qwen2, qwen.Qwen3, qwen.Qwen3Moe, qwen35.Qwen35, qwen35.Qwen35Moe),
+    *(qwen3_vl.Qwen3Vl, qwen3_vl.Qwen3VlMoe),
 )
 _ENCODERS: tuple[type[EncoderFamily], ...] = (
     *(bert.Bert, bert.Roberta, mpnet.MPNet),

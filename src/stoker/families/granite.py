@@ -1,16 +1,16 @@
 """Granite, dense or with experts: Llama's layers, with four multipliers."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from stoker.families.base import Family, sizes
 from stoker.families.checkpoints.experts import Experts
 from stoker.families.checkpoints.placement import Placement, Source, copied
 from stoker.models.blocks.base import Block, Mechanism
+from stoker.models.blocks.feed_forward import Together
 from stoker.models.decoder import DecoderSpec
 from stoker.models.description import Description
-from stoker.models.device import Graph, Rows
 from stoker.models.parts import Norm
 from stoker.models.rope import NO_ROPE
 from stoker.models.state import KeysAndValues
@@ -127,21 +127,6 @@ class GraniteMoe(Granite):
         return self.config.integer("shared_intermediate_size", 0, low=0 if self.has_experts else 1)
 
 
-@dataclass(frozen=True)
-class _Together:
-    """The sum of networks that read the same normed rows."""
-
-    networks: tuple[Mechanism, ...]
-    state = None
-
-    def build(self, graph: Graph, rows: Rows, norm: Norm | None, out: Rows, add: bool) -> None:
-        assert norm
-        normed = graph.rows("normed", rows.count, rows.width)
-        graph.norm(norm, rows, normed, add=False)
-        for place, network in enumerate(self.networks):
-            network.build(graph, normed, None, out, add or place > 0)
-
-
 def _multiplier(model: Description, key: str) -> float:
     """Zero means none."""
     return model.number(key, 1, _SMALLEST, _LARGEST) if model.number(key, 0) else 1
@@ -151,4 +136,4 @@ def _network(model: Description, layer: int) -> Mechanism:
     if not model.has_experts(layer):
         return model.feed_forward(layer)
     experts, shared = model.experts(layer), model.count("expert_shared_feed_forward_length")
-    return _Together((experts, model.network(layer, "_shexp", shared))) if shared else experts
+    return Together((experts, model.network(layer, "_shexp", shared))) if shared else experts

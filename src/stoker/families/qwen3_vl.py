@@ -13,6 +13,8 @@ from stoker.families.checkpoints.config import whole_numbers
 from stoker.families.checkpoints.experts import Experts
 from stoker.families.checkpoints.placement import Placement, Source
 from stoker.families.checkpoints.rope import rope_settings
+from stoker.families.headers.ollama import OllamaHeader
+from stoker.families.qwen import Qwen3Moe
 
 
 class Qwen3Vl(Family):
@@ -42,6 +44,10 @@ class Qwen3VlMoe(Qwen3Vl):
         "moe_intermediate_size": 1408,
     }
     refused = (*Family.refused, "mlp_only_layers")
+
+    @classmethod
+    def from_ollama(cls, header: OllamaHeader) -> None:
+        Qwen3Moe.from_ollama(header)
 
     def keys(self) -> dict[str, Any]:
         if self.config.integer("decoder_sparse_step", 1) != 1:

@@ -13,7 +13,7 @@ from typing import Any
 from stoker.errors import ModelFileError, UnsupportedError
 from stoker.files import diagnosis
 from stoker.files.cursor import Seekable
-from stoker.files.settings import expected_structure, read_settings
+from stoker.files.settings import expected_structure
 from stoker.files.tensors import TYPES_BY_NAME, FileStamp, TensorInfo
 
 FLOAT_TYPES = ("F32", "F16", "BF16")
@@ -21,42 +21,6 @@ POSITION_IDS = "embeddings.position_ids"  # integers that many encoders were sav
 _MXFP4_PARTS = ("_proj_blocks", "_proj_scales")  # of experts, as U8
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
-
-
-_SINGLE, _PICKLE = "model.safetensors", "pytorch_model.bin"
-_INDEX, _PICKLE_INDEX = f"{_SINGLE}.index.json", f"{_PICKLE}.index.json"
-
-
-def has_safetensors(names: Collection[str]) -> bool:
-    return _INDEX in names or bool(_unindexed(names))
-
-
-def has_weights(names: Collection[str]) -> bool:
-    return has_safetensors(names) or _PICKLE in names or _PICKLE_INDEX in names
-
-
-def index_files(names: Collection[str]) -> list[str]:
-    """The list of shards, if there is one."""
-    index = _INDEX if has_safetensors(names) else _PICKLE_INDEX
-    return [index] if index in names else []
-
-
-def weight_files(folder: Path, names: Collection[str]) -> list[str]:
-    """Which of a folder's `names` hold the model. Of the files, only the index need be there."""
-    if (single := _SINGLE if has_safetensors(names) else _PICKLE) in names:
-        return [single]
-    for index in index_files(names):
-        shards = sorted(set(weight_map(folder / index).values()))
-        if missing := [shard for shard in shards if shard not in names]:
-            raise ModelFileError(f"{folder / index} lists shards that are missing: {', '.join(missing)}.")
-        return shards
-    return _unindexed(names)
-
-
-def weight_map(index: Path) -> dict[str, str]:
-    """The shard of each tensor."""
-    with expected_structure(index):
-        return {name: str(shard) for name, shard in read_settings(index)["weight_map"].items()}
 
 
 def open_safetensors(paths: Collection[Path]) -> dict[str, TensorInfo]:
@@ -121,9 +85,3 @@ def _tensor(name: str, entry: dict[str, Any], path: Path, data_start: int, stamp
     if not whole or stop - start != kind.nbytes(math.prod(shape)):
         raise ModelFileError(f"{path} is damaged: the shape of {name!r} does not fit its bytes.")
     return TensorInfo(name, kind, shape, path, data_start + start, stop - start, stamp)
-
-
-def _unindexed(names: Collection[str]) -> list[str]:
-    return sorted(
-        name for name in names if name.endswith(".safetensors") and "/" not in name and name[0] != "."
-    )

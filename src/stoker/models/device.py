@@ -129,8 +129,19 @@ class DecoderOperations(Protocol[R]):
     def project(self, source: Source, *outputs: tuple[Linear, R], add: bool = False) -> None:
         """Multiplies one input by each matrix, and adds its bias."""
 
-    def route(self, scores: R, used: int, scales: Vector | None, renormalize: bool) -> tuple[Routing, Count]:
-        """Chooses each token's experts. The count is of slots: one for each token's turn at an expert."""
+    def route(
+        self,
+        scores: R,
+        used: int,
+        scales: Vector | float | None,
+        renormalize: bool,
+        sigmoid_biases: Vector | None,
+    ) -> tuple[Routing, Count]:
+        """Chooses each token's experts. The count is of slots: one for each token's turn at an expert.
+
+        They are weighed by the scores' softmax. With `sigmoid_biases` they are weighed by the scores'
+        sigmoids, and chosen by those plus the biases.
+        """
 
     def project_by_experts(
         self, source: Source, routing: Routing, *outputs: tuple[Linear, R], spread: bool = False

@@ -7,7 +7,7 @@ from stoker.families import restated
 from stoker.files.diagnosis import unreadable
 from stoker.files.gguf import open_gguf
 from stoker.files.metadata import Metadata
-from stoker.files.safetensors import weight_files
+from stoker.files.weights import weight_files
 from stoker.progress import Progress
 from stoker.sources.choice import Ready, choose, choose_original
 from stoker.sources.conversions import CacheEntry

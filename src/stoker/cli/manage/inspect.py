@@ -17,9 +17,9 @@ from stoker.errors import InputError
 from stoker.options import (
     Loading,
 )
-from stoker.progress import progress_bar
+from stoker.progress import Progress, progress_bar
 from stoker.sources.default_model import default_model
-from stoker.sources.resolving import resolve
+from stoker.sources.resolving import read_header, resolve
 
 if TYPE_CHECKING:
     from stoker.files.gguf import GGUFFile
@@ -52,9 +52,15 @@ def command(
     if fit is None and (context is not None or options.where()):
         raise InputError("-c, -b and --kv-type need --fit MEMORY, as in --fit 8G.")
     memory = None if fit is None else parse_size(fit, "--fit")
+
+    def opened(source: str, progress: Progress) -> "GGUFFile":
+        return (
+            open_gguf(resolve(source, progress)) if memory is None else read_header(source, memory, progress)
+        )
+
     with progress_bar() as progress:
         model = common.one_model(name, model)
-        file = open_gguf(resolve(default_model(progress) if model is None else model, progress))
+        file = opened(default_model(progress, opened) if model is None else model, progress)
     if memory is None:
         report = _report(file)
         lines = _lines(report)

@@ -118,13 +118,22 @@ class CpuGraph:
         self._adapting.note(*(Use(Site(linear), encoded, out) for linear, out in outputs))
 
     def route(
-        self, scores: Rows, used: int, scales: Vector | None, renormalize: bool
+        self,
+        scores: Rows,
+        used: int,
+        scales: Vector | float | None,
+        renormalize: bool,
+        sigmoid_biases: Vector | None,
     ) -> tuple[Routing, Extent]:
         if (shape := (scores.count, scores.width, used)) not in self._routings:
             self._routings[shape] = Routing(*shape)
         routing = self._routings[shape]
-        factors = self._weights.vector(scales) if scales else np.ones(scores.width, np.float32)
-        self._then(experts.choose(self._target, scores, factors, routing, renormalize=renormalize))
+        vector, width = self._weights.vector, scores.width
+        factors = vector(scales) if isinstance(scales, Vector) else np.full(width, scales or 1, np.float32)
+        biases = vector(sigmoid_biases) if sigmoid_biases else None
+        self._then(
+            experts.choose(self._target, scores, factors, routing, renormalize=renormalize, biases=biases)
+        )
         self._then(experts.sort(self._target, routing))
         return routing, routing.slots
 

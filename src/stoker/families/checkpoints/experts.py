@@ -19,13 +19,17 @@ class Experts:
 
     @classmethod
     def of(
-        cls, family: Family, hidden: str = "moe_intermediate_size", used: str = "num_experts_per_tok"
+        cls,
+        family: Family,
+        hidden: str = "moe_intermediate_size",
+        used: str = "num_experts_per_tok",
+        count: str = "num_experts",
     ) -> Self:
         config = family.config
-        key = "num_local_experts" if "num_local_experts" in config else "num_experts"
-        count = config.integer(key, low=1, high=_MAX_EXPERTS // len(family.layers))
+        key = "num_local_experts" if "num_local_experts" in config else count
+        total = config.integer(key, low=1, high=_MAX_EXPERTS // len(family.layers))
         return cls(
-            count, config.integer(used, low=1, high=count), config.integer(hidden, low=1), family.width
+            total, config.integer(used, low=1, high=total), config.integer(hidden, low=1), family.width
         )
 
     def keys(self) -> dict[str, Any]:

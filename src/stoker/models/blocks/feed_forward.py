@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from stoker.models.blocks.base import Mechanism
 from stoker.models.device import Graph, Rows
 from stoker.models.parts import Activation, ClampedSwiglu, Linear, Norm, Vector, silu
 
@@ -35,7 +36,8 @@ class Experts:
     used: int
     renormalize: bool = True  # so that the weights of the chosen add up to one
     router_norm: Norm | None = None  # in place of the block's
-    scales: Vector | None = None  # for each expert's result
+    scales: Vector | float | None = None  # for each expert's result, or for all
+    sigmoid_biases: Vector | None = None  # with these, sigmoids stand in for the softmax
     shared: SharedExpert | None = None
     state = None
 
@@ -48,7 +50,7 @@ class Experts:
             judges.append((self.shared.gate, shared[1]))
             self.shared.network.build(graph, rows, norm, shared[0], False)
         graph.project(graph.normed(self.router_norm or norm, rows), *judges)
-        routing, slots = graph.route(scores, self.used, self.scales, self.renormalize)
+        routing, slots = graph.route(scores, self.used, self.scales, self.renormalize, self.sigmoid_biases)
 
         gate, up = (graph.rows(role, slots, networks.gate.rows) for role in ("gate", "up"))
         results = graph.rows("results", slots, rows.width)
@@ -57,3 +59,18 @@ class Experts:
         source = graph.gated(networks.activation, gate, up)
         graph.project_by_experts(source, routing, (networks.down, results))
         graph.mix(results, routing, shared, out, add=add)
+
+
+@dataclass(frozen=True)
+class Together:
+    """The sum of networks that read the same normed rows."""
+
+    networks: tuple[Mechanism, ...]
+    state = None
+
+    def build(self, graph: Graph, rows: Rows, norm: Norm | None, out: Rows, add: bool) -> None:
+        assert norm
+        normed = graph.rows("normed", rows.count, rows.width)
+        graph.norm(norm, rows, normed, add=False)
+        for place, network in enumerate(self.networks):
+            network.build(graph, normed, None, out, add or place > 0)

@@ -20,6 +20,7 @@ from stoker.devices.cpu.kernels.matmul.panels import Matrix
 from stoker.devices.cpu.targets.base import LANES, Target
 
 GROUP = Layout(expert=I64, first_slot=I64, slots=I64)
+_LEAST_TOTAL = 1e-20  # as transformers adds to a sum of sigmoids
 
 
 class Routing:
@@ -37,13 +38,25 @@ class Routing:
 
 
 def choose(
-    target: Target, scores: Rows, scales: NDArray[np.float32], routing: Routing, *, renormalize: bool
+    target: Target,
+    scores: Rows,
+    scales: NDArray[np.float32],
+    routing: Routing,
+    *,
+    renormalize: bool,
+    biases: NDArray[np.float32] | None = None,
 ) -> Call:
-    """The best experts, ties to the lower, weighed by their softmax times their scale."""
+    """The best experts, ties to the lower, weighed by their softmax times their scale.
+
+    With `biases`, the best by sigmoid plus bias, weighed by their sigmoid times their scale.
+    """
+    require(biases is None or len(biases) >= routing.experts, "a bias for each expert")
     require(scores.count is routing.tokens and scores.width == routing.experts, "matching shapes")
     require(len(scales) >= routing.experts, "a scale for each expert")
     return _choose(target).bind(
         routing.tokens,
+        scratch=4 * routing.experts,
+        biases=biases,
         scores=scores.memory,
         stride=scores.stride,
         experts=routing.experts,
@@ -146,14 +159,18 @@ def _choose(k: Builder) -> None:
     experts, used = k.integer("experts"), k.integer("used")
     scales, renormalize = k.array("scales", F32), k.integer("renormalize")
     all_chosen, all_weights = k.array("chosen", I64), k.array("weights", F32)
+    biases, merits = k.array("biases", F32), k.scratch.cast(F32)
     with k.loop(k.begin, k.end) as token:
         row, chosen, weights = scores + token * stride, all_chosen + token * used, all_weights + token * used
         # An insertion sort, which leaves distinct experts whatever the scores are.
         with k.loop(0, experts) as expert:
+            merits[expert] = row[expert]
+            with k.when(biases.address() > 0):
+                merits[expert] = sigmoid(row[expert]) + biases[expert]
             rank = Variable(minimum(expert, used))
             with k.repeat() as leave_if:
                 leave_if(rank.value.equals(0))
-                leave_if(~(row[expert] > row[chosen[rank.value - 1]]))
+                leave_if(~(merits[expert] > merits[chosen[rank.value - 1]]))
                 with k.when(rank.value < used):
                     chosen[rank.value] = chosen[rank.value - 1]
                 rank.value -= 1
@@ -171,6 +188,16 @@ def _choose(k: Builder) -> None:
         total = where(renormalize > 0, kept.value + (everyone - everyone), everyone)
         with k.loop(0, used) as place:
             weights[place] = weights[place] / total * scales[chosen[place]]
+        with k.when(biases.address() > 0):
+            fault, kept.value = k.variable(F32), k.constant(F32, 0)
+            with k.loop(0, experts) as expert:
+                fault.value += row[expert] - row[expert]
+            with k.loop(0, used) as place:
+                weights[place] = sigmoid(row[chosen[place]])
+                kept.value += weights[place]
+            total = where(renormalize > 0, kept.value + _LEAST_TOTAL, 1) + fault.value
+            with k.loop(0, used) as place:
+                weights[place] = weights[place] / total * scales[chosen[place]]
 
 
 @kernel
