@@ -115,10 +115,10 @@ def test_an_embedder_takes_its_num_ctx(folder):
 
 def test_the_server_serves_it_by_its_name(folder):
     parameters = {"num_predict": 8, "seed": 5, "temperature": 2}
-    pulled(folder, "library/tiny/1b", model=BLOB, template=TEMPLATE, system="S", params=parameters)
-    with serving("-m", "tiny:1b", "-t", "1") as server:
-        answer = server.openai().chat.completions.create(model="tiny:1b", messages=QUESTION)
-    expected = stoker.load("tiny:1b", 1, progress=False).respond(QUESTION)
+    pulled(folder, "library/tiny/latest", model=BLOB, template=TEMPLATE, system="S", params=parameters)
+    with serving("-m", "tiny", "-t", "1") as server:
+        answer = server.openai().chat.completions.create(model="tiny:latest", messages=QUESTION)
+    expected = stoker.load("tiny:latest", 1, progress=False).respond(QUESTION)
     assert answer.choices[0].message.content == expected.text
     assert answer.usage.total_tokens == expected.usage.total_tokens
 

@@ -73,7 +73,8 @@ def family_of(config: Config) -> Family | EncoderFamily:
 def restated(file: GGUFFile) -> GGUFFile:
     """Its text model, in llama.cpp's layout even if the file has Ollama's. This is what `describe` takes."""
     header, is_known = OllamaHeader(file), False
-    for family in (*ENCODERS.values(), *DECODERS.values()):  # an encoder may be stored as its decoder
+    families: list[type[Family | EncoderFamily]] = [*ENCODERS.values(), *DECODERS.values()]
+    for family in families:  # an encoder may be stored as its decoder, so it comes first
         if header.architecture and header.architecture in (family.architecture, family.ollama_architecture):
             family.from_ollama(header)
             is_known = True

@@ -72,6 +72,12 @@ LAYOUTS = {
         {"expert_weights_norm": None, "norm_top_k_prob": False, "expert_feed_forward_length": None},
         {},
     ),
+    "qwen3vlmoe": (
+        VISION
+        | dict.fromkeys(["expert_feed_forward_length", "rope.dimension_sections", "n_deepstack_layers"])
+        | {"norm_top_k_prob": True, "vision.deepstack_visual_indexes": [0]},
+        {},
+    ),
     "qwen35": (QWEN35, {"ssm_dt.bias": "ssm_dt"}),
     "qwen35moe": (QWEN35 | {"feed_forward_length": 0, "norm_top_k_prob": True}, {"ssm_dt.bias": "ssm_dt"}),
 }

@@ -15,6 +15,7 @@ _STAND_IN = re.compile(
     r"|(gpt-\d|chatgpt-|claude-|gemini-|text-embedding-|text-davinci-|embed-|rerank-|jina-|voyage-)[\w.-]*",
     re.IGNORECASE,
 )
+_LATEST = ":latest"  # the tag that a name of Ollama's may leave out
 _WHAT = {
     "chat": "chat model",
     "embedding": "embedding model",
@@ -33,7 +34,8 @@ def named(slots: Sequence[Slot], name: str) -> Slot | None:
         source = slot.config.source
         if wanted in (name_of(source).casefold(), Path(source).name.casefold()):
             return slot
-        if wanted == source.casefold() and not Path(source).exists():
+        is_same = wanted.removesuffix(_LATEST) == source.casefold().removesuffix(_LATEST)
+        if is_same and not Path(source).exists():
             return slot
     return next(
         (s for s in slots for alias in s.config.aliases if fnmatchcase(wanted, alias.casefold())), None
