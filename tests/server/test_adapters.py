@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from api.test_adapters import family, load
+from families.adapters.test_logits import gguf_of
 from support.batch_cases import records, request, write_lines
+from support.ollama_store import pulled
 from support.processes import STOKER
 from support.servers import serving
 
@@ -15,6 +17,7 @@ from stoker.cli.flags.served import adapted_models
 from stoker.errors import InputError
 from stoker.server.config_file import configure
 from stoker.server.registry.registry import Registry
+from stoker.server.registry.sharing import load_sharing
 
 ASKED = {"prompt": list(range(40, 80)), "max_tokens": 150, "min_tokens": 150, "temperature": 0}
 
@@ -74,6 +77,16 @@ def test_a_files_models_share_their_base_in_any_order_until_its_file_changes(fil
         shutil.copy(path, tmp_path / "newer").replace(path)
         registry.load("plain", None, None)
         assert model("plain").internals.engine is not engine
+
+
+def test_a_model_of_ollamas_keeps_its_own_adapter_beside_another(files, tmp_path, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path))
+    path, own = files[0], gguf_of("qwen3-plain", tmp_path)
+    pulled(tmp_path, "library/tuned/latest", model=path, adapter=own)
+    other = load_sharing("tuned", {"threads": 1, "lora": str(own), "lora_scale": -1}, False)
+    found = load_sharing("tuned", {"threads": 1}, False).logits([5, 6])
+    assert (found == load(path, lora=own).logits([5, 6])).all()
+    assert (found != other.logits([5, 6])).any()
 
 
 def test_flags_that_could_mean_two_things_are_refused(files):

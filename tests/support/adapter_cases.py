@@ -61,10 +61,11 @@ def factors(matrices, rank, seed=""):
 
 
 def linear_modules(shapes):
-    """Those of a checkpoint's layers, but for experts."""
+    """Those of a checkpoint's layers, but for experts and the layers that predict further tokens."""
+    predictors = ("mtp.", *(name.partition("eh_proj")[0] for name in shapes if "eh_proj" in name))
     return {
         name.removesuffix(".weight"): shape
         for name, shape in shapes.items()
         if len(shape) == 2 and ".layers." in name and name.endswith(".weight") and ".experts." not in name
-        if not name.startswith("mtp.")
+        if not name.startswith(predictors)
     }

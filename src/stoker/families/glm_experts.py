@@ -34,6 +34,9 @@ class Glm4Moe(Family):
     }
     refused = ()
     norms = Family.norms | {"post_attention_layernorm": "post_attention_norm"}
+    adapted = Family.adapted | {
+        f"mlp.shared_experts.{part}_proj": f"ffn_{part}_shexp" for part in ("gate", "up", "down")
+    }
 
     @classmethod
     def spec(cls, model: Description) -> DecoderSpec:

@@ -67,6 +67,20 @@ def test_a_base_may_have_apart_what_the_adapter_fuses(converted, tmp_path):
     assert logits(apart, lora=adapter).tobytes() == logits(base, lora=adapter).tobytes()
 
 
+def test_it_follows_the_rows_of_a_glm_whose_pairs_llama_cpps_converter_has_moved_apart(converted, tmp_path):
+    head, base = [0, 2, 4, 6, 1, 3, 5, 7, *range(8, 16)], converted("glm4")  # half of its 16 rows turn
+    tensors = {
+        x.name: np.array(x.data.reshape(-1, 16, *x.data.shape[1:])[:, head]).reshape(x.data.shape)
+        for x in gguf.GGUFReader(base).tensors
+        if ".attn_q." in x.name or ".attn_k." in x.name
+    }
+    sections = {"glm4.rope.dimension_sections": [2, 1, 1, 0]}
+    moved = rewrite(base, tmp_path / "moved.gguf", metadata=sections, tensors=tensors)
+    factors = adapter_cases.factors(adapter_cases.linear_modules(tiny.recorded("glm4")["shapes"]), 3)
+    adapter = write_adapter(tmp_path / "adapter", {"lora_alpha": 1}, factors)
+    assert abs(logits(moved, lora=adapter) - logits(base, lora=adapter)).max() < TOLERANCE
+
+
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_every_family_agrees_with_the_conversion_of_its_merged_checkpoint(converted, name, tmp_path):
     shapes = tiny.recorded(name)["shapes"]

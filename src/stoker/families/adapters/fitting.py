@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stoker.errors import InputError, ModelFileError, warn
+from stoker.errors import InputError, ModelFileError, UnsupportedError, warn
 from stoker.families import DECODERS, restated
 from stoker.families.adapters.lineage import Kinship, kinship
 from stoker.families.adapters.stored import HEAD, Factors, StoredAdapter, read_rows, unsupported
@@ -115,9 +115,9 @@ class Base:
 
     def _stack(self, adapter: StoredAdapter, factors: Factors, sites: dict[str, list[Site]]) -> list[Site]:
         if not factors.names:
-            raise self.another_base(
-                adapter,
-                f"it changes {factors.label}, which Stoker does not know in {self.architecture} models",
+            raise UnsupportedError(
+                f"The adapter {adapter.name} changes {factors.label}, which Stoker does not know in "
+                f"{self.architecture} models. It was made for {adapter.base[:200] or 'an unnamed model'}."
             )
         ways = [names for name in factors.names for names in ([name], _parts(name)) if names]
         stacks = [

@@ -28,7 +28,7 @@ def load_sharing(source: str, options: dict[str, Any], progress: bool) -> "stoke
         # A model of Ollama's may bring an adapter, which only a whole load finds.
         is_wanted = "lora" in adapter or (own.adapter and not own.preset.adapter)
         if is_wanted and origin[:2] == (source, common) and _is_current(origin, own.preset):
-            model = other.with_lora(**{"lora": None} | adapter, progress=progress)
+            model: stoker.Model = other.with_lora(adapter.pop("lora", None), **adapter, progress=progress)
             break
     else:
         model = stoker.load(source, progress=progress, **options)

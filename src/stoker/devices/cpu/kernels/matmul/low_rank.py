@@ -5,12 +5,13 @@ instructions. A token's result follows only from its own input and adapter, and 
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.devices.cpu.jit.builder import Builder
-from stoker.devices.cpu.jit.kernel import Argument, Call, Extent, kernel
+from stoker.devices.cpu.jit.kernel import Call, Extent, kernel
 from stoker.devices.cpu.jit.types import F32, I16, I32, I64, U8, Layout
 from stoker.devices.cpu.jit.values import Pointer, Record, Value, fma, fold_lanes, maximum, minimum, where
 from stoker.devices.cpu.kernels.buffers import Encoded, Rows, require
@@ -56,7 +57,7 @@ class Place:
     groups: int
     ranks: NDArray[np.uint8]  # RANKS[token, group]
 
-    def arguments(self, count: Extent) -> dict[str, Argument]:
+    def arguments(self, count: Extent) -> dict[str, Any]:
         require(count is self.pieces.tokens, "pieces of these tokens")
         require(len(self.ranks) >= count.capacity * self.groups * RANKS.size, "room for the ranks")
         return {"pieces": self.pieces.words, "site": self.number, "ranks": self.ranks, "most": self.groups}
