@@ -96,6 +96,15 @@ def test_ollama_s_layout_gives_the_same_bits(converted, tmp_path):
     assert logits(path).tobytes() == logits(converted("gpt-oss")).tobytes()
 
 
+def test_interleaved_experts_are_not_taken_for_halves(converted, tmp_path):
+    tensors = {
+        f"blk.0.ffn_{part}_exps.{kind}": None for part in ("gate", "up") for kind in ("weight", "bias")
+    }
+    tensors["blk.0.ffn_gate_up_exps.weight"] = np.ones((6, 192, 64), np.float32)
+    with pytest.raises(stoker.StokerError, match="interleaved experts"):
+        logits(rewrite(converted("gpt-oss"), tmp_path / "first.gguf", tensors=tensors))
+
+
 def test_its_tokenizer_takes_words_whole_and_is_gpt_4o_s():
     (pattern,) = PRETOKENIZERS["gpt-4o"].patterns
     split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}

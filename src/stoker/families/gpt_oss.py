@@ -78,6 +78,8 @@ class GptOss(Family):
 
     @classmethod
     def spec(cls, model: Description) -> DecoderSpec:
+        if any(".ffn_gate_up_exps" in name for name in model.file.tensors):
+            raise model.unsupported("the interleaved experts of Ollama's first files. Pull the model again")
         swiglu = ClampedSwiglu(*(model.number(key, usual, high=1e30) for key, usual in _SWIGLU.items()))
         blocks = []
         for layer in model.layers:
