@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from stoker.text.channels import Channels
 from stoker.text.events import Event, ReasoningDelta, TextDelta, ToolCallDelta
-from stoker.text.harmony.channels import Channels
 from stoker.text.reasoning import Thinking
 from stoker.text.stream import Characters, Stops
 from stoker.text.tokenizers.tokenizer import Tokenizer

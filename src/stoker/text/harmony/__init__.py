@@ -1,1 +1,1 @@
-"""Harmony, the format of gpt-oss, in which a turn is several messages, each on a channel."""
+"""Reads and constrains a turn in Harmony, which `text/channels.py` describes."""

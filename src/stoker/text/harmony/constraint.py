@@ -5,9 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from stoker.errors import InputError
-from stoker.text.grammar.lark import quoted
-from stoker.text.grammar.matcher import Mask, Matcher, Pieces
-from stoker.text.harmony.channels import (
+from stoker.text.channels import (
     CHANNEL,
     CONSTRAIN,
     END,
@@ -18,6 +16,8 @@ from stoker.text.harmony.channels import (
     Body,
     Header,
 )
+from stoker.text.grammar.lark import quoted
+from stoker.text.grammar.matcher import Mask, Matcher, Pieces
 from stoker.text.turn import Layout
 
 

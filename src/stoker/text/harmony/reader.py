@@ -3,8 +3,7 @@
 import bisect
 from collections.abc import Iterable, Sequence
 
-from stoker.text.events import TextDelta
-from stoker.text.harmony.channels import (
+from stoker.text.channels import (
     CHANNEL,
     END,
     MARKS,
@@ -15,6 +14,7 @@ from stoker.text.harmony.channels import (
     Channels,
     Header,
 )
+from stoker.text.events import TextDelta
 from stoker.text.stream import Characters
 from stoker.text.tokenizers.tokenizer import Tokenizer
 from stoker.text.tools.scanner import MalformedError, Marks, Reading, Sink

@@ -6,9 +6,8 @@ from typing import Any, Literal
 
 from stoker.errors import InputError, TemplateError
 from stoker.text.blame import blaming
-from stoker.text.harmony import prompts as harmony
 from stoker.text.reasoning import MARKERS, WRAPPED, Markers, Thinking
-from stoker.text.templates import calling_turns, shaping, stand_ins
+from stoker.text.templates import calling_turns, harmony_turns, shaping, stand_ins
 from stoker.text.templates.continuation import continued
 from stoker.text.templates.conversation import Conversation, Message
 from stoker.text.templates.jinja import authorship
@@ -72,7 +71,9 @@ class Prompter:
         chosen = choose_tools(tools, choice, parallel, self.dialect, opening_token)
         prompt, thinking, begun = self._encode(messages, tools if chosen else None, variables, True)
         if isinstance(self.dialect, Harmony):
-            channels = harmony.channels(self.tokens, variables, begun, bans_calls=bool(tools) and not chosen)
+            channels = harmony_turns.channels(
+                self.tokens, variables, begun, bans_calls=bool(tools) and not chosen
+            )
             return prompt, Layout(tools=chosen, begun=begun or "", channels=channels)
         shown = [self.tokens[marker] for marker in self.dialect.markers if chosen and marker in self.tokens]
         banned = [opening_token] if tools and not chosen and opening_token is not None else []
@@ -86,7 +87,7 @@ class Prompter:
         _check_variables(variables)
         names = [function["name"] for function in check_tools([] if tools is None else tools)]
         if isinstance(self.dialect, Harmony):
-            variables = harmony.with_effort(variables)
+            variables = harmony_turns.with_effort(variables)
         conversation = self._template.read(self._completed(messages), tools or None, variables)
         history = [self.dialect.fitted(self._plain(message)) for message in conversation.messages]
         begun = history.pop() if opens and shaping.letter(history[-1]) == "A" else {}
@@ -100,7 +101,7 @@ class Prompter:
         thinking, answer = self._thinking(text), None
         if begun.get("content") or begun.get("reasoning_content"):
             if isinstance(self.dialect, Harmony):
-                text, answer = harmony.continued(text, begun)
+                text, answer = harmony_turns.continued(text, begun)
             else:
                 text, thinking, answer = continued(text, thinking, begun)
         return self._template.tokens_of(text), thinking, answer
@@ -114,8 +115,8 @@ class Prompter:
         messages = shaping.shaped(self._with_stand_ins(messages, trials), trials, opens=opens)
         preambles = calling_turns.Preambles()
         if isinstance(self.dialect, Harmony):
-            messages = [preambles.take(harmony.with_commentary(message)) for message in messages]
-            conversation.tools = conversation.tools and list(map(harmony.described, conversation.tools))
+            messages = [preambles.take(harmony_turns.with_commentary(message)) for message in messages]
+            conversation.tools = conversation.tools and list(map(harmony_turns.described, conversation.tools))
         elif any(map(calling_turns.has_text_and_calls, messages)) and not trials.takes("UMT"):
             apart = self.dialect.bare
             messages = list(

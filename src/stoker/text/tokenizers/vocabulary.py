@@ -100,8 +100,8 @@ class Vocabulary:
                 named_ends - marks,
                 known_ends - marks | set(map(ids.__getitem__, _HARMONY_ENDS)),
             )
-            for token in marks:
-                self.kinds[token] = Kind.CONTROL
+            for mark in marks:
+                self.kinds[mark] = Kind.CONTROL
         # Old converters left markers typed as text, where a user's words could spell them.
         for token in named_ends | {self.bos}:
             if token is not None and self.kinds[token] != Kind.BYTE:

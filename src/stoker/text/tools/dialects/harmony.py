@@ -1,8 +1,8 @@
 """gpt-oss: a call is a message to functions.NAME, which ends the turn. `text/harmony/` reads the turn."""
 
+from stoker.text.channels import MARKS, MESSAGE, WITHOUT_MARKS, Header
 from stoker.text.grammar.rules import Rules
 from stoker.text.grammar.unordered import json_value
-from stoker.text.harmony.channels import MARKS, MESSAGE, WITHOUT_MARKS, Header
 from stoker.text.tools.dialects.base import Call, Dialect
 from stoker.text.tools.scanner import MalformedError, Reading, Scanner
 

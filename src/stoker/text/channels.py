@@ -1,4 +1,4 @@
-"""A turn's messages, and what their headers say.
+"""A turn in Harmony, the format of gpt-oss: its messages, and what their headers say.
 
     <|start|>assistant<|channel|>analysis<|message|>Look it up.<|end|>
     <|start|>assistant<|channel|>commentary to=functions.add <|constrain|>json<|message|>{"a": 1}<|call|>

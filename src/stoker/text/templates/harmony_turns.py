@@ -5,7 +5,7 @@ from typing import Any
 
 from stoker.errors import InputError, TemplateError
 from stoker.text.blame import blaming
-from stoker.text.harmony.channels import MARKS, Channels
+from stoker.text.channels import MARKS, Channels
 from stoker.text.templates.calling_turns import has_text_and_calls
 from stoker.text.templates.conversation import Message
 from stoker.text.templates.jinja.authorship import join, plain, written
