@@ -57,7 +57,18 @@ GPT_OSS_BIASES = (
     "ffn_up_exps",
     "ffn_down_exps",
 )
+GLM = {"rope.dimension_count": 64}
+GLM_EXPERTS = GLM | {
+    "expert_count": 128,
+    "expert_used_count": 8,
+    "expert_feed_forward_length": 1408,
+    "expert_shared_count": 1,
+    "expert_weights_norm": True,
+}
 SHAPES = {
+    # Six of GLM-4-9B-0414's 40 layers, and two of GLM-4.5-Air's 46.
+    "glm4": ("glm4", layers(6, 4096, 13696, 32, 2, 128) | GLM),
+    "glm4-moe": ("glm4moe", layers(2, 4096, 10944, 96, 8, 128) | GLM_EXPERTS),
     # Four of gpt-oss-20b's 24 layers, in its own types, and six of Gemma 2 9B's 42.
     "gpt-oss": ("gpt-oss", layers(4, 2880, 2880, 64, 8, 64) | GPT_OSS),
     "gemma2": ("gemma2", layers(6, 3584, 14336, 16, 8, 256) | {"attention.sliding_window": 4096}),
@@ -75,6 +86,8 @@ def type_of(family, linear):
         return "F32"
     if family == "gpt-oss":
         return "MXFP4" if linear.experts else "Q8_0"
+    if linear.columns % 256:  # too narrow for the blocks of K-quants
+        return "Q8_0" if even else "Q5_0"
     head = "token_embd" if family == "gemma2" else "output"
     return "Q6_K" if role == head or (even and role.startswith(("attn_v", "ffn_down"))) else "Q4_K"
 
@@ -90,6 +103,8 @@ def main():
             optional += [
                 f"blk.{n}.{role}.bias" for n in range(shape["block_count"]) for role in GPT_OSS_BIASES
             ]
+        if family == "glm4":  # which holds the gate too
+            optional += [f"blk.{layer}.ffn_up" for layer in range(shape["block_count"])]
         if family == "gemma2":  # llama.cpp knows it only with tied embeddings
             optional.remove("output")
         write_shape(

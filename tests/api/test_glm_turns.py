@@ -6,6 +6,7 @@ import json
 import pytest
 from support import structured_cases as cases
 from support.structured_cases import CONTROL, tool
+from text.templates.published_templates import published_templates
 
 import stoker
 
@@ -115,3 +116,21 @@ def test_a_broken_call_is_kept_as_text(say, monkeypatch):
     cases.without_lazy_grammar(monkeypatch)
     with pytest.warns(stoker.StokerWarning, match="JSON"):
         assert say('sky\n{"city": oops} Sorry.').text == 'sky\n{"city": oops} Sorry.'
+
+
+@pytest.mark.parametrize("name", ["GLM-4.6", "GLM-4.7-Flash"])
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_calls_in_tags_as_the_published_templates_write_them(generated, tmp_path, monkeypatch, name, choice):
+    tags = [f"<{end}{tag}>" for tag in ("think", "tool_call", "arg_key", "arg_value") for end in ("", "/")]
+    monkeypatch.setitem(cases.TEMPLATES, name, published_templates()[name])
+    monkeypatch.setitem(cases.MARKERS, name, tags)
+    model = cases.load(generated, tmp_path, name, cases.VISIBLE)
+    arguments = {"count": -3, "deep": {"a": [None, "</x>"]}, "text": '\n熊 "a" <\n', "zip": "12"}
+    kinds = zip(arguments, ("integer", "object", "string", "string"), strict=True)
+    tools = [tool("f", {"type": "object", "properties": {k: {"type": t} for k, t in kinds}}), TOOLS[1]]
+    made = [{"function": {"name": n, "arguments": a}} for n, a in (("f", arguments), NOW)]
+    history = [*ASK, {"role": "assistant", "reasoning_content": "Hm.", "content": "", "tool_calls": made}]
+    whole = prompt(model, history, tools=tools, add_generation_prompt=False)
+    cases.script(monkeypatch, model, whole.removeprefix(prompt(model, ASK, tools=tools)).rstrip())
+    reply = model.respond(ASK, tools=tools, tool_choice=choice, seed=1, max_tokens=300)
+    assert (reply.reasoning, reply.text, calls(reply)) == ("Hm.", "", [("f", arguments), NOW])

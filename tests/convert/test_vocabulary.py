@@ -127,3 +127,11 @@ def test_a_damaged_tokenizer_model_raises_only_our_errors(copy_of):
         except StokerError:
             refused += 1
     assert refused > 50
+
+
+def test_glms_two_leading_tokens_are_left_to_its_template(copy_of):
+    folder = copy_of("smollm")
+    single = [*({"SpecialToken": {"id": text}} for text in ("[gMASK]", "<sop>")), {"Sequence": {"id": "A"}}]
+    edit_json(folder / "tokenizer.json", post_processor={"type": "TemplateProcessing", "single": single})
+    with pytest.warns(StokerWarning, match="a raw prompt must begin with it"):
+        assert read_metadata(folder)["tokenizer.ggml.add_bos_token"] is False

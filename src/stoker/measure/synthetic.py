@@ -110,6 +110,7 @@ def write_shape(
     fillers = [f"t{number}" for number in range(vocabulary - len(_TOKENS))]
     writer.add_name("Generated")
     adders = {
+        bool: writer.add_bool,
         int: writer.add_uint32,
         float: writer.add_float32,
         str: writer.add_string,
@@ -130,7 +131,7 @@ def write_shape(
             writer.add_tensor(
                 part.name, -values if part.name.endswith("ssm_a") else values
             )  # a rate of decay
-        else:
+        elif not part.first:  # a fused tensor is written once
             kind = type_of(part)
             stored = random_matrix(part.name, kind, math.prod(part.shape[:-1]), part.columns)
             writer.add_tensor(

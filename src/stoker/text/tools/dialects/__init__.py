@@ -2,7 +2,7 @@
 
 from stoker.text.tools.dialects.base import Dialect
 from stoker.text.tools.dialects.gemma import Gemma
-from stoker.text.tools.dialects.glm import Glm
+from stoker.text.tools.dialects.glm import Glm, GlmTags
 from stoker.text.tools.dialects.granite import Granite3
 from stoker.text.tools.dialects.harmony import Harmony
 from stoker.text.tools.dialects.hermes import Hermes
@@ -16,6 +16,7 @@ DIALECTS: tuple[Dialect, ...] = (
     Harmony(),
     Gemma(),
     Qwen35(),
+    *(GlmTags("\n"), GlmTags("")),
     HERMES,
     Llama(),
     Mistral(),
