@@ -68,6 +68,8 @@ GPT_OSS = WINDOW | {
     "rope_theta": 1e3,
     "rope_scaling": YARN | {"truncate": False},
 }
+MAMBA_LAYERS = {"num_hidden_layers": 3, "layer_types": ["mamba", "attention", "mamba"]}
+LFM2 = {"num_hidden_layers": 3, "layer_types": ["conv", FULL, "conv"], "conv_L_cache": 3, "norm_eps": 0.01}
 
 
 def plain(name, model_type, **settings):
@@ -273,6 +275,24 @@ CONFIGS = {
         use_qk_norm=True,
         num_nextn_predict_layers=1,
     ),
+    "granite4-h": plain("GraniteMoeHybrid", "granitemoehybrid", **GRANITE4, **MAMBA_LAYERS),
+    "granite4-h-experts": plain(
+        "GraniteMoeHybrid",
+        "granitemoehybrid",
+        position_embedding_type="nope",
+        **GRANITE4 | GRANITE_EXPERTS | MAMBA_LAYERS | {"mamba_n_heads": 4, "mamba_d_head": 32},
+    ),
+    "lfm2": plain(
+        "Lfm2",
+        "lfm2",
+        block_ff_dim=160,
+        block_auto_adjust_ff_dim=True,
+        block_ffn_dim_multiplier=1.0,
+        block_multiple_of=32,
+        rope_theta=1e3,
+        **LFM2,
+    ),
+    "lfm2moe": plain("Lfm2Moe", "lfm2_moe", num_dense_layers=1, rope_theta=1e3, **LFM2, **EXPERTS),
     "phi3": plain("Phi3", "phi3", rope_scaling=longrope("su", 8), **{ORIGINAL: 64}, **WINDOW),
     "phi4-mini": plain(
         "Phi3",

@@ -27,7 +27,7 @@ ONE_OF_EACH = [
     *("gemma2", "gpt-oss"),
     *("gemma3", "gemma4", "gemma4-experts", "phi4-mini"),
     *("glm", "glm4", "glm4moe", "qwen3vl", "qwen3vlmoe"),
-    *("granite", "granitemoe-shared"),
+    *("granite", "granitemoe-shared", "granite4-h", "granite4-h-experts", "lfm2", "lfm2moe"),
 ]
 
 
@@ -128,6 +128,8 @@ def test_gemma3_27b_has_its_own_scale_although_llama_cpps_files_do_not_say_so(tm
         ("gemma4", "attention.sliding_window", 25),
         *(("granite", f"{part}scale", None) for part in ("attention.", "embedding_", "residual_", "logit_")),
         ("granite4", "rope.scaling.finetuned", False),
+        ("granite4-h", "rope.scaling.finetuned", None),
+        ("lfm2", "rope.freq_base", None),
         ("glm", "rope.dimension_count", None),
         ("glm4moe", "expert_weights_scale", None),
         ("glm4moe", "expert_weights_norm", False),
@@ -142,14 +144,15 @@ def test_the_tolerance_notices_a_setting(converted, tmp_path, name, key, value):
 
 
 @pytest.mark.parametrize(
-    "name", ["glm4", "glm4moe", "qwen2", "qwen35moe", "gemma4", "gemma4-experts", "gpt-oss"]
+    "name",
+    ["glm4", "glm4moe", "granite4-h", "lfm2moe", "qwen2", "qwen35moe", "gemma4", "gemma4-experts", "gpt-oss"],
 )
 def test_the_tolerance_notices_each_kind_of_vector(converted, tmp_path, name):
     tensors = open_gguf(converted(name)).tensors.values()
     vectors = {
         x.name.split(".", 2)[-1] if x.name[:4] == "blk." else x.name: x
         for x in reversed(tensors)
-        if len(x.shape) == 1
+        if max(x.shape) == x.nbytes // 4
     }
     for vector in vectors.values():
         neutral = np.full(vector.shape, "bias" not in vector.name, np.float32)

@@ -38,7 +38,7 @@ FLOAT_TYPES = ("F32", "F16", "BF16")
 SHORT_NAMES = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M", "FP16": "F16"}
 # For rows that are not whole blocks: a type with shorter blocks, and no fewer bits.
 _FALLBACKS = {"Q3_K": "Q4_0", "Q4_K": "Q5_0", "Q5_K": "Q5_1", "Q6_K": "Q8_0"}
-_DELICATE = re.compile(r"_norm\.|ffn_gate_inp|ssm_conv1d|per_layer_model_proj")
+_DELICATE = re.compile(r"_norm\.|ffn_gate_inp|ssm_conv1d|shortconv\.conv|per_layer_model_proj")
 _VALUES = ("attn_v", "attn_qkv", "attn_qkv_gate")
 _EMBEDDINGS = ("token_embd", "per_layer_token_embd")
 

@@ -1,7 +1,6 @@
 """Qwen3.5, dense or with experts: most layers are gated DeltaNet, and the rest gated attention."""
 
 import dataclasses
-import decimal
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
@@ -13,7 +12,7 @@ from stoker.families.base import MAX_HEAD_SIZE, Family, sizes
 from stoker.families.checkpoints.config import whole_numbers
 from stoker.families.checkpoints.experts import Experts
 from stoker.families.checkpoints.layers import LINEAR, all_but_last, layers_of_type
-from stoker.families.checkpoints.placement import Placement, Reordered, Source, copied
+from stoker.families.checkpoints.placement import Placement, Reordered, Source, copied, minus_exp
 from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
 from stoker.families.headers.ollama import OllamaHeader
 from stoker.files.metadata import Metadata
@@ -26,9 +25,7 @@ from stoker.models.description import Description
 from stoker.models.parts import Vector
 from stoker.models.state import DeltaHeads, KeysAndValues, Recurrence
 
-_MAX_TAPS = 16
 _MAX_HEADS = 1024
-_MAX_LOG = 88  # of a float32
 
 
 class Qwen35(Family):
@@ -184,14 +181,12 @@ def _delta_heads(model: Description) -> DeltaHeads:
     )
     size, taps = (
         model.size("ssm.state_size", high=description.MAX_HEAD_SIZE),
-        model.size("ssm.conv_kernel", high=_MAX_TAPS),
+        model.taps("ssm.conv_kernel"),
     )
     if values % keys or width % values:
         raise model.wrong("ssm.time_step_rank", f"a multiple of {keys} and a divisor of {width}")
-    if size % 2 or width // values > description.MAX_HEAD_SIZE or taps < 2:
-        raise model.unsupported(
-            f"DeltaNet heads of {size} by {width // values}, with a convolution of {taps}"
-        )
+    if size % 2 or width // values > description.MAX_HEAD_SIZE:
+        raise model.unsupported(f"DeltaNet heads of {size} by {width // values}")
     return DeltaHeads(keys, size, values, width // values, taps)
 
 
@@ -231,7 +226,7 @@ class _StoredDeltaNet:
         taps = self._by_head(f"{theirs}.conv1d.weight", before_values, size, 1, self._taps)
         yield Placement(f"{ours}.ssm_conv1d.weight", (taps.shape[0], self._taps), (taps,), exact=True)
         rates, biases = (self._by_head(f"{theirs}.{name}", 0, 1) for name in ("A_log", "dt_bias"))
-        yield Placement(f"{ours}.ssm_a", rates.shape, (rates,), _minus_exp)
+        yield Placement(f"{ours}.ssm_a", rates.shape, (rates,), minus_exp)
         yield Placement(f"{ours}.ssm_dt.bias", biases.shape, (biases,))
         yield copied(f"{theirs}.norm.weight", f"{ours}.ssm_norm.weight", size)
         shape = (width, self._values * size)
@@ -251,12 +246,3 @@ class _StoredDeltaNet:
 def _cycling(keys: int, values: int) -> list[int]:
     """transformers' number for each of GGUF's value heads."""
     return [key * (values // keys) + turn for turn in range(values // keys) for key in range(keys)]
-
-
-def _minus_exp(logs: NDArray[np.float32]) -> NDArray[np.float32]:
-    """In decimal, since libm's exp differs from system to system."""
-    context = decimal.Context(prec=40)
-    rates = [
-        -float(context.exp(decimal.Decimal(x))) if x < _MAX_LOG else -np.inf for x in logs.ravel().tolist()
-    ]
-    return np.array(rates, np.float32).reshape(logs.shape)

@@ -14,11 +14,11 @@ from stoker.models.keys import Keys
 from stoker.models.parts import Activation, Linear, Norm, Vector, silu
 from stoker.models.rope import Rope
 from stoker.models.scaling import LONG_FACTORS, SHORT_FACTORS, scaled_rope
-from stoker.models.state import Heads, KeysAndValues
+from stoker.models.state import MAX_TAPS, Heads, KeysAndValues
 
 MAX_HEAD_SIZE = 512
 MAX_GROUP = 256
-_SOFTMAX_GATING = 1
+_SOFTMAX_GATING, SIGMOID_GATING = 1, 2
 
 
 class Description(Keys):
@@ -46,11 +46,16 @@ class Description(Keys):
 
     def linears(self, prefix: str, fused: str, rows: dict[str, int], experts: int = 0) -> list[Linear]:
         """Matrices that read the residual, stored apart or else in this order within one tensor."""
-        name, total = f"{prefix}.{fused}", sum(rows.values())
+        name = f"{prefix}.{fused}"
         if all(self.holds(f"{prefix}.{part}") for part in rows) or not self.holds(name):
             return [self.linear(f"{prefix}.{part}", size, self.width, experts) for part, size in rows.items()]
+        return self.split(name, list(rows.values()), experts)
+
+    def split(self, name: str, sizes: Sequence[int], experts: int = 0) -> list[Linear]:
+        """Matrices of so many rows that read the residual, one after another in one tensor."""
+        total = sum(sizes)
         bias = self.linear(name, total, self.width, experts).bias
-        places = zip(rows.values(), itertools.accumulate(rows.values(), initial=0), strict=False)
+        places = zip(sizes, itertools.accumulate(sizes, initial=0), strict=False)
         return [Linear(name, size, self.width, bias, experts, first, total) for size, first in places]
 
     def norm(self, name: str, width: int | None = None) -> Norm:
@@ -72,6 +77,15 @@ class Description(Keys):
         if self.size(f"attention.value_length{suffix}", size) != size:
             raise self.unsupported("keys and values of different sizes")
         return Heads(kv, count // kv, size, self._kv_type)
+
+    def attends(self, layer: int) -> bool:
+        """In hybrid models, a recurrent layer has 0 heads of keys and values."""
+        return self._of_layer("attention.head_count_kv", layer) != 0
+
+    def taps(self, key: str) -> int:
+        if (taps := self.size(key, high=MAX_TAPS)) < 2:
+            raise self.unsupported("a convolution of one token")
+        return taps
 
     def window(self, layer: int, period: int = 0) -> int | None:
         """Unless the file says otherwise, the last layer of each period sees everything."""
@@ -125,10 +139,12 @@ class Description(Keys):
     def has_experts(self, layer: int) -> bool:
         return self.holds(f"blk.{layer}.ffn_gate_inp")
 
-    def experts(self, layer: int, activation: Activation = silu) -> Experts:
-        count = self.size("expert_count")
-        if self.size("expert_gating_func", _SOFTMAX_GATING) != _SOFTMAX_GATING:
-            raise self.unsupported("experts that are not chosen by a softmax")
+    def experts(self, layer: int, activation: Activation = silu, gating: int = _SOFTMAX_GATING) -> Experts:
+        count, by_sigmoid = self.size("expert_count"), gating == SIGMOID_GATING
+        if self.size("expert_gating_func", gating) != gating:
+            raise self.unsupported(
+                f"experts that are not chosen by a {'sigmoid' if by_sigmoid else 'softmax'}"
+            )
         if self.number("expert_weights_scale", 1) not in (0, 1) or self.count("expert_group_count") > 1:
             raise self.unsupported("experts in groups, or with scaled weights")
         key = (
@@ -140,6 +156,7 @@ class Description(Keys):
             used=self.size("expert_used_count", high=count),
             renormalize=self.flag("expert_weights_norm", True),
             scales=self.optional(f"blk.{layer}.ffn_down_exps.scale", count),
+            sigmoid_biases=Vector(f"blk.{layer}.exp_probs_b.bias", (count,)) if by_sigmoid else None,
         )
 
     def embedding(self) -> Linear:

@@ -19,7 +19,7 @@ from stoker.models.lora import Adapter, LowRank
 from stoker.models.parts import Activation, ClampedSwiglu, LayerNorm, Linear, Norm, Vector
 from stoker.models.rope import Rope
 from stoker.models.sequences import Pooling
-from stoker.models.state import KeysAndValues, Recurrence, StateSpec
+from stoker.models.state import Convolution, DeltaHeads, KeysAndValues, MambaHeads, Recurrence, StateSpec
 from stoker.models.weights import Weights
 from stoker.options import (
     Loading,
@@ -171,7 +171,7 @@ class DecoderOperations(Protocol[R]):
 
     def recur(
         self,
-        state: Recurrence,
+        state: Recurrence[DeltaHeads],
         channels: R,
         taps: Vector,
         gates: tuple[R, R],
@@ -179,6 +179,26 @@ class DecoderOperations(Protocol[R]):
         out: R,
     ) -> None:
         """Gated DeltaNet's convolution and recurrence, with gates (alpha, beta) and decay (rate, bias)."""
+
+    def scan(
+        self,
+        state: Recurrence[MambaHeads],
+        channels: R,
+        taps: tuple[Vector, Vector | None],
+        steps: R,
+        by_head: Sequence[Vector],
+        gate: R,
+        out: R,
+    ) -> None:
+        """Mamba-2's convolution, with its bias, and its recurrence, times silu(gate). `steps` is used up.
+
+        `by_head` has the rates of decay, the biases of the steps, and the weights of the inputs that skip it.
+        """
+
+    def convolve(
+        self, state: Recurrence[Convolution], rows: R, gates: tuple[R, R], taps: Vector, out: R
+    ) -> None:
+        """out = gates[1] * the causal convolution of each channel of (gates[0] * rows)"""
 
     def finish(self, out: R) -> None: ...
 

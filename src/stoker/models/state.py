@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from stoker.models.padding import ROW_MULTIPLE, round_up
 
 PAGE_TOKENS = 64  # also attention's tile, so changing it changes the bits
+MAX_TAPS = 16  # of a convolution
 _VECTOR = 16  # numbers: the parts of a page are padded to whole vectors
 
 
@@ -95,13 +97,69 @@ class DeltaHeads:
     @cached_property
     def layer(self) -> np.dtype[np.void]:
         """`matrices` is [strip, key dimension, column]; `history` is the last inputs, oldest first."""
-        history = (self.taps - 1, round_up(self.channels, ROW_MULTIPLE))
-        matrices = (round_up(self.value_width * self.key_size, _VECTOR),)
-        return np.dtype([("history", "f4", history), ("matrices", "f4", matrices)])
+        return _recurrent_layer(self, self.value_width * self.key_size)
 
     @property
     def layer_bytes(self) -> int:
         return self.layer.itemsize
+
+
+@dataclass(frozen=True)
+class MambaHeads:
+    """Of Mamba-2. Each of a head's `size` channels has a state of `state_size` numbers."""
+
+    count: int
+    size: int
+    state_size: int
+    taps: int
+
+    @property
+    def width(self) -> int:
+        return self.count * self.size
+
+    @property
+    def channels(self) -> int:
+        """The inputs x, then B, which writes the state, and C, which reads it."""
+        return self.width + 2 * self.state_size
+
+    @property
+    def strip(self) -> int:
+        return math.gcd(self.size, _VECTOR)
+
+    @cached_property
+    def layer(self) -> np.dtype[np.void]:
+        """As for `DeltaHeads`: `matrices` is [strip, state dimension, column]."""
+        return _recurrent_layer(self, self.width * self.state_size)
+
+    @property
+    def layer_bytes(self) -> int:
+        return self.layer.itemsize
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """A layer that remembers only its last inputs."""
+
+    channels: int
+    taps: int
+
+    @cached_property
+    def layer(self) -> np.dtype[np.void]:
+        return _recurrent_layer(self, 0)
+
+    @property
+    def layer_bytes(self) -> int:
+        return self.layer.itemsize
+
+
+Convolved = DeltaHeads | MambaHeads | Convolution
+"""Every recurrent layer begins with a convolution."""
+_Shape = TypeVar("_Shape", bound=Convolved)
+
+
+def _recurrent_layer(shape: Convolved, numbers: int) -> np.dtype[np.void]:
+    history = ("history", "f4", (shape.taps - 1, round_up(shape.channels, ROW_MULTIPLE)))
+    return np.dtype([history, ("matrices", "f4", (round_up(numbers, _VECTOR),))] if numbers else [history])
 
 
 @dataclass(frozen=True)
@@ -118,16 +176,16 @@ class KeysAndValues:
 
 
 @dataclass(frozen=True)
-class Recurrence:
+class Recurrence(Generic[_Shape]):
     """A state of fixed size: a page for the start of a step, and one for its end."""
 
-    heads: DeltaHeads
+    heads: _Shape
 
     def most_pages(self, length: int, batch: int) -> int:
         return 2
 
 
-StateSpec = KeysAndValues | Recurrence
+StateSpec = KeysAndValues | Recurrence[Any]
 """What a layer remembers of a sequence. Layers with equal specs keep it in the same pages."""
 
 

@@ -42,6 +42,11 @@ class Weights:
         stored = self.vector(linear.bias)[: stack * rows].reshape(stack, rows)
         return np.concatenate([padded_vector(each[linear.first :][: linear.rows]) for each in stored])
 
+    def taps(self, taps: Vector) -> NDArray[np.float32]:
+        """From [channel, tap] to [tap, padded channel]."""
+        by_channel = self.vector(taps)[: taps.shape[0] * taps.shape[1]].reshape(taps.shape)
+        return np.array([padded_vector(tap) for tap in by_channel.T])
+
     def turns(self, rope: Rope) -> NDArray[np.float64]:
         if not rope.slowdowns:
             return rope.turns(None)

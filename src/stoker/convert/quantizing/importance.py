@@ -16,8 +16,10 @@ from stoker.devices.cpu.survey import Tally
 from stoker.files.gguf import GGUFFile
 from stoker.models.blocks.attention import Attention
 from stoker.models.blocks.base import Sum
+from stoker.models.blocks.convolution import GatedConvolution
 from stoker.models.blocks.delta_net import DeltaNet
-from stoker.models.blocks.feed_forward import Experts, FeedForward
+from stoker.models.blocks.feed_forward import Experts, FeedForward, Together
+from stoker.models.blocks.mamba import Mamba
 from stoker.models.decoder import DecoderSpec
 from stoker.models.parts import Linear, Norm
 
@@ -103,12 +105,17 @@ def _clues_in(mechanism: object, norm: Norm | None) -> Iterator[tuple[Linear, _C
         case DeltaNet(channels=channels):
             readers = (channels, mechanism.gate, mechanism.alpha, mechanism.beta)
             yield from ((linear, _Clues(channels, norm)) for linear in readers)
+        case Mamba(channels=channels) | GatedConvolution(channels=channels):  # one tensor has all its readers
+            yield channels, _Clues(channels, norm)
         case FeedForward(gate=gate, up=up, down=down):
             yield from ((linear, _Clues(up, norm)) for linear in (gate, up))
             yield down, _Clues(down, norm, mechanism)
         case Experts(networks=networks, shared=shared):
             yield from _clues_in(networks, norm)
             yield from _clues_in(shared and shared.network, norm)
+        case Together(networks=networks):
+            for network in networks:
+                yield from _clues_in(network, norm)
         case Sum(blocks=blocks):
             for block in blocks:
                 yield from _clues_in(block.mechanism, block.norm)

@@ -9,7 +9,7 @@ import numpy as np
 from stoker.devices.cpu.adapters import Adapting, Use
 from stoker.devices.cpu.jit.kernel import Call, Extent
 from stoker.devices.cpu.jit.pool import Plan
-from stoker.devices.cpu.kernels import delta_net, residual, rowwise
+from stoker.devices.cpu.kernels import residual, rowwise
 from stoker.devices.cpu.kernels.attention.causal import attention
 from stoker.devices.cpu.kernels.attention.heads import Projected, prepare_heads
 from stoker.devices.cpu.kernels.attention.pages import Runs, Spans
@@ -21,13 +21,13 @@ from stoker.devices.cpu.kernels.matmul.experts import Routing
 from stoker.devices.cpu.kernels.matmul.inputs import Encoding
 from stoker.devices.cpu.kernels.matmul.loops import matmul
 from stoker.devices.cpu.kernels.matmul.panels import look_up
+from stoker.devices.cpu.kernels.recurrent import convolution, delta_net, mamba
 from stoker.devices.cpu.targets.base import Target
 from stoker.models.device import Brake, Feed, Floats
 from stoker.models.lora import Site
-from stoker.models.padding import padded_vector
 from stoker.models.parts import Activation, ClampedSwiglu, Linear, Norm, Vector
 from stoker.models.rope import Rope
-from stoker.models.state import KeysAndValues, Recurrence, StateSpec
+from stoker.models.state import Convolution, DeltaHeads, KeysAndValues, MambaHeads, Recurrence, StateSpec
 from stoker.models.weights import Weights
 
 Source = Callable[[Encoded], Call]
@@ -189,7 +189,7 @@ class CpuGraph:
 
     def recur(
         self,
-        state: Recurrence,
+        state: Recurrence[DeltaHeads],
         channels: Rows,
         taps: Vector,
         gates: tuple[Rows, Rows],
@@ -201,12 +201,44 @@ class CpuGraph:
             state.heads,
             self.rows("convolved", out.count, channels.width),
         )
-        by_channel = self._weights.vector(taps)[: heads.channels * heads.taps].reshape(taps.shape)
-        by_tap = np.array([padded_vector(tap) for tap in by_channel.T])
         rate, bias = map(self._weights.vector, decay)
         runs, layer = self._runs(state, out.count), self._place_layer(state)
-        self._then(delta_net.convolve(target, heads, runs, layer, channels, by_tap, convolved))
+        self._then(
+            convolution.convolve(target, heads, runs, layer, channels, self._weights.taps(taps), convolved)
+        )
         self._then(delta_net.recur(target, heads, runs, layer, convolved, gates, (rate, bias), out))
+
+    def scan(
+        self,
+        state: Recurrence[MambaHeads],
+        channels: Rows,
+        taps: tuple[Vector, Vector | None],
+        steps: Rows,
+        by_head: Sequence[Vector],
+        gate: Rows,
+        out: Rows,
+    ) -> None:
+        target, heads, weights = self._target, state.heads, self._weights
+        convolved, decays = (
+            self.rows("convolved", out.count, channels.width),
+            self.rows("decays", out.count, steps.width),
+        )
+        by_tap, tap_bias = weights.taps(taps[0]), weights.vector(taps[1]) if taps[1] else None
+        rates, biases, skips = map(weights.vector, by_head)
+        runs, layer = self._runs(state, out.count), self._place_layer(state)
+        self._then(
+            convolution.convolve(target, heads, runs, layer, channels, by_tap, convolved, tap_bias),
+            mamba.discretize(target, steps, rates, biases, decays),
+        )
+        self._then(mamba.scan(target, heads, runs, layer, convolved, (steps, decays), skips, gate, out))
+
+    def convolve(
+        self, state: Recurrence[Convolution], rows: Rows, gates: tuple[Rows, Rows], taps: Vector, out: Rows
+    ) -> None:
+        runs, layer, by_tap = self._runs(state, out.count), self._place_layer(state), self._weights.taps(taps)
+        self._then(
+            convolution.gated_convolve(self._target, state.heads, runs, layer, rows, gates, by_tap, out)
+        )
 
     def finish(self, out: Rows) -> None:
         self._out, self.plan = out, Plan(self.phases)

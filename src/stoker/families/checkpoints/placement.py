@@ -1,5 +1,6 @@
 """How each tensor of a GGUF file is made from those of a checkpoint."""
 
+import decimal
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from stoker.models.parts import Linear
 
 Change = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+_MAX_LOG = 88  # of a float32
 
 
 @dataclass(frozen=True)
@@ -60,3 +62,12 @@ def plus_one(rows: NDArray[np.float32]) -> NDArray[np.float32]:
 def paired_with_neighbours(head_size: int, rows: NDArray[np.float32]) -> NDArray[np.float32]:
     """transformers rotates a head's row i with row i + half; GGUF's llama rotates neighbours."""
     return rows.reshape(-1, 2, head_size // 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
+
+
+def minus_exp(logs: NDArray[np.float32]) -> NDArray[np.float32]:
+    """In decimal, since libm's exp differs from system to system."""
+    context = decimal.Context(prec=40)
+    rates = [
+        -float(context.exp(decimal.Decimal(x))) if x < _MAX_LOG else -np.inf for x in logs.ravel().tolist()
+    ]
+    return np.array(rates, np.float32).reshape(logs.shape)

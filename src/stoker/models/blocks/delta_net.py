@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from stoker.models.device import Graph, Rows
 from stoker.models.parts import Linear, Norm, Vector
-from stoker.models.state import Recurrence
+from stoker.models.state import DeltaHeads, Recurrence
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class DeltaNet:
     decay_rate: Vector
     decay_bias: Vector
     head_norm: Norm
-    state: Recurrence
+    state: Recurrence[DeltaHeads]
 
     def build(self, graph: Graph, rows: Rows, norm: Norm | None, out: Rows, add: bool) -> None:
         linears = {"channels": self.channels, "gate": self.gate, "alpha": self.alpha, "beta": self.beta}

@@ -10,7 +10,8 @@ from stoker.devices.cpu.jit.kernel import Extent
 from stoker.devices.cpu.jit.pool import Plan
 from stoker.devices.cpu.kernels.attention.pages import PageTable, Runs
 from stoker.devices.cpu.kernels.buffers import Rows
-from stoker.devices.cpu.kernels.delta_net import convolve, recur
+from stoker.devices.cpu.kernels.recurrent.convolution import convolve
+from stoker.devices.cpu.kernels.recurrent.delta_net import recur
 from stoker.devices.cpu.targets import available_targets
 from stoker.models.padding import padded_vector
 from stoker.models.state import DeltaHeads

@@ -6,6 +6,7 @@ import itertools
 import gguf
 import numpy as np
 from devices.cpu.kernels.test_low_rank import adapted
+from devices.cpu.kernels.test_mamba import recurrences
 from devices.cpu.kernels.test_matmul import loaded, looked_up, multiply
 
 import stoker
@@ -151,6 +152,7 @@ def everything(target, models):
         **arithmetic(target),
         **{f"to {kind}": quantized(target, kind) for kind in (*SCHEMES, "F16", "BF16")},
         "adapted": digest(*(adapted(target, name, THREADS)[0] for name in ("F16", "Q8_0", "Q4_K"))),
+        "recurrences": digest(*recurrences(target, THREADS)),
         "others": others(target),
         "drawn": drawn(target),
         "scanned": scanned(target),

@@ -1,8 +1,4 @@
-"""Gated DeltaNet: a short causal convolution, then a recurrence on one matrix for each head.
-
-Prompts go token by token too, so chunking cannot change a bit. A step reads a sequence's state from one
-page and writes it to another: the first stays as it was, for a step that fails or is taken back.
-"""
+"""Gated DeltaNet's recurrence, on one matrix for each head. A convolution comes before it."""
 
 import math
 import operator
@@ -13,40 +9,15 @@ from numpy.typing import NDArray
 from stoker.devices.cpu.jit.builder import Builder
 from stoker.devices.cpu.jit.kernel import Call, kernel
 from stoker.devices.cpu.jit.types import F32, Layout
-from stoker.devices.cpu.jit.values import Pointer, Value, fma, fold_lanes, minimum, where
+from stoker.devices.cpu.jit.values import Pointer, Value, fma, fold_lanes, where
 from stoker.devices.cpu.kernels.attention.pages import Runs, Span
 from stoker.devices.cpu.kernels.buffers import Rows, require
-from stoker.devices.cpu.kernels.functions import exp, sigmoid, silu, softplus, sqrt
+from stoker.devices.cpu.kernels.functions import exp, sigmoid, softplus, sqrt
 from stoker.devices.cpu.targets.base import LANES, Target
 from stoker.models.padding import ROW_MULTIPLE, round_up
 from stoker.models.state import DeltaHeads
 
-_CHANNELS_A_UNIT = 512
 _LENGTH_EPSILON = 1e-6  # under the root that normalizes queries and keys
-
-
-def convolve(
-    target: Target,
-    heads: DeltaHeads,
-    runs: Runs,
-    layer: int,
-    rows: Rows,
-    taps: NDArray[np.float32],
-    out: Rows,
-) -> Call:
-    """out = silu(the convolution of each channel). `taps` is [tap, padded channel], the newest last."""
-    for buffer in (rows, out):
-        require(buffer.width == heads.channels and buffer.count is runs.tokens, "matching shapes")
-    require(heads.taps > 1 and taps.shape == (heads.taps, rows.stride), "taps for each channel")
-    return _convolve(target, heads).bind(
-        runs.count,
-        times=-(-rows.stride // _CHANNELS_A_UNIT),
-        scratch=0,
-        rows=rows.memory,
-        taps=taps,
-        out=out.memory,
-        **runs.arguments(heads.layer_bytes, layer),
-    )
 
 
 def recur(
@@ -80,30 +51,6 @@ def recur(
         out=out.memory,
         **runs.arguments(heads.layer_bytes, layer),
     )
-
-
-@kernel
-def _convolve(k: Builder, heads: DeltaHeads) -> None:
-    rows, taps, out = k.array("rows", F32), k.array("taps", F32), k.array("out", F32)
-    stride = round_up(heads.channels, ROW_MULTIPLE)
-    with k.loop(k.begin, k.end) as unit:
-        run = Span(k, unit)
-        before, after = (run.layer(page, Layout.of(heads.layer))["history"] for page in (0, 1))
-        first = run.part * _CHANNELS_A_UNIT
-        with k.loop(first, minimum(first + _CHANNELS_A_UNIT, stride), LANES) as channel:
-            history = [k.variable(F32[LANES]) for _ in range(heads.taps - 1)]
-            for age, earlier in enumerate(history):
-                earlier.value = where(run.position > 0, before.load(channel + age * stride, LANES), 0)
-            with k.loop(run.token, run.token + run.count) as token:
-                inputs = [*(earlier.value for earlier in history), rows.load(token * stride + channel, LANES)]
-                total = k.constant(F32[LANES], 0)
-                for tap, x in enumerate(inputs):
-                    total = fma(x, taps.load(channel + tap * stride, LANES), total)
-                out[token * stride + channel] = silu(total)
-                for earlier, x in zip(history, inputs[1:], strict=True):
-                    earlier.value = x
-            for age, earlier in enumerate(history):
-                after[channel + age * stride] = earlier.value
 
 
 @kernel
