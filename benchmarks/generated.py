@@ -65,7 +65,46 @@ GLM_EXPERTS = GLM | {
     "expert_shared_count": 1,
     "expert_weights_norm": True,
 }
+
+
+def mamba(width):
+    """Granite 4's multipliers, and ten layers of which the sixth attends."""
+    return {
+        "attention.head_count_kv": [0] * 5 + [4] + [0] * 4,
+        "embedding_scale": 12.0,
+        "residual_scale": 0.22,
+        "logit_scale": 8.0,
+        "ssm.conv_kernel": 4,
+        "ssm.group_count": 1,
+        "ssm.inner_size": 2 * width,
+        "ssm.state_size": 128,
+        "ssm.time_step_rank": 2 * width // 64,
+    }
+
+
+GRANITE_EXPERTS = {"expert_count": 64, "expert_used_count": 6, "expert_shared_feed_forward_length": 1024}
+LFM2_EXPERTS = {
+    "expert_count": 32,
+    "expert_used_count": 4,
+    "expert_feed_forward_length": 1792,
+    "expert_gating_func": 2,
+}
+
+
+def convolutions(count):
+    """Every third layer attends."""
+    return {"attention.head_count_kv": [0, 0, 8] * (count // 3), "shortconv.l_cache": 3}
+
+
 SHAPES = {
+    # Ten of the 40 layers of granite-4.0-h-1b and -h-tiny; 15 of LFM2-1.2B's 16, and six of LFM2-8B-A1B's 24.
+    "granite-hybrid": ("granitehybrid", layers(10, 1536, 4096, 12, 4, 128) | mamba(1536)),
+    "granite-hybrid-moe": (
+        "granitehybrid",
+        layers(10, 1536, 512, 12, 4, 128) | mamba(1536) | GRANITE_EXPERTS,
+    ),
+    "lfm2": ("lfm2", layers(15, 2048, 8192, 32, 8, 64) | convolutions(15)),
+    "lfm2-moe": ("lfm2moe", layers(6, 2048, 7168, 32, 8, 64) | convolutions(6) | LFM2_EXPERTS),
     # Six of GLM-4-9B-0414's 40 layers, and two of GLM-4.5-Air's 46.
     "glm4": ("glm4", layers(6, 4096, 13696, 32, 2, 128) | GLM),
     "glm4-moe": ("glm4moe", layers(2, 4096, 10944, 96, 8, 128) | GLM_EXPERTS),
@@ -105,6 +144,8 @@ def main():
             ]
         if family == "glm4":  # which holds the gate too
             optional += [f"blk.{layer}.ffn_up" for layer in range(shape["block_count"])]
+        if family == "granitehybrid":
+            optional += [f"blk.{layer}.ssm_conv1d.bias" for layer in range(shape["block_count"])]
         if family == "gemma2":  # llama.cpp knows it only with tied embeddings
             optional.remove("output")
         write_shape(
