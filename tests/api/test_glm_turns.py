@@ -119,7 +119,7 @@ def test_a_broken_call_is_kept_as_text(say, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["GLM-4.6", "GLM-4.7-Flash"])
-@pytest.mark.parametrize("choice", ["auto"])
+@pytest.mark.parametrize("choice", ["auto", "required"])
 def test_calls_in_tags_as_the_published_templates_write_them(generated, tmp_path, monkeypatch, name, choice):
     tags = [f"<{end}{tag}>" for tag in ("think", "tool_call", "arg_key", "arg_value") for end in ("", "/")]
     monkeypatch.setitem(cases.TEMPLATES, name, published_templates()[name])

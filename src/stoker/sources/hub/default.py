@@ -33,8 +33,8 @@ def default_choice(
         for kind in filter(is_converted, (DEFAULT_TYPE, SMALLER_TYPE)):
             return Convertible(kind)
         description = describe()
-        planned = checkpoint.planned(description, (), DEFAULT_TYPE)
-        if fits(planned.size, room) or not isinstance(description.family, Family):
+        is_decoder = isinstance(description.family, Family)
+        if not is_decoder or fits(checkpoint.planned(description, (), DEFAULT_TYPE).size, room):
             return Convertible(DEFAULT_TYPE)
         chosen, used, too_large = Convertible(SMALLER_TYPE), SMALLER_TYPE, DEFAULT_TYPE
     else:

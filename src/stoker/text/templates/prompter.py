@@ -95,9 +95,8 @@ class Prompter:
         text = self._write(conversation, opens)
         if missing := [name for name in names if name not in text]:
             raise TemplateError(f"With these messages, the chat template leaves out the tool {missing[0]}.")
-        if self.dialect.opened_by_prompt and opens and (begun or not names):
-            # No call can come, so the line that would name its tool is empty.
-            text = authorship.join([text, authorship.written("\n" * text.endswith(self.dialect.opener))])
+        if opens and (lead := self.dialect.lead(text, answers=bool(begun or not names))):
+            text = authorship.join([text, authorship.written(lead)])
         thinking, answer = self._thinking(text), None
         if begun.get("content") or begun.get("reasoning_content"):
             if isinstance(self.dialect, Harmony):

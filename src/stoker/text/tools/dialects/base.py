@@ -45,6 +45,10 @@ class Dialect(ABC):
         """How calls begin where a model leaves out the opener, each with how it should have begun."""
         return {}
 
+    def lead(self, prompt: str, *, answers: bool) -> str:
+        """What a turn must begin with, where the template stops short. With `answers`, no call can come."""
+        return ""
+
     def begins_turn(self, scanner: Scanner, names: Iterable[str]) -> Reading[bool]:
         """Whether a turn begins with a call that the prompt has opened. If so, none of it is read."""
         yield from ()

@@ -45,6 +45,9 @@ class Glm(Dialect):
         starts = (f"{name}{end}{{{first}" for name in names for end in _NAME_ENDS for first in '"}')
         return {start: self.opener + start for start in starts}
 
+    def lead(self, prompt: str, *, answers: bool) -> str:
+        return "\n" * (answers and prompt.endswith(self.opener))
+
     def begins_turn(self, scanner: Scanner, names: Iterable[str]) -> Reading[bool]:
         start = scanner.position
         for head in (f"{name}{end}{{" for name in names for end in _NAME_ENDS):
@@ -68,6 +71,9 @@ class GlmTags(Tagged):
 
     def suits(self, template: str) -> bool:
         return self.opener in template and self.key_end + self.between + self.value_start in template
+
+    def lead(self, prompt: str, *, answers: bool) -> str:
+        return self.between * prompt.endswith((Glm.opener, "</think>"))
 
     def read(self, scanner: Scanner, call: Call) -> Reading[None]:
         yield from scanner.skip()
