@@ -58,8 +58,8 @@ FORMATS = (
     Format("RTF", "office.word", (".rtf",), "markup", 256 << 20, _RTF, is_native=True),
     Format("PPT", "office.legacy", (".ppt", ".pps", ".dps"), "markup", 256 << 20, OLE, is_native=True),
     Format("XLS", "office.legacy", (".xls", ".et"), "records", 256 << 20, OLE, is_native=True),
-    Format("mail", "mail", (".eml", ".mbox", ".mht", ".mhtml"), "markup", 4 * _LARGE),
-    Format("Outlook", "mail", (".msg",), "markup", 256 << 20, OLE),
+    Format("mail", "mail.messages", (".eml", ".mbox", ".mht", ".mhtml"), "markup", 4 * _LARGE),
+    Format("Outlook", "mail.messages", (".msg",), "markup", 256 << 20, OLE),
 )
 _BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
 _ZIP_MEMBERS = {"word": ".docx", "ppt": ".pptx", "xl": ".xlsx"}

@@ -56,6 +56,18 @@ def codecs_for(label: str) -> list[str]:
     return _CODECS.get(codec, [codec])
 
 
+def decoded_loosely(content: bytes, label: str | None) -> str:
+    """For a part of a file, which is no reason to refuse the whole."""
+    try:
+        return decoded_by_guess(content, "", codecs_for(label or ""))[0] if content else ""
+    except InputError:
+        return content.decode(errors="replace")
+
+
+def too_old(path: Path) -> InputError:
+    return InputError(f"{path} is damaged, or older than Office 97. Open it, and save it in a newer format.")
+
+
 def ole_suffix(path: Path) -> str:
     """Which kind of old Office file it is, by the streams at its top."""
     import olefile

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import office_oxide
 
 from stoker.library.document import Document
-from stoker.library.readers.source import damaged, encrypted, ole_suffix
+from stoker.library.readers.source import damaged, encrypted, ole_suffix, too_old
 from stoker.library.readers.structure import inline, tables
 from stoker.library.readers.structure.outline import Draft, outlined
 from stoker.library.readers.structure.sheets import Row, sheet_drafts
@@ -44,6 +44,8 @@ def _sections_of(path: Path, format: Literal["ppt", "xls"]) -> list[Node]:
     try:
         return list(office_oxide.Document.from_bytes(path.read_bytes(), format).to_ir()["sections"])
     except office_oxide.OfficeOxideError as error:
+        if "missing stream" in str(error):
+            raise too_old(path) from None
         is_locked = "encrypt" in str(error).lower() or "password" in str(error).lower()
         raise encrypted(path) if is_locked else damaged(path, error) from None
 

@@ -15,6 +15,7 @@ from stoker.library.readers.structure.outline import Draft, as_item, outlined
 from stoker.library.readers.structure.sheets import Row, sheet_drafts
 from stoker.library.readers.structure.slides import slide_drafts
 
+_MANIFEST = "META-INF/manifest.xml"
 _UNSEEN = {
     *("tracked-changes", "annotation", "forms", "notes", "note-citation", "ruby-text", "title", "desc"),
     *("table-of-content", "binary-data", "number", "hidden-text"),
@@ -25,7 +26,7 @@ _MARGINAL = ("page-number", "date-time", "footer", "header")
 
 def read(path: Path) -> Document:
     with opened(path) as archive:
-        if "META-INF/manifest.xml" in archive and b"encryption-data" in archive.read("META-INF/manifest.xml"):
+        if _MANIFEST in archive and archive.xml(_MANIFEST).find(".//{*}encryption-data") is not None:
             raise encrypted(path)
         content = archive.xml("content.xml")
         body = content.find("{*}body/*")
@@ -187,7 +188,9 @@ class _Walk:
         return cells
 
     def _cell_text(self, cell: Element) -> str:
-        if not len(cell) or self._styles.look(cell).get("text-line-through-style", "none") != "none":
+        if not len(cell):  # programs other than LibreOffice may leave out what it shows
+            return next((value for key, value in cell.items() if re.search(r"[-}]value$", key)), "")
+        if self._styles.look(cell).get("text-line-through-style", "none") != "none":
             return ""
         text = self._flat(cell)
         if (date := value_of(cell, "date-value")) and len(

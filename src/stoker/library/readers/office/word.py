@@ -15,7 +15,7 @@ import anydoc
 
 from stoker.library.document import Document
 from stoker.library.readers.office import doc_runs
-from stoker.library.readers.source import damaged, encrypted, too_large
+from stoker.library.readers.source import damaged, encrypted, too_large, too_old
 from stoker.library.readers.structure import inline, tables
 from stoker.library.readers.structure.numbering import spelled_number
 from stoker.library.readers.structure.outline import Draft, as_item, outlined
@@ -46,7 +46,7 @@ def read(path: Path) -> Document:
     except anydoc.ResourceLimitError as error:
         raise too_large(path, str(error)) from None
     except anydoc.ConvertError as error:
-        raise damaged(path, error) from None
+        raise too_old(path) if "FIB magic" in str(error) else damaged(path, error) from None
     return outlined(list(_Walk(document, None if is_rtf else _looks(path)).blocks(document.blocks)))
 
 
@@ -88,7 +88,9 @@ def _form_value(field: re.Match[bytes]) -> bytes:
 
 
 def _looks(path: Path) -> dict[str, list[str]]:
-    with contextlib.suppress(OSError, LookupError, struct.error):  # as in files of Word 95
+    with contextlib.suppress(
+        OSError, LookupError, struct.error
+    ):  # anydoc reads some files that are this broken
         return doc_runs.paragraphs_as_shown(path)
     return {}
 

@@ -77,7 +77,8 @@ def is_header(row: Sequence[str], below: Grid) -> bool:
     if any(len(cell) > _LONGEST_NAME or _is_sentence(cell) for cell in row):
         return False
     values = {column: kind for column, cell in enumerate(row) if (kind := kind_of(cell)) not in ("", "text")}
-    if values and 0 not in values and _is_series([row[column] for column in values]):
+    is_most = 2 * len(values) >= sum(map(is_filled, row[1:])) + 1
+    if is_most and 0 not in values and _is_series([row[column] for column in values]):
         return not (below and _is_series(below[0][1:]) and len(row) > 3)
     for column, kind in values.items():
         under = column_kind(below, column)

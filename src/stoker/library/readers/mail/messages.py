@@ -8,14 +8,15 @@ import tempfile
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import replace
-from email.message import EmailMessage, Message
+from email.message import Message
 from email.utils import parsedate_to_datetime
 from pathlib import Path, PureWindowsPath
 
 from stoker.errors import InputError
 from stoker.library import readers
 from stoker.library.document import HEADING_SEPARATOR, Block, Document
-from stoker.library.readers.source import OLE, codecs_for, damaged, too_large
+from stoker.library.readers.mail import outlook
+from stoker.library.readers.source import OLE, decoded_loosely, too_large
 from stoker.library.readers.structure.outline import outlined
 from stoker.library.readers.text import plain
 from stoker.library.readers.web import html
@@ -45,7 +46,7 @@ def _messages(path: Path) -> Iterator[Message]:
     """A box is read a message at a time."""
     with path.open("rb") as file:
         if file.peek().startswith(OLE):
-            yield _from_outlook(path)
+            yield outlook.message_of(path)
             return
         is_box = file.peek().startswith(b"From ")
         content = bytearray()
@@ -67,51 +68,11 @@ def _parsed(content: bytes, path: Path) -> Message:
         raise InputError(f"{path} is nested too deeply.") from None
 
 
-def _from_outlook(path: Path) -> Message:
-    import oxmsg
-
-    message = EmailMessage(email.policy.compat32)
-    try:
-        source = oxmsg.Message.load(str(path))
-        to = ", ".join(
-            dict.fromkeys(
-                filter(None, (part for each in source.recipients for part in (each.name, each.email_address)))
-            )
-        )
-        date = source.sent_date and source.sent_date.strftime("%d %b %Y %H:%M +0000")
-        parts = [("text/html", "", source.html_body.encode())] if source.html_body else []
-        parts = parts or [("text/plain", "", (source.body or "").encode())]
-        parts += [
-            ("application/octet-stream", each.file_name or "?", each.file_bytes or b"")
-            for each in source.attachments
-        ]
-        for name, value in zip(_SHOWN, (source.subject, source.sender, to, None, date), strict=True):
-            message[name] = value or ""
-    except Exception as error:  # the library has no class for its faults
-        raise damaged(path, error) from None
-    message["Content-Type"] = "multipart/mixed"
-    for kind, file_name, content in parts:
-        part = Message()
-        part["Content-Type"] = f"{kind}; charset=utf-8"
-        if file_name:
-            part.add_header("Content-Disposition", "attachment", filename=file_name)
-        part.set_payload(content.decode("ascii", "surrogateescape"))
-        message.attach(part)  # type: ignore[arg-type]
-    return message
-
-
-def _decoded(content: bytes, label: str | None) -> str:
-    try:
-        return decoded_by_guess(content, "", codecs_for(label or ""))[0] if content else ""
-    except InputError:
-        return content.decode(errors="replace")
-
-
 def _words(value: str, label: str | None = None) -> str:
     """A header's text. Old programs write raw bytes into one, and call GBK "gb2312"."""
     value = value[:_LONGEST_HEADER]
     if re.search("[\udc80-\udcff]", value):
-        value = _decoded(value.encode(errors="surrogateescape"), label)
+        value = decoded_loosely(value.encode(errors="surrogateescape"), label)
     value = re.sub(r"(?i)=\?(?:gb2312|gbk)\?", "=?gb18030?", " ".join(value.split()))
     return " ".join(str(email.policy.default.header_factory("Subject", value)).split())
 
@@ -169,7 +130,7 @@ class _Mail:
                 and "Content-ID" in part
             )
             if not name and kind in ("text/plain", "text/html"):
-                self._keep(self._body(_decoded(content, part.get_content_charset()), kind), heading)
+                self._keep(self._body(decoded_loosely(content, part.get_content_charset()), kind), heading)
             elif name and not is_decoration and not kind.endswith("-signature"):
                 self._attach(name, content, heading)
 
@@ -194,7 +155,8 @@ class _Mail:
                 document = Document([], (str(error),))
             finally:
                 _depth.reset(token)
-        self.warnings += (warning.replace(str(copy), known_as) for warning in document.warnings)
+        if document.blocks or not document.warnings[0].endswith("without text."):  # a photograph is no loss
+            self.warnings += (warning.replace(str(copy), known_as) for warning in document.warnings)
         self._keep(document, heading, name)
 
     def _keep(self, document: Document, heading: str, attachment: str | None = None) -> None:

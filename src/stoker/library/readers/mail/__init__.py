@@ -1,0 +1,1 @@
+"""Mail, and the files attached to it."""
