@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 Progress = Callable[[str, int, int], None]
 """Called with what is being done, the bytes finished and the bytes in all."""
 
+_LEAST_SIZE = 1_000_000  # a line names no smaller one
 _QUIET_SECONDS = 1.0
 _REDRAW_SECONDS, _LOG_SECONDS = 0.2, 10.0
 
@@ -25,19 +26,20 @@ def reporting(progress: Progress | bool) -> AbstractContextManager[Progress]:
 def progress_bar() -> Iterator[Progress]:
     """On stderr, once a job has taken a second: a bar on a terminal, and a line a task elsewhere."""
     started = time.monotonic()
-    shown: dict[str, Callable[[int, int], None]] = {}
+    shown: dict[tuple[str, bool], Callable[[int, int], None]] = {}
     with ExitStack() as display:
 
         def report(task: str, done: int, total: int) -> None:
             if sys.stderr is None or time.monotonic() - started < _QUIET_SECONDS:
                 return
-            if task not in shown:
+            key = task, total >= _LEAST_SIZE  # a model's small files may come before its weights
+            if key not in shown:
                 display.close()
                 shown.clear()
-                shown[task] = display.enter_context(
+                shown[key] = display.enter_context(
                     _bar(task, total) if sys.stderr.isatty() else _line(task, total)
                 )
-            shown[task](done, total)
+            shown[key](done, total)
 
         yield report
 
@@ -73,7 +75,7 @@ class Counter:
 
 @contextmanager
 def _line(task: str, total: int) -> Iterator[Callable[[int, int], None]]:
-    print(f"{task} ({total / 1e6:,.0f} MB)" if total >= 1e6 else task, file=sys.stderr, flush=True)
+    print(f"{task} ({total / 1e6:,.0f} MB)" if total >= _LEAST_SIZE else task, file=sys.stderr, flush=True)
     yield lambda done, total: None
 
 
