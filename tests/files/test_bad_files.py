@@ -17,7 +17,7 @@ from files.handmade import key, packed, string, tensor, write_sample
 
 from stoker.errors import ModelFileError, StokerError
 from stoker.files.gguf import open_gguf
-from stoker.files.safetensors import open_safetensors
+from stoker.files.weights import open_weights
 
 
 def zipped():
@@ -122,7 +122,7 @@ def test_every_cut_says_how_much_is_missing(tmp_path):
 def test_bad_safetensors(tmp_path, content, message):
     (tmp_path / "model.safetensors").write_bytes(content)
     with pytest.raises(StokerError, match=message):
-        open_safetensors([tmp_path / "model.safetensors"])
+        open_weights([tmp_path / "model.safetensors"])
 
 
 def mutated(whole, chance):
@@ -147,7 +147,7 @@ def test_mutations_are_refused_or_stay_within_the_file(tmp_path, kind):
         for _ in range(2000):
             size = path.write_bytes(mutated(whole, chance))
             try:
-                tensors = open_gguf(path).tensors if kind == "gguf" else open_safetensors([path])
+                tensors = open_gguf(path).tensors if kind == "gguf" else open_weights([path])
             except StokerError:
                 continue
             opened += 1

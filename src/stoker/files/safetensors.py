@@ -6,7 +6,7 @@ u64 length, that many bytes of JSON {name: {dtype, shape, data_offsets}}, then t
 import json
 import math
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,6 @@ POSITION_IDS = "embeddings.position_ids"  # integers that many encoders were sav
 _MXFP4_PARTS = ("_proj_blocks", "_proj_scales")  # of experts, as U8
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
-
-
-def open_safetensors(paths: Collection[Path]) -> dict[str, TensorInfo]:
-    return by_name(tensor for path in paths for tensor in read_tensors(path))
 
 
 def by_name(listed: Iterable[TensorInfo]) -> dict[str, TensorInfo]:
