@@ -59,7 +59,8 @@ class Drawer:
 
 def race(target: Target, ids: NDArray[np.int64], weights: NDArray[np.float32], key: int) -> int:
     require(
-        len(ids) == len(weights) > 0 and (ids.dtype, weights.dtype) == ("i8", "f4"), "a weight for each id"
+        len(ids) == len(weights) > 0 and ids.dtype == np.int64 and weights.dtype == np.float32,
+        "a weight for each id",
     )
     winner = np.zeros(1, np.int64)
     _race(target).bind(1, ids=ids, weights=weights, count=len(ids), key=key, winner=winner).run_here()

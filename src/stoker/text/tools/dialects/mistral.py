@@ -18,7 +18,7 @@ class Mistral(Dialect):
 
     name = "Mistral"
     opener = "[TOOL_CALLS]"
-    markers = (opener, "[CALL_ID]", "[ARGS]", "[TOOL_RESULTS]", "[/TOOL_RESULTS]")
+    markers: tuple[str, ...] = (opener, "[CALL_ID]", "[ARGS]", "[TOOL_RESULTS]", "[/TOOL_RESULTS]")
     separator = ""
 
     def suits(self, template: str) -> bool:
