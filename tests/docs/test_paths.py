@@ -23,9 +23,9 @@ def words(text):
 
 
 def is_source(word):
-    """A user's files, such as notes/ and models/a.gguf, are not."""
+    """A user's files, such as notes/ and models/a.gguf, are not, and nor is a bare suffix."""
     first, slash, _ = word.partition("/")
-    if word in OF_OTHERS or re.search("[<>…]", word):
+    if word in OF_OTHERS or word == ".py" or re.search("[<>…]", word):
         return False
     return word.endswith(".py") or (slash and first in TREES) or (word.endswith("/") and first in FOLDERS)
 
