@@ -2,10 +2,12 @@
 
 import json
 
+import jinja2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from text.templates import ollama_cases as cases
+from text.templates.published_templates import published_templates
 
 from stoker.errors import TemplateError
 from stoker.files.gguf import open_gguf
@@ -56,6 +58,36 @@ def test_a_template_of_one_exchange_is_repeated_and_cut_at_the_last_response(go,
 @pytest.mark.parametrize(("renderer", "name"), [(r, n) for r, names in cases.BUILT_IN.items() for n in names])
 def test_a_built_in_format_writes_what_its_publishers_template_does(renderer, name):
     assert chosen(renderer=renderer).render(**cases.CONVERSATIONS[name]) == PROMPTS[f"{renderer} {name}"]
+
+
+_CALLED, _RESULT = cases.CONVERSATIONS["result"]["messages"][1:]
+_TWICE = _CALLED | {"content": "Wait.", "tool_calls": _CALLED["tool_calls"] * 2}
+_QWENS = cases.CONVERSATIONS | {
+    "two calls": {"messages": [*QUESTION, _TWICE, _RESULT, _RESULT], "tools": cases.TOOLS},
+    "inline": {"messages": [*QUESTION, {"role": "assistant", "content": "<think>a</think>\nb"}, *QUESTION]},
+    "kept": cases.CONVERSATIONS["later"] | {"preserve_thinking": True},
+    **{effort: {"messages": QUESTION, "reasoning_effort": effort} for effort in ("low", "medium")},
+}
+
+
+@pytest.mark.filterwarnings("ignore:The chat template has no place")
+@pytest.mark.parametrize(
+    ("renderer", "published", "dialect"),
+    [
+        ("qwen3.5", "qwen3_6", "Qwen3.5"),
+        ("qwen3.8", "qwen3_8", "Qwen3.5"),
+        ("qwen3-vl-instruct", "qwen3_vl", "Hermes"),
+        ("qwen3-vl-thinking", "qwen3_thinking_2507", "Hermes"),
+    ],
+)
+def test_the_qwens_get_tools_calls_and_reasoning_as_they_were_trained(renderer, published, dialect):
+    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True)
+    environment.filters["tojson"] = lambda value: json.dumps(value, ensure_ascii=False)
+    theirs, ours = environment.from_string(published_templates()[published]), chosen(renderer=renderer)
+    for name, asked in _QWENS.items():
+        if (renderer, name) != ("qwen3-vl-thinking", "not-thinking"):  # its template has no such switch
+            assert ours.render(**asked) == theirs.render(asked, add_generation_prompt=True), name
+    assert Prompter(ours).own_dialect.name == dialect
 
 
 @pytest.mark.parametrize(

@@ -47,8 +47,10 @@ def _built_in(renderer: str, metadata: Metadata) -> str:
         )
     if renderer in ("lfm2", "lfm2-thinking"):
         return _source("lfm2", has_wrappers="<|tool_list_start|>" in metadata.texts("tokenizer.ggml.tokens"))
-    if renderer in ("qwen3.5", "qwen3-vl-thinking", "qwen3-vl-instruct"):
-        return _source("qwen", reasons=renderer != "qwen3-vl-instruct")
+    if renderer in ("qwen3.5", "qwen3.8", "ornith"):
+        return _source("qwen35", has_efforts=renderer == "qwen3.8", keeps_thoughts=renderer != "qwen3.5")
+    if renderer in ("qwen3-vl-thinking", "qwen3-vl-instruct"):
+        return _source("qwen3_vl", reasons=renderer == "qwen3-vl-thinking")
     return ""
 
 
