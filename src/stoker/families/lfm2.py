@@ -10,6 +10,7 @@ from stoker.families.checkpoints.config import whole_numbers
 from stoker.families.checkpoints.experts import Experts
 from stoker.families.checkpoints.layers import layers_of_type
 from stoker.families.checkpoints.placement import Placement, Source, copied
+from stoker.families.headers.ollama import PRETOKENIZER, OllamaHeader
 from stoker.models.blocks.base import Block, Mechanism
 from stoker.models.blocks.convolution import GatedConvolution
 from stoker.models.decoder import DecoderSpec
@@ -51,6 +52,16 @@ class Lfm2(Family):
     llama_cpp_has_windows = True
 
     @classmethod
+    def from_ollama(cls, header: OllamaHeader) -> None:
+        if "output_norm.weight" not in header.tensors:
+            return
+        header.rename_tensors({"output_norm.weight": f"{_LAST_NORM}.weight"})
+        if header.holds("tokenizer.ggml.model", "gpt2"):
+            header[PRETOKENIZER] = "lfm2"
+        if (gate := header.tensors.get("blk.0.ffn_gate.weight")) and gate.shape:
+            header["feed_forward_length"] = gate.shape[0]  # the file has the config's: see `dense_hidden`
+
+    @classmethod
     def spec(cls, model: Description) -> DecoderSpec:
         blocks = []
         for layer in model.layers:
@@ -61,8 +72,7 @@ class Lfm2(Family):
                 Block(model.norm(f"blk.{layer}.attn_norm"), mixer),
                 Block(model.norm(f"blk.{layer}.ffn_norm"), network),
             ]
-        spec = model.decoder(blocks)
-        return spec if model.holds("output_norm") else replace(spec, norm=model.norm(_LAST_NORM))
+        return replace(model.decoder(blocks), norm=model.norm(_LAST_NORM))
 
     def keys(self) -> dict[str, Any]:
         return super().keys() | {

@@ -27,6 +27,8 @@ class Llama(Family):
 
     @classmethod
     def from_ollama(cls, header: OllamaHeader) -> None:
+        if size := header.count("attention.head_dim"):  # Ollama states the width over the heads in its place
+            header["rope.dimension_count"] = size
         tokens = header.get("tokenizer.ggml.tokens")
         if isinstance(tokens, list) and list(map(str, tokens[_LLAMA3_END:][:1])) == ["<|eot_id|>"]:
             header.assume_pretokenizer("llama-bpe")

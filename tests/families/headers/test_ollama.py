@@ -55,6 +55,9 @@ LAYOUTS = {
     ),
     "gemma4": (VISION | {"audio.block_count": 1}, {}),
     "gemma4-experts": (VISION, {"ffn_down_exps.scale": "ffn_gate_inp.per_expert_scale"}),
+    "lfm2": ({"feed_forward_length": 12288}, {"token_embd_norm": "output_norm"}),
+    "lfm2moe": ({}, {"token_embd_norm": "output_norm"}),
+    "mistral": ({"attention.head_dim": 32, "rope.dimension_count": 16}, {}),
     "mistral3": (
         VISION
         | {"rope.scaling.type": "", "rope.scaling.factor": 0.0, "rope.scaling.yarn_beta_fast": 0.0}
@@ -120,7 +123,7 @@ def test_llama_cpps_layout_stays_as_it_is(converted, name):
     assert repr(dict(restated(file).metadata)) == repr(dict(file.metadata))
 
 
-@pytest.mark.parametrize("name", ["gemma3", "qwen35"])
+@pytest.mark.parametrize("name", ["gemma3", "lfm2", "qwen35"])
 def test_a_quantized_copy_is_the_text_model_in_llama_cpps_layout(converted, name, tmp_path):
     blob = in_layout(converted(name), tmp_path / "blob", *LAYOUTS[name])
     with pytest.warns(StokerWarning, match="only the text model, without 4 tensors"):
@@ -214,6 +217,12 @@ def test_gemma3_drops_the_tokens_for_images_and_adds_no_space(tmp_path):
 def test_the_tokenizer_is_the_one_of_training(architecture, keys, key, expected):
     metadata = header(architecture, {f"tokenizer.ggml.{name}": value for name, value in keys.items()})
     assert metadata[f"tokenizer.ggml.{key}"] == expected
+
+
+def test_lfm2_gets_its_pretokenizer(converted, tmp_path):
+    keys = {"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "default"}
+    path = in_layout(converted("lfm2"), tmp_path / "blob", keys, LAYOUTS["lfm2"][1])
+    assert restated(open_gguf(path)).metadata["tokenizer.ggml.pre"] == "lfm2"
 
 
 def test_a_table_of_characters_in_base64_is_read():
