@@ -114,7 +114,7 @@ def _architecture(file: GGUFFile) -> str:
         raise ModelFileError(f"{name} holds no weights. It can serve only as a tokenizer.")
     if file.metadata.get("general.type") is not None and file.metadata.text("general.type") == "adapter":
         raise UnsupportedError(
-            f"{name} is an adapter, not a whole model. Merge it into its base model first."
+            f"{name} is an adapter, not a whole model. Give it to its base model, with --lora."
         )
     if architecture not in (known := (*ENCODERS, *sorted(DECODERS))):
         raise UnsupportedError(

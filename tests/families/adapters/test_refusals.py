@@ -110,12 +110,12 @@ def test_a_gguf_file_of_another_architecture_is_refused_and_so_is_one_given_as_t
     path = gguf_of("qwen3-plain", tmp_path)
     with pytest.raises(stoker.InputError, match="its architecture is qwen3, not llama"):
         base.with_lora(path)
-    with pytest.raises(stoker.StokerError, match="is an adapter, not a whole model"):
+    with pytest.raises(stoker.StokerError, match=r"is an adapter, not a whole model.*--lora"):
         stoker.load(path)
 
 
 def test_a_folder_given_as_the_model_is_named_as_an_adapter(changed):
-    with pytest.raises(stoker.ModelFileError, match="is an adapter, not a whole model"):
+    with pytest.raises(stoker.ModelFileError, match=r"is an adapter, not a whole model.*--lora"):
         stoker.load(changed())
 
 
