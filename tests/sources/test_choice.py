@@ -130,6 +130,17 @@ def test_different_models_of_one_type_are_not_guessed_between():
         default({"a-Q4_K_M.gguf": 1, "b-Q4_K_M.gguf": 1}, 8)
 
 
+def test_a_variant_does_not_hide_the_plain_file():
+    plain, variant = "LFM2-1.2B-Q4_K_M.gguf", "LFM2-1.2B-Q4_K_M-hip-optimized.gguf"
+    sizes = {plain: 1, variant: 2}
+    assert (
+        choose(sizes, "Q4_K_M", "there")
+        == choose_for_memory(sizes, (), 1 << 30, "there")[0]
+        == Ready([plain])
+    )
+    assert choose(sizes, variant, "there") == choose(sizes, "hip-optimized", "there") == Ready([variant])
+
+
 def test_a_pickle_is_converted_only_where_no_gguf_file_serves():
     assert choose(["pytorch_model.bin"], None, "there") == Convertible("Q8_0")
     assert choose(["pytorch_model.bin", "m-Q4_0.gguf"], None, "there") == Ready(["m-Q4_0.gguf"])

@@ -115,6 +115,7 @@ def _tagged(models: Sequence[Listed], wanted: str) -> list[Listed]:
 
 def _only(candidates: Sequence[Listed], origin: str) -> Ready:
     """One model may be published twice: whole and in shards, or in two folders."""
+    candidates = [each for each in candidates if not any(map(each.is_variant_of, candidates))]
     if len({(each.stem, each.tag) for each in candidates}) > 1:
         raise ModelFileError(
             f"{origin} holds several models. Add one of these after a colon: {_offered(candidates)}."

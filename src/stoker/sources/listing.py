@@ -29,6 +29,11 @@ class Listed:
     def name(self) -> str:
         return base_name(self.files[0])
 
+    def is_variant_of(self, other: "Listed") -> bool:
+        """As m-Q8_0-hip-optimized.gguf is of m-Q8_0.gguf."""
+        plain = f"{other.stem}-{other.tag}-"
+        return self.tag == other.tag and self.stem != other.stem and normal(self.name).startswith(plain)
+
     def has_word(self, word: str) -> bool:
         """As llama.cpp finds a tag in a path."""
         return bool(re.search(rf"(^|[-./]){re.escape(word)}[-./]", normal(self.files[0])))
