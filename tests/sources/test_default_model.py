@@ -9,6 +9,7 @@ from families.cases import CONFIGS
 from huggingface_hub import constants
 from support.batch_cases import records, write_lines
 from support.damage import zero_the_middle
+from support.ollama_store import pulled
 from support.processes import stoker as command
 
 import stoker
@@ -72,6 +73,23 @@ def test_with_no_chat_model_the_error_is_the_defaults(pull):
     pull("org/base", SMALL, template=None)
     with pytest.raises(stoker.StokerError, match=f"{DEFAULT_MODEL} has not been fetched"):
         stoker.load()
+
+
+def test_a_model_of_ollamas_stands_in_too(pull, tmp_path, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MODELS", str(store := tmp_path / "ollama"))
+    pulled(
+        store, "library/base/latest", model=pull("org/c", LARGEST, template=None), template="{{ .Prompt }}"
+    )
+    pulled(store, "library/talk/1b", model=pull("org/b", LARGE, template=None), template="Q:{{ .Prompt }}A:")
+    pulled(store, "library/cloud/latest", {"remote_host": "elsewhere"})
+    pull("org/a", SMALL)
+    with pytest.warns(stoker.StokerWarning, match="talk:1b runs in its place"):
+        model = stoker.load(threads=1)
+    assert "Q:HiA:" in model.tokenizer.decode(model.chat_prompt([{"role": "user", "content": "Hi"}]))
+    monkeypatch.setattr("stoker.server.config._DEFAULTS", {"chat": DEFAULT_MODEL})
+    registry = Registry(Config(threads=1, models_dir=tmp_path))
+    with registry.open(), registry.lease("chat") as lease:
+        assert lease.model.path == model.path
 
 
 def test_the_best_is_the_largest_that_is_sound_and_fits(pull, monkeypatch):

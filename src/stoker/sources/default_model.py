@@ -1,5 +1,6 @@
 """The chat model that runs when none is named: the default one, or with no network the best on disk."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -8,7 +9,8 @@ from pathlib import Path
 from stoker.errors import StokerError, warn
 from stoker.progress import Progress, silent
 from stoker.sources.defaults import DEFAULT_MODEL
-from stoker.sources.resolving import resolve
+from stoker.sources.ollama import store
+from stoker.sources.resolving import preset_of, resolve
 from stoker.system.memory import free_memory
 
 _SHARE_OF_MEMORY = 0.6  # of what is free. The rest is for its context, and for other programs
@@ -44,19 +46,35 @@ def best_on_disk() -> str | None:
     room = free_memory()
     fitting_bytes = room.memory * _SHARE_OF_MEMORY if room else math.inf
     ranked = []
-    for source, path in _fetched():
+    for source, path in itertools.chain(_fetched(), _pulled_by_ollama()):
         with suppress(StokerError):
             file = restated(open_gguf(path))
-            generates = purpose_of(file.metadata, file.tensors).kind == "generation"
-            if generates and "tokenizer.chat_template" in file.metadata:
+            if purpose_of(file.metadata, file.tensors).kind == "generation":
                 describe(file)
                 weights = sum(math.prod(tensor.shape) for tensor in file.tensors.values())
                 ranked.append((weights if file.size <= fitting_bytes else 0, -file.size, source))
     for *_, source in sorted(ranked, reverse=True):
         with suppress(StokerError):
-            resolve(source)  # it may be damaged
-            return source
+            if _has_template(source):
+                return source
     return None
+
+
+def _has_template(source: str) -> bool:
+    from stoker.families import restated
+    from stoker.files.gguf import open_gguf
+    from stoker.text.templates.ollama.choosing import chosen_template
+    from stoker.text.tokenizers.tokenizer import Tokenizer
+
+    path, preset = resolve(source), preset_of(source)  # either may be damaged
+    metadata = restated(open_gguf(path)).metadata
+    return chosen_template(metadata, Tokenizer(metadata), preset.go_template, preset.renderer) is not None
+
+
+def _pulled_by_ollama() -> Iterator[tuple[str, Path]]:
+    for manifest in store.listed():
+        with suppress(StokerError):
+            yield str(manifest.name), manifest.model()
 
 
 def _fetched() -> Iterator[tuple[str, Path]]:
