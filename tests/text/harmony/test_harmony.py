@@ -4,14 +4,17 @@ The turns are spelt as in OpenAI's guide to the Harmony format.
 """
 
 import re
+import sys
 
 import numpy as np
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 from openai.types.responses import Response
+from support import servers
 from support import structured_cases as cases
 from support.openai_cases import CITY, WEATHER
+from support.paths import TESTS
 from support.rewriting import rewrite
 from text.templates.published_templates import published_templates
 from text.vocabularies import BYTE_LEVEL, build, controls, extended
@@ -330,3 +333,37 @@ def test_the_server_s_chat_stream_and_response(model, monkeypatch):
     )
     response = Response.model_validate(ResponseAnswer(request, Occasion(model, "a", "1", 0)).whole())
     assert [item.type for item in response.output] == ["reasoning", "message", "function_call"]
+
+
+_SCRIPTED_SERVER = f"""
+import runpy, pytest
+from support import structured_cases as cases
+from stoker.server.registry import slots
+
+def load(*arguments, load=slots._open):
+    model = load(*arguments)
+    cases.script(pytest.MonkeyPatch(), model, {THOUGHT + CALL!a})
+    return model
+
+slots._open = load
+runpy.run_module("stoker", run_name="__main__")
+"""
+
+
+def test_a_call_and_its_result_over_http(model, monkeypatch):
+    monkeypatch.setattr(servers, "STOKER", [sys.executable, "-c", _SCRIPTED_SERVER])
+    with servers.serving("-m", model.path, "-a", "oss", "-t", 1, PYTHONPATH=str(TESTS)) as server:
+        chat, asked = server.openai().chat.completions, {"model": "oss", "tools": [WEATHER]}
+        message = chat.create(messages=ASK, **asked).choices[0].message
+        assert (message.reasoning_content, message.content) == ("Hm 熊.", None)
+        (call,) = message.tool_calls
+        result = {"role": "tool", "tool_call_id": call.id, "content": "Wet"}
+        *chunks, last = chat.create(
+            messages=[*ASK, message, result], stream=True, stream_options={"include_usage": True}, **asked
+        )
+    deltas = [each for chunk in chunks for each in chunk.choices[0].delta.tool_calls or ()]
+    assert "".join(each.function.arguments or "" for each in deltas) == call.function.arguments == ARGUMENTS
+    history = [*ASK, message.model_dump(exclude_none=True), result]
+    tokens = model.chat_prompt(history, tools=[WEATHER])
+    assert last.usage.prompt_tokens == len(tokens)
+    assert THOUGHT in model.tokenizer.decode(tokens, special=True)
