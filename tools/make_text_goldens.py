@@ -30,7 +30,7 @@ PRETOKENIZERS = """
     gpt-2 phi-2 mpt olmo jais gigachat mellum trillion granite-docling smollm starcoder refact command-r
     codeshell exaone minerva-7b llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 dbrx smaug-bpe qwen2
     qwen35 deepseek-r1-qwen stablelm2 megrez tekken pixtral gpt-4o llama4 deepseek-llm deepseek-coder
-    falcon poro-chat bloom gpt3-finnish viking default chatglm-bpe glm4
+    falcon poro-chat bloom gpt3-finnish viking default chatglm-bpe glm4 lfm2 modern-bert roberta-bpe f2llmv2
 """
 CONTROLS = ["<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|user|>", "<|assistant|>", "<|system|>", "<|end|>"]
 ADDED = ["<think>", "</think>"]

@@ -53,6 +53,11 @@ def test_each_pretokenizer_matches_llama_cpp_whole_and_by_parts(name, monkeypatc
     assert tokenizer.encode(expected["text"]) == ids
 
 
+def test_robertas_pairs_have_two_separators_even_if_the_file_does_not_say():
+    tokenizer = build(BYTE_LEVEL, pre="roberta-bpe")
+    assert tokenizer.pairing.separators == 2
+
+
 @pytest.mark.parametrize("name", ["qwen2", "qwen35"])
 def test_combining_marks_are_cut_as_in_llama_cpp_and_not_normalized(name):
     tokenizer = build(extended(BYTE_LEVEL, ["eÌ"], 1), pre=name, merges=[*MERGES, "e Ì"])

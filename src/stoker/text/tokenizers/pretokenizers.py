@@ -56,14 +56,15 @@ _DEEPSEEK_LLM = (
 _DEEPSEEK_CODER = (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_CJK, r"\p{N}")
 
 _FAMILIES = {
-    "gpt-2 phi-2 mpt olmo jais gigachat mellum trillion granite-docling modern-bert": PreTokenizer((_GPT2,)),
+    "gpt-2 phi-2 mpt olmo jais gigachat mellum trillion granite-docling": PreTokenizer((_GPT2,)),
+    "modern-bert roberta-bpe": PreTokenizer((_GPT2,)),
     "smollm starcoder refact command-r codeshell exaone minerva-7b": PreTokenizer((r"\p{N}", _GPT2)),
     "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2": PreTokenizer(
         (_LLAMA3,), ignore_merges=True, adds_bos=True
     ),
     "dbrx smaug-bpe chatglm-bpe": PreTokenizer((_LLAMA3,)),
     "glm4": PreTokenizer((_LLAMA3,), ignore_merges=True),
-    "qwen2 deepseek-r1-qwen stablelm2 megrez": PreTokenizer((_QWEN2,)),
+    "qwen2 deepseek-r1-qwen stablelm2 megrez f2llmv2": PreTokenizer((_QWEN2,)),
     "qwen35": PreTokenizer((_QWEN35,)),
     "tekken pixtral": PreTokenizer((_TEKKEN,), ignore_merges=True, adds_bos=True),
     "gpt-4o llama4": PreTokenizer((_GPT4O,)),

@@ -185,7 +185,8 @@ class Tokenizer:
 def _read_pairing(metadata: Metadata, name: str) -> Pairing:
     """BERT has one separator and a type for each text; the RoBERTas have two separators and one type."""
     like_bert = name == "bert" or metadata.get("general.architecture") == "modern-bert"
-    doubles = not like_bert and metadata.flag("tokenizer.ggml.add_sep_token", name == "t5")
+    like_roberta = name == "t5" or metadata.text("tokenizer.ggml.pre", "") == "roberta-bpe"
+    doubles = not like_bert and metadata.flag("tokenizer.ggml.add_sep_token", like_roberta)
     has_types = metadata.integer("tokenizer.ggml.token_type_count", 2) > 1
     second_type = metadata.integer("tokenizer.ggml.pair.second_token_type", int(name == "bert"), high=1)
     return Pairing(
