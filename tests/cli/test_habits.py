@@ -24,6 +24,13 @@ from stoker.cli.flags.habits import begins_with_model, with_expanded_documents
             "lfm2 'Why is that?'",
             "phi4-mini",
         ),
+        *(
+            "lfm2.5",
+            "lfm2.5-thinking why is it",
+            "embeddinggemma",
+            "snowflake-arctic-embed",
+            "stablelm2",
+        ),
     ],
 )
 def test_a_name_of_ollamas_is_unknown(typed):

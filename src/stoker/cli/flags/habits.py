@@ -20,13 +20,16 @@ _LETTER_AND_NUMBER = re.compile(r"-[a-z]-?[\d.]+")
 _ANY_HUB_NAME = re.compile(r"(?=[\w-]*[A-Za-z])[\w-]+/(?=[\d._-]*[A-Za-z])[\w.-]+(:[\w.-]+)?", re.ASCII)
 _HUB_ADDRESS = re.compile(r"(https://)?(hf|huggingface)\.co/")
 _FAMILY = (
-    r"(code|tiny|open|med)?(llama|gemma|qwen|mistral|mixtral|phi|smollm|olmo|glm)|(mini|magi|dev|code|math)stral"
+    r"(code|tiny|open|med|embedding|function|translate|shield)?(llama|gemma|qwen|mistral|mixtral|phi|smollm|olmo|glm)|(mini|magi|dev|code|math)stral"
     r"|deepseek|gpt-oss|granite|(bak)?llava|vicuna|zephyr|orca|dolphin|falcon|hermes|openchat|starcoder|qwq"
     r"|nemotron|minicpm|moondream|internlm|command-[ar]|cogito|exaone|kimi|nomic|mxbai|all-minilm|bge"
+    r"|lfm|stablelm|wizardlm|wizardcoder|codegeex|tulu|smallthinker|openthinker|deepcoder|sqlcoder"
+    r"|snowflake-arctic|paraphrase-multilingual"
 )
 _TAG = r":(latest|[\w.-]*(\d[bm]|q\d|fp16)[\w.-]*)"
+_NO_WORD = r"(code|tiny|med|embedding|function|translate|shield)(llama|gemma|qwen)|paraphrase-multilingual"
 _SURE_OLLAMA_NAME = re.compile(
-    rf"({_FAMILY})([\d:][\w.:-]*|-[\w.:-]+)|[a-z][\w.-]*{_TAG}", re.ASCII | re.IGNORECASE
+    rf"({_FAMILY})([\d:][\w.:-]*|-[\w.:-]+)|[a-z][\w.-]*{_TAG}|{_NO_WORD}", re.ASCII | re.IGNORECASE
 )
 _LOWER_CASE_NAME = re.compile(r"[a-z][a-z\d._:-]*")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
