@@ -1,7 +1,10 @@
 """The markers around a model's reasoning."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
+
+_BESIDE_QUOTATION = re.compile("[ `'\"“”「」]")
 
 
 @dataclass(frozen=True)
@@ -11,6 +14,16 @@ class Markers:
     label: str = ""  # follows the opener
     recurs: bool = False  # whether reasoning may come again after the start of a turn
     wrapper: tuple[str, ...] = ()  # around the answer that follows, and no part of it
+
+    def end_of_reasoning(self, text: str) -> int:
+        """Where the answer starts in a message, for some clients keep the reasoning in its text.
+
+        The opener may have been in the prompt. A closer within a sentence or quotes is only spoken of.
+        """
+        before, closer, after = text.partition(self.closer)
+        is_quoted = self.opener in before or _BESIDE_QUOTATION.search(before[-1:] + after[:1])
+        is_real = closer and (before.lstrip().startswith(self.opener) or not is_quoted)
+        return len(before + closer) if is_real else 0
 
 
 MARKERS = (

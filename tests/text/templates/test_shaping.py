@@ -14,6 +14,8 @@ from stoker.text.templates.template import ChatTemplate
 CHATML = r"<\|im_start\|>assistant\n(<think>\s*(</think>\s*)?)?"
 DEEPSEEK = r"<｜Assistant｜><think>\n(</think>)?"
 GEMMA4 = r"(<\|turn>model\n|<tool_response\|>)(<\|channel>thought\n<channel\|>)?"
+GLM = r"<\|assistant\|>(\n|<think>)?"
+GRANITE = r"<\|start_of_role\|>assistant<\|end_of_role\|>"
 HARMONY = r"<\|start\|>assistant"
 LLAMA = r"<\|start_header_id\|>assistant<\|end_header_id\|>\n\n"
 MISTRAL = r"\[/INST\]|\[/TOOL_RESULTS\]"
@@ -45,6 +47,9 @@ OURS = {
     "mistralai-Mistral-Nemo-Instruct-2407": MISTRAL,
     "openai-gpt-oss-120b": HARMONY,
     "unsloth-mistral-Devstral-Small-2507": MISTRAL,
+    **dict.fromkeys(("GLM-4.6", "GLM-4.7-Flash"), GLM),
+    **dict.fromkeys(("LFM2-8B-A1B", "LFM2.5-8B-A1B", "LFM2.5-Instruct"), CHATML),
+    **dict.fromkeys((f"ibm-granite-granite-{each}" for each in ("3.3-2B-Instruct", "4.0", "4.1")), GRANITE),
     # Those that only TRL has.
     **dict.fromkeys(("qwen3_6", "qwen3_8", "qwen3_coder_next", "qwen3_thinking_2507", "smollm2"), CHATML),
     **dict.fromkeys(("gemma4_v2", "gemma4_v10"), GEMMA4),
@@ -56,6 +61,7 @@ OURS = {
     "phi4": r"<\|im_start\|>assistant<\|im_sep\|>",
     "phi4_mini": r"<\|assistant\|>",
 }
+UNLED = set(OURS) - {"GLM-4.6"}  # whose turn gets the line end that its template leaves to the model
 NEMO = "mistralai-Mistral-Nemo-Instruct-2407"  # it moves the system prompt to the last message
 SMALL, MINISTRAL = "Mistral-Small-3.2-24B-Instruct-2506", "mistralai-Ministral-3-14B-Reasoning-2512"
 GEMMA, FIRST_GEMMA = "google-gemma-4-31B-it", "ggml-vocab-gemma-4"
@@ -74,6 +80,7 @@ TURN_MARKERS = [
     *("<|im_start|>", "<|im_end|>", "<|turn>", "<turn|>", "<start_of_turn>", "<end_of_turn>", "<|eot_id|>"),
     *("<|start_header_id|>", "[INST]", "[/INST]", "[TOOL_CALLS]", "[TOOL_RESULTS]", "<|user|>", "<|end|>"),
     *("<｜User｜>", "<|tool_call>", "<|tool_response>", "<tool_response|>", '<|"|>'),
+    *("<|start_of_role|>", "<|end_of_role|>"),
 ]
 TOKENIZER = build(extended(BYTE_LEVEL, sorted(set(TURN_MARKERS) - set(BYTE_LEVEL["tokens"])), 3))
 PARAMETERS = {"type": "object", "properties": {"city": {"type": "string", "description": "Where."}}}
@@ -143,8 +150,8 @@ def test_every_text_arrives_once_and_in_order_and_the_model_s_turn_opens(name, t
 @pytest.mark.parametrize(
     ("names", "shapes", "tools"),
     [
-        (OURS, ["U", "UAU"], None),
-        (set(OURS) - {"google-gemma-2-2b-it", "ggml-vocab-phi-3", "mistral_v3"}, ["SU", "SUAU"], None),
+        (UNLED, ["U", "UAU"], None),
+        (UNLED - {"google-gemma-2-2b-it", "ggml-vocab-phi-3", "mistral_v3"}, ["SU", "SUAU"], None),
         ([QWEN3, LLAMA31, GEMMA], ["SSU", "US", "SUASU", "UU", "SAU"], None),
         ([QWEN3, QWEN35, LLAMA31, GEMMA], ["SUCT", "UCTU", "UCTCTAU", "UUAU"], TOOLS),
         ([QWEN3, QWEN35, MINISTRAL], ["SUMT", "UPTTAU"], TOOLS),
@@ -262,6 +269,7 @@ def test_a_last_message_of_the_assistant_is_continued(name):
         assert re.search(rf"({OURS[name]})\Z", start)
         messages[-1]["content"] = "It is "
         closing = "\n</think>\n\n" if start.endswith("<think>\n") else ""
+        closing += "</think>" * start.endswith("<think>")
         closing += "<|channel|>final<|message|>" * (OURS[name] == HARMONY)
         assert prompt(prompter(name), messages) == f"{start}{closing}It is "
 

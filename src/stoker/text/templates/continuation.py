@@ -13,7 +13,8 @@ def continued(prompt: str, thinking: Thinking | None, begun: Message) -> tuple[s
     if thinking is None:
         return authorship.join([prompt, answer]), None, authorship.plain(answer)
     markers, is_open, parts = thinking.markers, thinking.state == "open", [prompt]
-    gap = "\n" if markers.opener == "<think>" else ""  # as those models write it
+    # As those models write it. GLM-4.7 opens its reasoning with no line end, and closes it so.
+    gap = "\n" if markers.opener == "<think>" and not prompt.endswith(markers.opener) else ""
     label = markers.label.rstrip() + "\n" if markers.label else gap
     if answer.lstrip().startswith(markers.opener):  # some clients keep the reasoning in the text
         if is_open:
@@ -25,7 +26,7 @@ def continued(prompt: str, thinking: Thinking | None, begun: Message) -> tuple[s
             parts += [reasoning] if is_open else [authorship.written(markers.opener + label), reasoning]
             is_open = True
         if answer and is_open:
-            if markers.closer not in answer:
+            if not markers.end_of_reasoning(answer):
                 parts.append(authorship.written(gap + markers.closer + 2 * gap))
             is_open = False
     state = dataclasses.replace(thinking, state="open" if is_open else "closed")

@@ -1,5 +1,6 @@
 """A prompt for messages and tools in OpenAI's shape, in which the template drops none of them."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -12,7 +13,9 @@ from stoker.text.templates.continuation import continued
 from stoker.text.templates.conversation import Conversation, Message
 from stoker.text.templates.jinja import authorship
 from stoker.text.templates.template import ChatTemplate
+from stoker.text.templates.tool_schemas import shown_whole
 from stoker.text.templates.trials import Trials
+from stoker.text.templates.veils import Veils
 from stoker.text.tools.dialects import DIALECTS, HERMES
 from stoker.text.tools.dialects.base import Dialect
 from stoker.text.tools.dialects.gemma import Gemma
@@ -106,12 +109,24 @@ class Prompter:
         return self._template.tokens_of(text), thinking, answer
 
     def _write(self, conversation: Conversation, opens: bool) -> str:
-        messages = conversation.messages
-        if conversation.tools and not (self.own_dialect and self._trials[True].shows_tools):
-            messages = stand_ins.with_instructions(messages, conversation.tools)
+        if conversation.tools and self.own_dialect and self._trials[True].shows_tools:
+            try:
+                return self._fitted_and_written(copy.copy(conversation), opens)
+            except TemplateError:  # Hermes' own fail on a tool with no description, or a list of types
+                if self.dialect is not HERMES:
+                    raise
+        if conversation.tools:
+            conversation.messages = stand_ins.with_instructions(conversation.messages, conversation.tools)
             conversation.tools = None
-        trials = self._trials[bool(conversation.tools)]
-        messages = shaping.shaped(self._with_stand_ins(messages, trials), trials, opens=opens)
+        return self._fitted_and_written(conversation, opens)
+
+    def _fitted_and_written(self, conversation: Conversation, opens: bool) -> str:
+        trials, veils = self._trials[bool(conversation.tools)], Veils()
+        messages = shaping.shaped(self._with_stand_ins(conversation.messages, trials), trials, opens=opens)
+        if markers := self._markers:
+            messages = [veils.over_quotations(message, markers) for message in messages]
+        if conversation.tools:
+            conversation.tools = [shown_whole(tool, trials, veils) for tool in conversation.tools]
         preambles = calling_turns.Preambles()
         if isinstance(self.dialect, Harmony):
             messages = [preambles.take(harmony_turns.with_commentary(message)) for message in messages]
@@ -126,7 +141,9 @@ class Prompter:
             if "<|turn>tool" in trials.prompt("UCT"):
                 messages = calling_turns.with_results_in_turn(messages, conversation)
         conversation.messages = messages
-        return preambles.put_back(self._template.write(conversation, opens), self.dialect.opener)
+        return veils.lifted(
+            preambles.put_back(self._template.write(conversation, opens), self.dialect.opener)
+        )
 
     def _with_stand_ins(self, messages: list[Message], trials: Trials) -> list[Message]:
         def shown(index: int) -> bool:

@@ -14,6 +14,8 @@ from stoker.text.templates.template import ChatTemplate
 
 _ROLES = {"S": "system", "D": "developer", "U": "user", "T": "tool"}
 _TOOL = "tool_4f9c"
+_OPTION = "option_4f9c"
+_CHOICE = {"type": "string", "description": "a", "enum": [_OPTION]}
 _PARAMETERS = {"type": "object", "properties": {"a": {"type": "string", "description": "a"}}}
 _TOOLS = [{"type": "function", "function": {"name": _TOOL, "description": "a", "parameters": _PARAMETERS}}]
 
@@ -52,6 +54,27 @@ class Trials:
     @cached_property
     def shows_tools(self) -> bool:
         return _TOOL in self.prompt("U")
+
+    @cached_property
+    def shows_definitions(self) -> bool:
+        return self._shows_schema({"properties": {"a": {"$ref": "#/$defs/a"}}, "$defs": {"a": _CHOICE}})
+
+    @cached_property
+    def shows_unions(self) -> bool:
+        return self._shows_schema({"properties": {"a": {"anyOf": [_CHOICE, {"type": "null"}]}}})
+
+    @cached_property
+    def shows_any_parameter(self) -> bool:
+        """Gemma 4's first templates take one that is named "type" for the keyword."""
+        return self._shows_schema({"properties": {"type": _CHOICE}})
+
+    def _shows_schema(self, schema: dict[str, Any]) -> bool:
+        function = {"name": _TOOL, "description": "a", "parameters": {"type": "object", **schema}}
+        conversation = Conversation(_messages("U"), [{"type": "function", "function": function}], {})
+        try:
+            return _OPTION in self._template.write(conversation, True, warns=False)
+        except StokerError:
+            return False
 
     def prompt(self, shape: str, *, opens: bool = True) -> str:
         """Empty if the template refuses the shape."""
