@@ -1,6 +1,7 @@
 """Small models with a template in each dialect, a way to script them, and random schemas."""
 
 import json
+import re
 from decimal import Decimal
 
 import jsonschema
@@ -118,11 +119,16 @@ def tool(name, parameters, **more):
     return {"type": "function", "function": {"name": name, "parameters": parameters, **more}}
 
 
+def _decimal(number):
+    """JSON allows a longer exponent than Decimal does."""
+    return Decimal(re.sub(r"([eE][+-]?)0*(\d{9})\d+", r"\1\2", number))
+
+
 def validate(text, schema):
     """With exact numbers, as the standard has them."""
     validator = jsonschema.Draft202012Validator
     exact = json.loads(json.dumps(schema), parse_float=Decimal)
-    validator(exact, format_checker=validator.FORMAT_CHECKER).validate(json.loads(text, parse_float=Decimal))
+    validator(exact, format_checker=validator.FORMAT_CHECKER).validate(json.loads(text, parse_float=_decimal))
 
 
 def random_schema(chance, depth=2):
