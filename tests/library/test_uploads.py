@@ -268,6 +268,33 @@ def test_a_library_is_carried_with_its_uploads_and_the_folders_beside_it(shelf, 
         assert state(shelf.library) == ({"ferry.txt": OLD, "rent.md": RENT}, [OLD])
 
 
+def test_a_copy_follows_a_document_that_was_edited_before_it_was_first_opened(shelf, tmp_path):
+    notes = tmp_path / "here" / "notes"
+    notes.mkdir()
+    (notes / "coal.txt").write_text("The coal costs 9 euros.")
+    shelf.library.add(notes)
+    shelf.library.close()
+    there = Path(shutil.copytree(tmp_path / "here", tmp_path / "there"))
+    (there / "notes" / "coal.txt").write_text("The coal costs 12 euros.")
+    with Library(there / "notes.db", None, None) as library:
+        with pytest.warns(UserWarning, match="has changed"):
+            assert not library.search("coal")
+        assert library.add(there / "notes").changed == 1
+        assert [passage.text for passage in library.search("coal")] == ["The coal costs 12 euros."]
+
+
+def test_a_namesake_beside_a_copy_is_not_taken_for_the_document(shelf, tmp_path):
+    for folder, names in (("here", ["coal.txt", "oil.txt"]), ("there", ["coal.txt", "gas.txt"])):
+        (tmp_path / folder / "notes").mkdir(parents=True)
+        for name in names:
+            (tmp_path / folder / "notes" / name).write_text(f"The ferry has {name} {folder}.")
+    shelf.library.add(tmp_path / "here" / "notes")
+    before = sources(shelf.library)
+    shelf.library.close()
+    with Library(shutil.copy(shelf.library.path, tmp_path / "there"), None, None) as library:
+        assert sources(library) == before
+
+
 def test_a_library_moved_alone_keeps_its_documents_until_they_follow(shelf, tmp_path):
     shelf.put("rent.md", RENT)
     before = sources(shelf.library)

@@ -3,6 +3,7 @@
 Paths are stored absolute, with the place where the library then lay. So a library may also move alone.
 """
 
+import functools
 import ntpath
 import os
 import posixpath
@@ -52,9 +53,25 @@ def _followed(record: Record, home: bytes | None, library: Path) -> Path:
             if not record.path.is_file():
                 if path.is_file() or folder == f"{library.name}{_UPLOADS}":
                     return path
-            elif path.is_file() and digest_of(path) == record.digest:  # both were copied
-                return path
+            elif path.is_file() and (digest_of(path) == record.digest or _is_copy(record.path, path, home)):
+                return path  # both were copied
     return record.path
+
+
+def _is_copy(original: Path, path: Path, home: bytes | None) -> bool:
+    """Whether a file came with a copy of the library, though it may have been edited since.
+
+    A namesake in an unrelated folder has not most of the original's neighbours.
+    """
+    if home is None or not os.path.lexists(home):
+        return False
+    return _has_most_names(original.parent, path.parent, path.parent.stat().st_mtime_ns)
+
+
+@functools.lru_cache(64)  # or each of a folder's files would list it
+def _has_most_names(original: Path, folder: Path, _changed: int) -> bool:
+    names = {each.name for each in original.iterdir()}
+    return 2 * len(names & {each.name for each in folder.iterdir()}) > len(names)
 
 
 def _beside(path: Path, home: bytes | None, library: Path) -> Path:
