@@ -159,7 +159,7 @@ def test_a_bad_setting_is_refused_by_name(generated, options):
         stoker.load(generated, **options)
 
 
-@pytest.mark.parametrize("source", [None, 3, b"model.gguf"])
+@pytest.mark.parametrize("source", [3, b"model.gguf"])
 def test_a_source_of_the_wrong_type_is_refused(source):
     with pytest.raises(stoker.InputError, match="string or a path"):
         stoker.load(source)

@@ -71,4 +71,4 @@ def test_the_log_is_json_with_ids_and_without_texts(guarded):
     assert guarded.wait_for(event="request", request_id="cut")["finish_reason"] == "length"
     assert guarded.wait_for(event="request", request_id="refused")["status"] == 400
     assert not re.search("confidential|secret", "".join(guarded.lines))
-    assert all(line.startswith("{") for line in guarded.lines)
+    assert [line for line in guarded.lines if not line.startswith("{")] == []

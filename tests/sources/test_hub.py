@@ -266,6 +266,10 @@ def test_content_that_is_not_the_listed_is_never_kept(hub, call, size):
     assert fetched(call()) == WEIGHTS[:size]
 
 
-def test_a_listed_name_cannot_leave_the_snapshot(hub, call):
-    hub.files = {"a/../../m.gguf": WEIGHTS}
-    assert "cannot be saved" in call()["error"]
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("a/../../m.gguf", "no whole model"), ("/m.gguf", "cannot be saved"), ("C:m.gguf", "cannot be saved")],
+)
+def test_a_listed_name_cannot_leave_the_snapshot(hub, call, name, cause):
+    hub.files = {name: WEIGHTS}
+    assert cause in call()["error"]

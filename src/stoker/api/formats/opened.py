@@ -60,5 +60,7 @@ def with_published_limit(source: str | os.PathLike[str], metadata: Metadata, pur
 
 def check_kind(source: str | os.PathLike[str], purpose: Purpose, wanted: Kind) -> None:
     if purpose.kind != wanted:
-        what, way = _CLASSIFIER if purpose.kind == "rerank" and purpose.labels[1:] else _WHAT[purpose.kind]
+        # llama.cpp stores Qwen3's reranker with the labels "yes" and "no".
+        classifies = purpose.kind == "rerank" and purpose.labels[1:] and {*purpose.labels} != {"yes", "no"}
+        what, way = _CLASSIFIER if classifies else _WHAT[purpose.kind]
         raise UnsupportedError(f"{source} is {what}, not {_WHAT[wanted][0]}. Use it with {way}.")

@@ -18,7 +18,7 @@ def message_of(path: Path) -> Message:
     try:
         with olefile.OleFileIO(str(path)) as container:
             return _Item(container, "").message()
-    except (OSError, LookupError, OverflowError, RecursionError) as error:
+    except Exception as error:  # the library has no class for its faults
         raise damaged(path, error) from None
 
 
