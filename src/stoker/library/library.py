@@ -125,7 +125,7 @@ class Library:
             from stoker.library.ask import asker
 
             search = functools.partial(self._search, keeps_unreachable=False)
-            return asker.ask(search, self._searcher.most_telling, question, model, max_tokens, k, settings)
+            return asker.ask(search, self._stages, question, model, max_tokens, k, settings)
 
     @using_library()
     def documents(self) -> list[IndexedDocument]:

@@ -8,7 +8,7 @@ from stoker.library.passage import Passage
 
 _LONGEST_TITLE = 120  # bytes
 _TITLE_LINES = 3
-_NO_TITLE = re.compile(r"[,，。；;|]|[.!?:：！？]$|^[a-z]")  # prose, or a table's row
+_NO_TITLE = re.compile(r"[,，。；;|]|[.!?:：！？]$|^[a-z]|[a-z]{4}\. [A-Z]")  # prose, or a table's row
 
 
 def title_of(opening: str) -> str | None:

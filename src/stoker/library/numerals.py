@@ -67,14 +67,14 @@ def _value(spelled: str) -> int:
     return total + group + last
 
 
-def numbers_in(text: str) -> list[set[Decimal]]:
+def numbers_in(text: str, *, spelled: bool = True) -> list[set[Decimal]]:
     """The values that each may stand for: "5 million" is 5,000,000, or 5 in a table of millions."""
     found = []
     for match in _NUMBER.finditer(unicodedata.normalize("NFKC", text)):
         if match[1]:
             value = Decimal(match[1].replace(",", ""))
             found.append({value, value * _SCALES.get((match[2] or "").lower(), 1)})
-        else:
+        elif spelled:
             found.append({Decimal(_value(match[0]))})
     return found
 

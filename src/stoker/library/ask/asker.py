@@ -1,11 +1,13 @@
 """From a question to an answer: search, ask the model whether and what to answer, and check what it says."""
 
 import dataclasses
+import functools
 import math
 import secrets
 from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from stoker.api.chat.turns import Message
 from stoker.api.model import Model
 from stoker.api.reply import FinishReason, Outcome, Reply, Usage, source_of
 from stoker.checks import whole_number
@@ -13,30 +15,28 @@ from stoker.errors import InputError, warn
 from stoker.library.ask import prompting
 from stoker.library.ask.answer import Answer
 from stoker.library.ask.checking import Checker
-from stoker.library.ask.citations import Quotes
-from stoker.library.ask.evidence import Match, weigh
-from stoker.library.ask.sentences import unmarked
-from stoker.library.ask.words import is_unspaced
+from stoker.library.ask.evidence import worth_reading
+from stoker.library.ask.statements import answering
+from stoker.library.ask.support import Support
 from stoker.library.passage import Passage
-from stoker.options import (
-    MAX_SEED,
-    SETTINGS,
-    Form,
-    refuse_unknown,
-)
+from stoker.library.stages import Stages, Unavailable
+from stoker.options import MAX_SEED, SETTINGS, Form, refuse_unknown
 from stoker.text.events import Event, ReasoningDelta, TextDelta
 from stoker.text.tokenizers.tokenizer import check_text
 
+if TYPE_CHECKING:
+    from stoker.api.retrieval.classifier import Classifier
+
 # The model's probability of refusing, above which the question is declined.
-_MOST_DOUBT = {Match.WEAK: 0.2, Match.STRONG: 0.5, Match.FULL: 0.8}
+_MOST_DOUBT = 0.15
+_MOST_DOUBT_IF_SURE = 0.8  # where a statement surely answers
 _SHARED = ("seed", "variables", "cache", "speculate")  # the settings of all its requests
-_MOST_SENTENCES = 40
 _LONGEST_ANSWER = 1024  # pieces, without max_tokens: a small model may never end
 
 
 def ask(
     search: Callable[[str, int], tuple[list[Passage], list[str]]],
-    most_telling: Callable[[str, list[str]], str | None],
+    stages: Stages,
     question: str,
     model: Model,
     max_tokens: int | None,
@@ -52,15 +52,26 @@ def ask(
     max_tokens = None if max_tokens is None else whole_number("max_tokens", max_tokens, 1)
     settings = _completed(settings, model)
     passages, changes = search(question, whole_number("k", k, 1))
-    match, passages = weigh(question, passages)
+    passages = worth_reading(question, passages)
+    # A passage has no relevance if the reranker is left out, cannot be had, or cannot read it.
+    reranker = stages.reranker() if passages and passages[0].relevance is not None else None
+    sure = answering(question, passages, reranker)
     prompt = prompting.Prompt([], [], [])
     if passages:
         # A small model often answers from a neighbour of the right sentence, so that one is said again.
-        read = [passage for passage in passages if passage.relevance is not None]
-        sentences = Quotes(question, read).sentences[:_MOST_SENTENCES]
-        key = most_telling(question, sentences) if len(sentences) > 1 else None
+        key = sure[0].text if sure and reranker else None
         prompt = prompting.fitted(question.strip(), passages, key, model, max_tokens, settings["variables"])
-    source = _Answering(question, match, prompt, model, max_tokens, settings)
+
+    @functools.cache
+    def checker() -> "Classifier | None":
+        try:
+            return stages.checker()
+        except Unavailable as error:
+            source.warn(f"{error} The answer is checked only by its words.")
+            return None
+
+    support = Support(question, prompt.passages, sure, checker if reranker else None)
+    source = _Answering(support, prompt.messages, model, max_tokens, settings)
     for warning in changes + prompt.warnings:
         source.warn(warning)
     return Answer(source)
@@ -80,22 +91,21 @@ def _completed(settings: Mapping[str, Any], model: Model) -> dict[str, Any]:
 
 
 class _Answering:
-    """Up to three requests with one prompt, which the prefix cache computes once."""
+    """Up to two requests with one prompt, which the prefix cache computes once."""
 
     def __init__(
         self,
-        question: str,
-        match: Match,
-        prompt: prompting.Prompt,
+        support: Support,
+        messages: list[Message],
         model: Model,
         max_tokens: int | None,
         settings: dict[str, Any],
     ) -> None:
         self.seed: int = settings["seed"]
-        self.passages = prompt.passages
+        self.passages = list(support.passages)
         self.declined = False
         self.warnings: list[str] = []
-        self._question, self._match, self._messages = question, match, prompt.messages
+        self._support, self._messages = support, messages
         self._model, self._max_tokens, self._settings = model, max_tokens, settings
         self._replies: list[Reply] = []
         self._reason: FinishReason = "stop"
@@ -122,24 +132,20 @@ class _Answering:
         return Outcome(self._reason, usage, timings, last.tokens, last.logprobs)
 
     def events(self) -> Generator[Event, None, None]:
-        checker = Checker(self._question, self.passages)
-        if self.passages and (banned := self._go_ahead()) is not None:
+        checker = Checker(self._support)
+        if not self._support.is_hopeless and (banned := self._go_ahead()) is not None:
             yield from self._written(checker, banned)
-            if self._reason == "stop" and not checker.has_cited and self._may_quote(checker):
-                yield from self._quoted(checker)
+            has_failed = self._reason == "stop" and not checker.has_cited and checker.verdict != "refuses"
+            if has_failed and not self._is_cancelled and (best := self._support.best()):
+                yield from checker.quoting(*best)
         if self._is_cancelled:
             self._reason = "cancelled"
         elif self._reason == "length" and not checker.has_cited:
-            yield TextDelta(unmarked(checker.held.strip()))
             self.warn("The answer was cut before it had a citation. Allow more tokens.")
         elif not checker.has_cited:
             self.declined = True
-            yield TextDelta(prompting.no_answer(self._question))
+            yield TextDelta(prompting.no_answer(self._support.question))
         else:
-            if checker.uncited:
-                self.warn(
-                    f"No quote supports {checker.uncited} of the answer's sentences, which have no marker."
-                )
             if checker.left_out:
                 self.warn(f"Left out {checker.left_out} of the model's sentences, for lack of support.")
             if self._reason == "length":
@@ -170,7 +176,7 @@ class _Answering:
         }
         if first.token in starts and not prompting.REFUSAL.startswith(probe.text.strip()):
             return {}  # such as "Not before May"
-        if sum(starts.values()) > _MOST_DOUBT[self._match]:
+        if sum(starts.values()) > (_MOST_DOUBT_IF_SURE if self._support.is_sure else _MOST_DOUBT):
             return None
         return {first.token: -math.inf} if first.token in starts else {}
 
@@ -193,28 +199,3 @@ class _Answering:
                 self._reason = reply.finish_reason
         if not self._is_cancelled:
             yield from checker.finish()
-
-    def _may_quote(self, checker: Checker) -> bool:
-        """Whether the fault is more likely in the model's wording than in the documents."""
-        if checker.verdict in ("refuses", "invents"):
-            return False
-        crosses_languages = bool(is_unspaced(self._question)) != bool(is_unspaced(self.passages[0].text))
-        return self._match >= Match.STRONG or crosses_languages
-
-    def _quoted(self, checker: Checker) -> Iterator[TextDelta]:
-        """The model's choice, by grammar, among the sentences closest to the question."""
-        quotes = {" ".join(quote.text.split()): quote for quote in checker.quotes.closest()}
-        choices = [*quotes] if self._match >= Match.STRONG else [*quotes, prompting.REFUSAL]
-        if quotes and (quote := quotes.get(self._chosen(choices))):
-            yield from checker.quoting(quote)
-
-    def _chosen(self, choices: list[str]) -> str:
-        if len(choices) == 1:
-            return choices[0]
-        text = ""
-        with self._request(None, choices=choices) as reply:
-            for piece in reply:
-                text += piece
-                if len(fitting := [choice for choice in choices if choice.startswith(text)]) == 1:
-                    return fitting[0]
-        return text

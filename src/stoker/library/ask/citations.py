@@ -1,17 +1,18 @@
 """Finds the quotes that support a sentence. They are cut from the passages: no model writes one."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from stoker.library.ask.words import coverage, names_in, numbers_among, wording, words_of
 from stoker.library.index.splitting import SENTENCE_END
+from stoker.library.naming import label_of, labelled
 from stoker.library.passage import Passage
 from stoker.library.readers import format_of
 
-_MOST_QUOTES = 3  # for one sentence
-_LONG_QUOTE = 500  # bytes
+MOST_QUOTES = 3  # for one sentence
+_LONG_QUOTE = 450  # bytes
 # A line end that no wrapping made: before an item, or after a title or another short line.
 _LINE_END = r"\n(?=[ \t]*(?:[-*+•|#>]|\d+[.)] ))|(?m:^.{0,40}\n)(?=[ \t]*[A-Z])"
 _QUOTE_END = re.compile(f"{SENTENCE_END.pattern}|{_LINE_END}")
@@ -69,11 +70,10 @@ class Quotes:
         self._asked = words_of(question)
         self._wordings = [wording(text) for text in (question, *(each.text for each in passages))]
         self._quotes = [quote for passage in passages for quote in _quotes_in(passage)]
-        self._words = {each: words_of(f"{each.heading or ''}\n{each.text}") for each in passages}
+        self._words = {each: words_of(labelled(each)) for each in passages}
 
-    @property
-    def sentences(self) -> list[str]:
-        return [quote.text for quote in self._quotes if _tells(quote, self._asked)]
+    def __iter__(self) -> Iterator[Quote]:
+        return iter(self._quotes)
 
     def invents(self, sentence: str) -> bool:
         """Whether it has a number or a name that is in neither the passages nor the question."""
@@ -86,14 +86,14 @@ class Quotes:
         parts = (wording(part) for text in quoted for part in re.split(r"…|\.\.\.", text))
         return any(part.strip() and not any(part in text for text in self._wordings) for part in parts)
 
-    def supporting(self, sentence: str) -> list[Quote]:
+    def supporting(self, sentence: str, is_preferred: Callable[[Quote], bool]) -> list[Quote]:
         """Quotes that hold every number, and at least half of the words, that it adds to the question."""
         said = words_of(sentence)
         claim = said - self._asked or said
         numbers, names = numbers_among(claim), names_in(sentence) & claim
         chosen: list[Quote] = []
         missing = set(claim)
-        while len(chosen) < _MOST_QUOTES:
+        while len(chosen) < MOST_QUOTES:
             # Single words from here and there would support anything.
             adding = [
                 quote
@@ -103,30 +103,15 @@ class Quotes:
             ]
             if not adding:
                 break
-            chosen.append(max(adding, key=lambda q: 2 * len(q.words & missing) + len(q.words & self._asked)))
+            ranks = {q: (len(q.words & missing), is_preferred(q), len(q.words & self._asked)) for q in adding}
+            chosen.append(max(adding, key=ranks.__getitem__))
             missing -= chosen[-1].words
         around = set[str]().union(*(self._words[quote.passage] for quote in chosen))
-        missing.difference_update(*(words_of(quote.passage.heading or "") for quote in chosen))
+        missing.difference_update(*(words_of(label_of(quote.passage)) for quote in chosen))
         least = min(coverage(claim, claim - missing), coverage(said, around))
         if least < 0.5 or numbers & missing or names - around:
             return []
         return sorted(chosen, key=self._quotes.index)
-
-    def closest(self) -> list[Quote]:
-        """Those that share the most words with the question. Titles and questions answer nothing."""
-        telling = [quote for quote in self._quotes if _tells(quote, self._asked)]
-        most = max((len(quote.words & self._asked) for quote in telling), default=0)
-        return [quote for quote in telling if len(quote.words & self._asked) == most]
-
-    def confirming(self) -> list[Quote]:
-        """For a bare yes or no: a quote that holds most of the question."""
-        return [quote for quote in self.closest()[:1] if coverage(self._asked, set(quote.words)) > 0.5]
-
-
-def _tells(quote: Quote, asked: set[str]) -> bool:
-    is_title = quote.text.strip("#=-*_ \n") in (quote.passage.heading or "")
-    only_names = quote.words <= asked and not quote.text.endswith((".", "。"))
-    return not (is_title or only_names or quote.text.endswith(("?", "？", ":", "：")))
 
 
 def _made_of(passage: Passage) -> str:
@@ -149,13 +134,17 @@ def _runs(passage: Passage) -> Iterator[tuple[int, int, str]]:
 
 
 def _quotes_in(passage: Passage) -> Iterator[Quote]:
-    text = passage.text
     for first, last, label in _runs(passage):
-        for start, end in _cut(text, first, last, _QUOTE_END):
-            is_long = len(text[start:end].encode()) > _LONG_QUOTE
-            for span in _cut(text, start, end, _CLAUSE_END) if is_long else [(start, end)]:
-                if words := words_of(label + text[slice(*span)]):
-                    yield Quote(passage, *span, frozenset(words))
+        for start, end in sentence_spans(passage.text, first, last):
+            if words := words_of(label + passage.text[start:end]):
+                yield Quote(passage, start, end, frozenset(words))
+
+
+def sentence_spans(text: str, first: int, last: int) -> Iterator[tuple[int, int]]:
+    """A long sentence is cut into its clauses."""
+    for start, end in _cut(text, first, last, _QUOTE_END):
+        is_long = len(text[start:end].encode()) > _LONG_QUOTE
+        yield from _cut(text, start, end, _CLAUSE_END) if is_long else [(start, end)]
 
 
 def _cut(text: str, start: int, end: int, boundary: re.Pattern[str]) -> Iterator[tuple[int, int]]:

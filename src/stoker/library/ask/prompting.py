@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stoker.api.chat.turns import Message, prompt_budget
-from stoker.library.naming import labelled
+from stoker.library.naming import label_of
 from stoker.library.passage import Passage
 
 if TYPE_CHECKING:
     from stoker.api.model import Model
 
 REFUSAL = "Not stated."  # in every language, so that one token tells how likely it is
-QUESTION_LABEL = "Question:"
-_KEY_LABEL = "Key sentence: "
+LABELS = _TEXT, _SOURCE, _KEY, _QUESTION = "Text:", "(Source:", "Key sentence:", "Question:"
 _LEAST_ROOM = 32  # tokens, for an answer
 _SYSTEM = (
     "Answer the question from the text alone, in the question's language. Give the answer first, in a full "
@@ -24,28 +23,35 @@ _SYSTEM = (
 # Small models follow examples rather than instructions. These never change, so they stay in the cache.
 _EXAMPLES = [
     (
-        "The depot opened in late 1998 under the retired pilot Mara Lind. "
-        "On Fridays Lind closes it at noon, for a complete count of the spare parts.",
+        "(Source: Depots)\nThe depot opened in late 1998 under a retired pilot. "
+        "On Fridays it closes at noon, for a complete count of the spare parts.",
         "Why does the depot shut early on Fridays?",
-        "Lind closes it at noon for a complete count of the spare parts.",
+        "The depot shuts early on Fridays for a complete count of the spare parts.",
     ),
-    ("The ferry takes 40 cars and sails twice a day.", "Who built the harbour bridge?", REFUSAL),
+    ("(Source: Harbour)\nThe ferry takes 40 cars and sails twice a day.", "Who built the bridge?", REFUSAL),
     (
-        "The town grew slowly, though it had a railway. After many delays, and against the mayor's advice, "
-        "a steel lifting bridge, also known as the Iron Arm, was built by Tom Okafor. Okafor died in 1931.",
-        "What did Okafor make?",
-        "A steel lifting bridge, also known as the Iron Arm, was built by Tom Okafor.",
+        "(Source: Yield)\nCrop: Oats | Tonnes 2018: 310 | Tonnes 2019: 285\n"
+        "Crop: Rye | Tonnes 2018: 96 | Tonnes 2019: 124",
+        "How much rye was harvested in 2019?",
+        "124 tonnes of rye were harvested in 2019.",
     ),
+    ("(Source: 游泳馆)\n泳池长五十米，水深两米。", "How deep is the pool?", "The pool is 2 metres deep."),
     (
-        "To clean the filter, unplug the pump. Then rinse the mesh. Its warranty lasts two years.",
+        "(Source: Pump)\nTo clean the filter, unplug the pump. Then rinse the mesh. It weighs two kilos.",
         "How do I clean the filter?",
-        "Unplug the pump. Then rinse the mesh.",
+        "To clean the filter, unplug the pump. Then rinse the mesh.",
     ),
 ]
 _CHINESE_EXAMPLES = [
-    ("书店在河边，周一休息。", "书店哪天休息？", "书店周一休息。"),
-    ("渡船每天开两班。", "大桥是谁建的？", REFUSAL),
-    ("会长是林平。会费每年五十元。", "会长是谁？", "会长是林平。"),
+    ("(Source: 书店)\n书店在河边，早上八点营业，周一休息。", "书店几点营业？", "书店早上八点营业。"),
+    ("(Source: 港口)\n渡船每天开两班。", "大桥是谁建的？", REFUSAL),
+    (
+        "(Source: 产量)\n作物: 小麦 | 2018年: 310吨 | 2019年: 285吨\n"
+        "作物: 玉米 | 2018年: 96吨 | 2019年: 124吨",
+        "2019年收了多少玉米？",
+        "2019年收了124吨玉米。",
+    ),
+    ("(Source: Pool)\nThe pool is 50 metres long and 2 metres deep.", "泳池有多深？", "泳池深2米。"),
 ]
 _REFUSES = re.compile(
     r"^\W*not stated|\b(?:is|are|was|were)(?: not|n't) (?:\w+ly )?(?:mentioned|stated|specified)\b"
@@ -125,11 +131,11 @@ def _messages(
     question: str, passages: Sequence[Passage], key: str | None, examples: Sequence[tuple[str, str, str]]
 ) -> list[Message]:
     def asking(text: str, question: str) -> Message:
-        return {"role": "user", "content": f"Text:\n{text}\n\n{QUESTION_LABEL} {question}"}
+        return {"role": "user", "content": f"{_TEXT}\n{text}\n\n{_QUESTION} {question}"}
 
     messages: list[Message] = [{"role": "system", "content": _SYSTEM}]
     for text, asked, answer in examples:
         messages += [asking(text, asked), {"role": "assistant", "content": answer}]
     # The best comes last, next to the question. None has a number, which the model would only copy.
-    texts = (labelled(passage) for passage in reversed(passages))
-    return [*messages, asking("\n\n".join([*texts, _KEY_LABEL + key] if key else texts), question)]
+    texts = (f"{_SOURCE} {label_of(passage)})\n{passage.text}" for passage in reversed(passages))
+    return [*messages, asking("\n\n".join([*texts, f"{_KEY} {key}"] if key else texts), question)]

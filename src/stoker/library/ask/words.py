@@ -3,6 +3,7 @@
 import re
 from functools import cache
 
+from stoker.library.language import is_latin
 from stoker.library.terms import UNSPACED, terms_of
 
 # Function words, and those that say how to answer rather than what about. Other languages keep theirs,
@@ -28,6 +29,7 @@ _DENIAL = re.compile(
     r"|不[能得可会會是]?|[没沒]有?|禁止|未",
     re.IGNORECASE,
 )
+_ENGLISH = re.compile(r"\b(?:the|are|of|and|for|can|does|did|how|wh(?:at|ich|o|en|ere|y))\b", re.IGNORECASE)
 is_unspaced = re.compile(f"[{UNSPACED}]").search
 
 
@@ -67,6 +69,21 @@ def numbers_among(words: set[str]) -> set[str]:
 
 def names_in(sentence: str) -> set[str]:
     return words_of(" ".join(_CAPITALISED.findall(sentence)))
+
+
+def titled_in(question: str) -> set[str]:
+    """Its names, but no abbreviation, which a document may well spell out."""
+    if question.istitle():
+        return set()
+    return words_of(" ".join(name for name in _CAPITALISED.findall(question) if name[1].islower()))
+
+
+def is_english(text: str) -> bool:
+    return is_latin(text) and bool(_ENGLISH.search(text))
+
+
+def crosses_scripts(first: str, second: str) -> bool:
+    return is_latin(first) != is_latin(second)
 
 
 def contradicts(first: str, second: str) -> bool:

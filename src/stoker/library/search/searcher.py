@@ -52,11 +52,6 @@ class Searcher:
             passages = _clauses_first(clauses, passages)
         return [(passage, records[passage.id]) for passage in passages[:k]]
 
-    def most_telling(self, question: str, sentences: list[str]) -> str | None:
-        """The one that answers, if the reranker gives any better than even odds."""
-        best = self._stages.reranker().rank(question, sentences, 1, too_long="cut")
-        return best[0].document if best and best[0].score > 0 else None
-
     def _retrieve(
         self, terms: list[str], vector: NDArray[np.int8] | None, generation: int, count: int, db: Connection
     ) -> tuple[list[Passage], dict[int, Record]] | None:

@@ -1,0 +1,95 @@
+"""The sentences and rows of the passages, and how surely each answers the question."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from stoker.library.ask.citations import sentence_spans
+from stoker.library.ask.words import coverage, crosses_scripts, titled_in, words_of
+from stoker.library.naming import label_of, labelled
+from stoker.library.numerals import clauses_named, clauses_opened
+from stoker.library.passage import Passage
+
+if TYPE_CHECKING:
+    from stoker.api.retrieval.reranker import Reranker
+
+_MOST_WEIGHED = 32
+# The reranker's logits.
+_SURE = 0.5
+_POSSIBLE = -3.0
+_FAR_BEHIND = 3.0  # twenty times less likely than the best
+_ROW = re.compile(r"^.* \| .*$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Statement:
+    passage: Passage
+    start: int
+    end: int
+    is_row: bool
+
+    @property
+    def text(self) -> str:
+        return self.passage.text[self.start : self.end]
+
+    @property
+    def labelled(self) -> str:
+        """Its subject may stand only in a heading, or in its document's name."""
+        return f"{label_of(self.passage)}\n{self.text}"
+
+    def is_about(self, question: str) -> bool:
+        """Not a row that the question does not name. Models take its columns' names for a match."""
+        if not self.is_row or crosses_scripts(question, self.labelled):
+            return True
+        asked = words_of(question)
+        values = words_of(" ".join(cell.rpartition(": ")[2] for cell in self.text.split(" | ")))
+        return bool(asked & values) or coverage(asked, words_of(self.labelled)) == 1
+
+
+def statements_in(passage: Passage) -> Iterator[Statement]:
+    text, start = passage.text, 0
+    for row in _ROW.finditer(text):
+        yield from (Statement(passage, *span, False) for span in sentence_spans(text, start, row.start()))
+        yield Statement(passage, *row.span(), True)
+        start = row.end()
+    yield from (Statement(passage, *span, False) for span in sentence_spans(text, start, len(text)))
+
+
+def answering(question: str, passages: Sequence[Passage], reranker: "Reranker | None") -> list[Statement]:
+    """Those that surely answer, the best first: the reranker says so, or they have all of its words."""
+    asked = words_of(question)
+    statements = (each for passage in passages for each in statements_in(passage))
+    telling = [each for each in statements if _tells(each, asked) and each.is_about(question)]
+    if not telling or _names_a_stranger(question, passages):
+        return []
+    if clauses := set(clauses_named(question)):
+        opened = [each for each in telling if clauses <= {*clauses_opened(each.passage.heading, each.text)}]
+        if len(opened) == 1:  # models hardly tell one number from another
+            return opened
+    worded = [each for each in telling if asked and coverage(asked, words_of(each.labelled)) == 1]
+    if reranker is None:
+        return worded
+    telling = telling[:_MOST_WEIGHED]
+    # A label supplies a missing subject, but also lends its words to a statement about something else.
+    texts = [text for each in telling for text in (each.text, each.labelled)]
+    logits = reranker.score(question, texts, too_long="cut")
+    fits = dict(zip(telling, (logits[::2] + logits[1::2]) / 2, strict=True))
+    sure = [each for each in telling if fits[each] >= (_POSSIBLE if each in worded else _SURE)]
+    sure.sort(key=lambda each: -fits[each])
+    return [each for each in sure if fits[each] >= fits[sure[0]] - _FAR_BEHIND]
+
+
+def _tells(statement: Statement, asked: set[str]) -> bool:
+    """A heading, a question or a lead-in answers nothing."""
+    text = statement.text
+    only_names = words_of(text) <= asked and not text.endswith((".", "。"))
+    is_heading = text.strip("#=-*_ \n") in label_of(statement.passage)
+    return not (is_heading or only_names or text.endswith(("?", "？", ":", "：")))
+
+
+def _names_a_stranger(question: str, passages: Sequence[Passage]) -> bool:
+    """A reranker hardly tells one name from another."""
+    if crosses_scripts(question, passages[0].text):
+        return False
+    return bool(titled_in(question).difference(*(words_of(labelled(each)) for each in passages)))

@@ -1,0 +1,164 @@
+"""Whether a sentence of the model's follows from the passages, and whether it answers the question."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from stoker.library.ask.citations import MOST_QUOTES, Quote, Quotes
+from stoker.library.ask.statements import Statement, statements_in
+from stoker.library.ask.words import contradicts, coverage, crosses_scripts, is_english, words_of
+from stoker.library.language import is_latin
+from stoker.library.naming import label_of, labelled
+from stoker.library.numerals import numbers_in
+from stoker.library.passage import Passage
+from stoker.library.terms import is_question
+
+if TYPE_CHECKING:
+    from stoker.api.retrieval.classifier import Classifier
+
+_LONGEST_QUOTED = 450  # bytes: more is a passage, not an answer
+_SHORT = 150  # bytes
+_RESTATED = 0.8  # of the question's words
+_YES_OR_NO = re.compile(r"\W*(?:(yes|是的?|可以|能|有)|no|不是|不可以|不能|[没沒]有)(?:\W+|$)", re.IGNORECASE)
+
+
+class Support:
+    def __init__(
+        self,
+        question: str,
+        passages: Sequence[Passage],
+        answering: Sequence[Statement],
+        checker: "Callable[[], Classifier | None] | None",
+    ) -> None:
+        """`checker` is None if no reranker has weighed the statements: then only words are compared."""
+        self.question, self.passages = question, passages
+        self._asked, self._checker = words_of(question), checker
+        self._quotes = Quotes(question, passages)
+        self._statements = [each for passage in passages for each in statements_in(passage)]
+        self._answering = [each for each in answering if each.passage in passages]
+        # A request, such as for a summary, has no one statement that answers it.
+        self._needs_answer = bool(self._asked) and is_question(question)
+
+    @property
+    def is_sure(self) -> bool:
+        return bool(self._answering) or not self._needs_answer
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether nothing that the model might write could be shown."""
+        return not self.passages or not (self.is_sure or self._checker is None or is_english(self.question))
+
+    def best(self) -> tuple[str, list[Quote]] | None:
+        """The statement that is itself the answer where the model's wording fails, with its quotes."""
+        for statement in self._answering[:1]:
+            text = " ".join(statement.text.lstrip("-*+• ").split())
+            if len(text.encode()) <= _LONGEST_QUOTED and not crosses_scripts(self.question, text):
+                quotes = [each for each in self._quotes if _holds(statement, each)]
+                if statement.is_row:
+                    values = [each for each in quotes if not words_of(each.text) <= self._asked] or quotes
+                    quotes = sorted(values, key=lambda each: -len(each.words & self._asked))[:1]
+                return (text, quotes[:MOST_QUOTES]) if quotes else None
+        return None
+
+    def disagrees(self, claim: str) -> bool:
+        """Whether the model took its answer from elsewhere than the best statement, so that neither is sure."""
+        quotes = [] if self._says_nothing(claim) else self._quotes.supporting(claim, self._is_best)
+        if quotes or not self._answering:
+            return bool(quotes) and not any(map(self._is_best, quotes))
+        read = " ".join(passage.text for passage in self.passages)
+        return self._has_numbers(claim, read) and not self._has_numbers(claim, self._answering[0].labelled)
+
+    def _is_best(self, quote: Quote) -> bool:
+        return any(_holds(statement, quote) for statement in self._answering[:1])
+
+    def quotes_for(self, claim: str, *, is_first: bool) -> list[Quote]:
+        """None at all if it may not be shown. An answer's first sentence must also answer the question."""
+        if bare := _YES_OR_NO.fullmatch(claim):
+            text, quotes = self.best() or ("", [])
+            return quotes if contradicts(self.question, text) != bool(bare[1]) else []
+        if self._says_nothing(claim) or self._quotes.misquotes(claim):
+            return []
+        if crosses_scripts(claim, self.question) and len(words_of(claim) - self._asked) > 4:
+            return []
+        quotes = self._quotes.supporting(claim, lambda each: self._is_answering([each]))
+        if not quotes or self._quotes.invents(claim):
+            return self._translated(claim)
+        statements = [each for each in self._statements if any(_holds(each, quote) for quote in quotes)]
+        premise = " ".join(each.text for each in statements)
+        if not self._has_numbers(claim, f"{label_of(quotes[0].passage)} {premise}"):
+            return []
+        if not any(map(self._suits_its_column, quotes)):
+            return []
+        is_entailed = self._entails(f"{label_of(quotes[0].passage)}. {premise}", claim)
+        # The checker was trained on prose, so it may fail to see what a row says.
+        if is_entailed is False and not all(each.is_row for each in statements):
+            return []
+        if not is_entailed and (contradicts(claim, premise) or not self._has_subject(claim, quotes)):
+            return []
+        if is_first and self._needs_answer and not self._answers(claim, quotes, statements, is_entailed):
+            return []
+        return quotes
+
+    def _says_nothing(self, claim: str) -> bool:
+        """It only repeats the question, or a heading."""
+        added = {word for word in words_of(claim) - self._asked if len(word) != 2 or word.isascii()}
+        return not _YES_OR_NO.match(claim) and any(added <= words_of(label_of(p)) for p in self.passages)
+
+    def _answers(
+        self, claim: str, quotes: list[Quote], statements: list[Statement], is_entailed: bool | None
+    ) -> bool:
+        if is_entailed and coverage(self._asked, words_of(claim)) >= _RESTATED:
+            return any(each.is_about(self.question) for each in statements)
+        if self._checker is None:
+            return coverage(self._asked, words_of(labelled(quotes[0].passage))) > 0.5
+        # An unchecked rewording of a short sentence could only lose something.
+        if is_entailed is None and statements == self._answering[:1] and not statements[0].is_row:
+            text = statements[0].text
+            if (len(text.encode()) <= _SHORT or len(numbers_in(text, spelled=False)) > 1) and self.best():
+                return False
+        return self._is_answering(quotes)
+
+    def _suits_its_column(self, quote: Quote) -> bool:
+        """Not if another number of its row stands under a name that is closer to the question."""
+        rows = [each for each in self._statements if each.is_row and _holds(each, quote)]
+        others = [each for each in self._quotes for row in rows if _holds(row, each) and numbers_in(each.text)]
+        named = {each: len(each.words - words_of(each.text) & self._asked) for each in others}
+        return quote not in named or named[quote] == max(named.values())
+
+    def _is_answering(self, quotes: list[Quote]) -> bool:
+        return any(_holds(statement, quote) for statement in self._answering for quote in quotes)
+
+    def _has_subject(self, claim: str, quotes: list[Quote]) -> bool:
+        """What it takes from the question stands in the passage, unless a reranker sees the same sense."""
+        if self._checker and self._is_answering(quotes):
+            return True
+        around = set[str]().union(*(words_of(labelled(quote.passage)) for quote in quotes))
+        taken = words_of(claim) & self._asked
+        return not taken or coverage(taken, around) == 1
+
+    def _has_numbers(self, claim: str, premise: str) -> bool:
+        known = set().union(*numbers_in(premise), *numbers_in(self.question))
+        return all(values & known for values in numbers_in(claim, spelled=False))
+
+    def _translated(self, claim: str) -> list[Quote]:
+        """Across languages only a number can be checked."""
+        given = set().union(*numbers_in(self.question))
+        stated = set().union(*(values for values in numbers_in(claim, spelled=False) if not values & given))
+        for statement in self._answering[:1]:
+            if crosses_scripts(claim, statement.text) and self._has_numbers(claim, statement.text):
+                quotes = (each for each in self._quotes if _holds(statement, each))
+                return [each for each in quotes if any(stated & n for n in numbers_in(each.text))][:1]
+        return []
+
+    def _entails(self, premise: str, claim: str) -> bool | None:
+        """None if no model can tell."""
+        if not (self._checker and is_english(self.question) and is_latin(premise) and is_latin(claim)):
+            return None
+        if (checker := self._checker()) is None:
+            return None
+        (result,) = checker.classify([(" ".join(premise.split()), claim)], too_long="cut")
+        return result.label == "entailment"
+
+
+def _holds(statement: Statement, quote: Quote) -> bool:
+    return statement.passage == quote.passage and quote.start < statement.end and statement.start < quote.end
