@@ -36,4 +36,5 @@ def test_every_dependency_has_wheels(system):
 
 
 def test_the_tests_install_on_the_newest_python():
-    assert not complaint(SYSTEMS[0], PYTHONS[-1], "--extra", "dev", "--extra", "grpc")
+    # The extra `ppt` needs this glibc.
+    assert not complaint("x86_64-manylinux_2_34", PYTHONS[-1], "--extra", "dev", "--extra", "grpc")

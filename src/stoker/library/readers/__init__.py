@@ -56,8 +56,8 @@ FORMATS = (
     Format("OpenDocument", "office.odf", (".ods",), "records", _LARGE, _ZIP),
     Format("DOC", "office.word", (".doc", ".wps"), "markup", 256 << 20, OLE, is_native=True),
     Format("RTF", "office.word", (".rtf",), "markup", 256 << 20, _RTF, is_native=True),
-    Format("PPT", "office.legacy", (".ppt", ".pps", ".dps"), "markup", 256 << 20, OLE, is_native=True),
-    Format("XLS", "office.legacy", (".xls", ".et"), "records", 256 << 20, OLE, is_native=True),
+    Format("PPT", "office.ppt", (".ppt", ".pps", ".dps"), "markup", 256 << 20, OLE, is_native=True),
+    Format("XLS", "office.xls", (".xls", ".et"), "records", 256 << 20, OLE, is_native=True),
     Format("mail", "mail.messages", (".eml", ".mbox", ".mht", ".mhtml"), "markup", 4 * _LARGE),
     Format("Outlook", "mail.messages", (".msg",), "markup", 256 << 20, OLE),
 )

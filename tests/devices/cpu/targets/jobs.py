@@ -1,4 +1,4 @@
-"""Checks that alter Stoker, so each has a process: `python -m targets.jobs JOB MODELS` prints JSON."""
+"""Checks that alter Stoker, so each has a process: given JOB and MODELS, it prints JSON."""
 
 import functools
 import json

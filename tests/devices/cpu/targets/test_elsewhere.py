@@ -32,7 +32,7 @@ def outcome(tmp_path_factory):
     fresh = {"STOKER_HOME": str(folder)}  # with no verdict of an earlier run
     jobs = {
         job: subprocess.Popen(
-            [sys.executable, "-m", "targets.jobs", job, folder],
+            [sys.executable, "-m", "devices.cpu.targets.jobs", job, folder],
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": search} | (fresh if job in EMULATED else {}),
             process_group=0,

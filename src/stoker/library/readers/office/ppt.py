@@ -1,16 +1,17 @@
-"""XLS and PPT, the binary formats of Office 97 to 2003, by office-oxide, which keeps rows and slides."""
+"""PPT, the binary format of PowerPoint 97 to 2003, by office-oxide, which keeps slides and raised text.
+
+The package is an extra, because its wheel for x86 Linux needs glibc 2.34.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import office_oxide
-
+from stoker.errors import InputError
 from stoker.library.document import Document
-from stoker.library.readers.source import damaged, encrypted, ole_suffix, too_old
+from stoker.library.readers.source import damaged, encrypted, too_old
 from stoker.library.readers.structure import inline, tables
 from stoker.library.readers.structure.outline import Draft, outlined
-from stoker.library.readers.structure.sheets import Row, sheet_drafts
 from stoker.library.readers.structure.slides import slide_drafts
 
 Node = dict[str, Any]
@@ -18,31 +19,22 @@ Node = dict[str, Any]
 
 def read(path: Path) -> Document:
     drafts: list[Draft] = []
-    warnings = []
-    is_workbook = ole_suffix(path) == ".xls"
-    for number, section in enumerate(_sections_of(path, "xls" if is_workbook else "ppt"), 1):
-        elements, name = section["elements"], section.get("title", "")
-        if not is_workbook:
-            title = " ".join(_flat(each) for each in elements if each["type"] == "heading")
-            body = _drafts([each for each in elements if each["type"] != "heading"])
-            drafts += slide_drafts(number, title, body, _flat(section.get("speaker_notes", [])))
-        elif section.get("hidden"):
-            warnings.append(f"{path} hides its sheet {name!r}, which is left out.")
-        else:
-            rows = (row for each in elements if each["type"] == "table" for row in _grid(each))
-            drafts += sheet_drafts(path, [Row(at, at, row) for at, row in enumerate(rows, 1)], name)
-            # Where the library leaves rows out, it says so in a paragraph.
-            warnings += [
-                f"{path}, sheet {name!r}: {text}"
-                for each in elements
-                if "truncated" in (text := _flat(each) if each["type"] == "paragraph" else "")
-            ]
-    return outlined(drafts, warnings)
+    for number, slide in enumerate(_slides_of(path), 1):
+        title = " ".join(_flat(each) for each in slide["elements"] if each["type"] == "heading")
+        body = _drafts([each for each in slide["elements"] if each["type"] != "heading"])
+        drafts += slide_drafts(number, title, body, _flat(slide.get("speaker_notes", [])))
+    return outlined(drafts)
 
 
-def _sections_of(path: Path, format: Literal["ppt", "xls"]) -> list[Node]:
+def _slides_of(path: Path) -> list[Node]:
     try:
-        return list(office_oxide.Document.from_bytes(path.read_bytes(), format).to_ir()["sections"])
+        import office_oxide
+    except ImportError:
+        raise InputError(
+            f'{path} is in the format of PowerPoint 97. Save it as .pptx, or run: pip install "stoker[ppt]"'
+        ) from None
+    try:
+        return list(office_oxide.Document.from_bytes(path.read_bytes(), "ppt").to_ir()["sections"])
     except office_oxide.OfficeOxideError as error:
         if "missing stream" in str(error):
             raise too_old(path) from None
