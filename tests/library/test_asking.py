@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import document_cases, structured_cases
 
 import stoker
-from stoker.library.ask.evidence import Match, weigh
+from stoker.library.ask.evidence import worth_reading
 from stoker.library.ask.sentences import Sentences, unmarked
 
 RULES = """# Lending
@@ -111,11 +111,10 @@ def test_a_dropped_answer_cancels_its_request(library, model, monkeypatch):
     [
         "Not stated.",
         "The text does not mention it. The room opens at nine.",
-        "A late book costs 55 cents a day. The room opens at nine.",
-        "A late book costs 40 cents a day, paid to Ingrid.",
+        "Nine.",
     ],
 )
-def test_a_refusal_or_an_invention_is_declined_and_never_shown(ask, says):
+def test_a_refusal_or_an_answer_from_elsewhere_is_declined_and_never_shown(ask, says):
     answer = ask(FINE, says)
     assert (answer.declined, answer.text) == (True, "The documents do not answer this question.")
 
@@ -127,6 +126,14 @@ def test_a_refusal_or_an_invention_is_declined_and_never_shown(ask, says):
         ("Can atlases be borrowed?", "Yes.", "Atlases cannot be borrowed. [1]"),
         ("Can atlases be borrowed?", "No.", "No. [1]"),
         ("Can atlases be borrowed?", "No, you can't borrow atlases.", "No, you can't borrow atlases. [1]"),
+        (FINE, "It costs 55 cents. The room opens at nine.", "A late book costs 40 cents a day. [1]"),
+        (FINE, "It costs 40 cents a day, paid to Ingrid.", "A late book costs 40 cents a day. [1]"),
+        (FINE, "A late book costs 9 cents a day.", "A late book costs 40 cents a day. [1]"),
+        (
+            "Summarize the lending rules",
+            "Rules matter. Atlases cannot be borrowed.",
+            "Atlases cannot be borrowed. [1]",
+        ),
         (FINE, "A small fee applies.", "A late book costs 40 cents a day. [1]"),
         (FINE, "Here is why:\n1. It is 40 cents.", "Here is why:\n1. It is 40 cents. [1]"),
         (FINE, "40 cents a day. 40 cents a day. 40 cents a day.", "40 cents a day. [1]"),
@@ -144,11 +151,8 @@ def test_what_is_shown_agrees_with_its_quote(ask, question, says, expected):
 
 def test_later_sentences_without_support_are_reported(ask):
     answer = ask(FINE, "It costs 40 cents. That makes 280 cents a week. Best be quick.")
-    assert answer.text == "It costs 40 cents. [1] Best be quick."
-    assert [warning.split()[:4] for warning in answer.warnings] == [
-        ["No", "quote", "supports", "1"],
-        ["Left", "out", "1", "of"],
-    ]
+    assert answer.text == "It costs 40 cents. [1]"
+    assert answer.warnings == ["Left out 2 of the model's sentences, for lack of support."]
 
 
 def test_a_weak_match_with_an_unsupported_answer_is_declined(ask):
@@ -209,7 +213,7 @@ def test_reasoning_is_kept_apart_and_the_answer_is_checked(ask):
 
 def test_an_answer_that_is_cut_is_not_called_declined(ask):
     answer = ask(FINE, "Well, it costs 40 cents.", max_tokens=4)
-    assert (answer.text, answer.finish_reason, answer.declined) == ("Well", "length", False)
+    assert (answer.text, answer.finish_reason, answer.declined) == ("", "length", False)
     assert "cut" in answer.warnings[0]
 
 
@@ -256,21 +260,20 @@ def test_bad_input_is_refused_at_once(library, model, arguments):
 
 
 @pytest.mark.parametrize(
-    ("question", "relevance", "expected"),
+    ("question", "relevance", "is_read"),
     [
-        ("Who won the cup?", -11, Match.NONE),
-        ("How do I get my money back?", -4, Match.WEAK),
-        ("How do I get my money back?", 1, Match.STRONG),
-        ("Please give a short summary of the refunds", -8, Match.WEAK),
-        ("What is this document about?", -11, Match.STRONG),
-        ("When is a refund paid?", None, Match.FULL),
+        ("Who won the cup?", -11, False),
+        ("How do I get my money back?", -4, True),
+        ("Please give a short summary of the refunds", -8, True),
+        ("What is this document about?", -11, True),
+        ("When is a refund paid?", None, True),
     ],
 )
 def test_only_a_passage_that_both_reranker_and_words_reject_is_kept_from_the_model(
-    question, relevance, expected
+    question, relevance, is_read
 ):
     passage = stoker.Passage(1, "A refund is paid within five days.", "a.txt", relevance=relevance)
-    assert weigh(question, [passage])[0] == expected
+    assert worth_reading(question, [passage]) == [passage] * is_read
 
 
 @given(st.lists(st.text("[]【】12, a.。”\n-A", max_size=6), max_size=12))

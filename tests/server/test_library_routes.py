@@ -37,6 +37,13 @@ def test_a_stream_adds_up_to_the_whole_answer_whose_citation_stands_in_the_uploa
     assert last | {"usage": None} == whole | {"type": "done", "usage": None}
 
 
+def test_a_history_is_taken_and_the_question_comes_back(http):
+    history = [{"question": "When does the reading room open?", "answer": "At nine. [1]"}]
+    result = http.post("/v1/ask", json={"question": QUESTION, "history": history}).json()
+    assert (result["question"], "40" in result["answer"]) == (QUESTION, True)
+    assert http.post("/v1/ask", json={"question": QUESTION, "history": ["At nine."]}).status_code == 400
+
+
 def test_an_unrelated_question_is_declined(http):
     result = http.post("/v1/ask", json={"question": "Who won the football cup?"}).json()
     assert (result["declined"], result["citations"]) == (True, [])

@@ -5,6 +5,7 @@ import numbers
 import os
 import reprlib
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -49,7 +50,7 @@ class Library:
         """Opens the library's file, or makes it.
 
         `embedder` and `reranker` are names or loaded models, and None leaves that stage out. The "auto"
-        embedder is the one that the library has recorded, or one that reads its documents' language. Models
+        embedder is the one that the library has recorded, or else a multilingual one. Models
         are loaded when they are first needed.
         """
         for name, choice, method in (("embedder", embedder, "embed"), ("reranker", reranker, "rank")):
@@ -118,14 +119,24 @@ class Library:
         return passages, changes
 
     def ask(
-        self, question: str, model: "Model", max_tokens: int | None = None, *, k: int = 5, **settings: Any
+        self,
+        question: str,
+        model: "Model",
+        max_tokens: int | None = None,
+        *,
+        k: int = 5,
+        history: Sequence[tuple[str, str]] = (),
+        **settings: Any,
     ) -> "Answer":
-        """An answer from the `k` best passages, with citations. `settings` are those of sampling."""
+        """An answer from the `k` best passages, with citations. `settings` are those of sampling.
+
+        `history` holds the earlier questions with their answers, if this one may follow from the last.
+        """
         with using_library():
             from stoker.library.ask import asker
 
             search = functools.partial(self._search, keeps_unreachable=False)
-            return asker.ask(search, self._stages, question, model, max_tokens, k, settings)
+            return asker.ask(search, self._stages, question, model, max_tokens, k, history, settings)
 
     @using_library()
     def documents(self) -> list[IndexedDocument]:

@@ -73,11 +73,6 @@ def terms_of(text: str) -> list[str]:
     return terms
 
 
-def is_question(text: str) -> bool:
-    """Rather than a request."""
-    return bool(_ASKING.search(text) or re.search("[?？几幾]", text))
-
-
 def question_terms(question: str) -> list[str]:
     """Each once, and without the words that only make it a question, unless it has no others."""
     return list(dict.fromkeys(terms_of(_ASKING.sub(".", question)) or terms_of(question)))

@@ -5,7 +5,7 @@ import pytest
 from support.document_cases import pieces_of
 
 from stoker import Library
-from stoker.cli.use.search import place_of
+from stoker.cli.use.documents import place_of
 from stoker.errors import InputError
 from stoker.library.readers import read_document
 

@@ -19,9 +19,12 @@ LibraryOption = Annotated[
 ]
 EmbedderOption = Annotated[
     str | None,
-    Option("--embedder", help="A model, or none. By default the library's, or one that reads the documents."),
+    Option("--embedder", help="A model, or none. By default the library's, or a multilingual one."),
 ]
 RerankerOption = Annotated[str | None, Option("--reranker", help="A model, or none.")]
+DocsOption = Annotated[
+    list[str] | None, Option("--docs", help="A folder or a file to index first. Repeatable.")
+]
 KeywordOnlyOption = Annotated[bool, Option("--keyword-only", help="Use no embedder and no reranker.")]
 
 

@@ -1,41 +1,37 @@
 """`stoker ask`: answer a question from documents, with citations."""
 
 import dataclasses
-import hashlib
 import json
-import os
-from pathlib import Path
-from typing import Annotated
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import stoker
 from stoker.cli.flags import common
 from stoker.cli.flags import library as library_options
-from stoker.cli.flags.groups import (
-    Given,
-    LoadingFlags,
-    flags_of,
-)
+from stoker.cli.flags.groups import Given, LoadingFlags, flags_of
 from stoker.cli.flags.habits import with_expanded_documents
 from stoker.cli.flags.reading import read_text, stdin_is_piped, typed_text
 from stoker.cli.output.display import inert, note
 from stoker.cli.output.streaming import stream
-from stoker.cli.use.index import print_report
-from stoker.cli.use.search import place_of
+from stoker.cli.use.documents import library_of, place_of
 from stoker.errors import InputError
-from stoker.options import (
-    Replying,
-    Sampling,
-)
-from stoker.system.storage import expanded, home
+from stoker.options import Replying, Sampling
+
+if TYPE_CHECKING:
+    from stoker.library.ask.answer import Answer
+
+_NEAREST = 2
 
 
 def command(
-    words: Annotated[list[str] | None, Argument(metavar="QUESTION", help="Or pipe it in.")] = None,
-    docs: Annotated[
-        list[str] | None, Option("--docs", help="A folder or a file to index first. Repeatable.")
+    words: Annotated[
+        list[str] | None, Argument(metavar="QUESTION", help="Or pipe it in. With none, you can type several.")
     ] = None,
+    docs: library_options.DocsOption = None,
     library: library_options.LibraryOption = None,
     model: common.ChatModelOption = None,
     prompt: common.PromptOption = None,
@@ -55,40 +51,43 @@ def command(
     question = typed_text(words, prompt, model, escape=False)
     if question == "-" or (question is None and stdin_is_piped()):
         question = read_text("-")
-    if not question or not question.strip():
+    is_conversation = question is None and bool(sys.stdin and sys.stdin.isatty())
+    if not is_conversation and not (question or "").strip():
         raise InputError('There is no question. Try: stoker ask --docs FOLDER "When is the rent due?"')
-    paths = [expanded(path).resolve() for path in docs or ()]
-    if missing := [given for given in docs or () if not given or not os.path.lexists(expanded(given))]:
-        raise InputError(f"There is no file or folder {missing[0]!r}.")
-    file: str | Path | None = library
-    if paths and library is None:
-        file = _cached_library(paths, "none" if keyword_only else embedder)
-    with library_options.open_library(
-        file, embedder, reranker, keyword_only, loading.get("threads"), create=bool(paths)
-    ) as opened:
-        if paths:
-            print_report(opened.add(*paths))
+    with library_of(docs, library, embedder, reranker, keyword_only, loading.get("threads")) as opened:
         if not opened.documents():
-            where = ", ".join(docs) if docs else opened.path
-            raise InputError(f"There is no document to ask in {where}.")
+            raise InputError(f"There is no document to ask in {', '.join(docs) or opened.path}.")
         loaded = stoker.load(model, **loading)
-        answer = opened.ask(question, loaded, k=k, variables={"enable_thinking": think}, **settings)
-    if as_json:
-        from stoker.library.ask.answer import as_json as result
+        history: list[tuple[str, str]] = []
+        for asked in [question] if question else _typed_questions():
+            variables = {"enable_thinking": think}
+            answer = opened.ask(asked, loaded, k=k, history=history, variables=variables, **settings)
+            if as_json:
+                from stoker.library.ask.answer import as_json as result
 
-        print(json.dumps(result(answer), ensure_ascii=False))
-        return
+                print(json.dumps(result(answer), ensure_ascii=False))
+            else:
+                _show(asked, answer)
+            history = [(answer.question, answer.text)]
+
+
+def _typed_questions() -> Iterator[str]:
+    from prompt_toolkit import PromptSession
+
+    note("Ask a question, and follow it up. Ctrl-D or /exit ends.")
+    session = PromptSession[str](">>> ")
+    with suppress(EOFError):
+        while (line := session.prompt().strip()) not in ("/exit", "/bye"):
+            if line:
+                yield line
+
+
+def _show(asked: str, answer: "Answer") -> None:
+    if answer.question != asked:
+        note(f"Taken as: {answer.question}")
     stream(answer)
     for citation in answer.citations:
         place = place_of(dataclasses.replace(citation.passage, lines=citation.lines)).replace("\n", "\\n")
         print(inert(f"\n[{citation.number}] {place}\n    {' '.join(citation.quote.split())}"))
-    if answer.declined and answer.passages:
-        note(f"The nearest passage is in {place_of(answer.passages[0])}. stoker search shows it.")
-
-
-def _cached_library(paths: list[Path], embedder: str | None) -> Path:
-    """One for each set of documents and embedder, so that no answer comes from another folder."""
-    digest = hashlib.sha256(ascii((sorted(set(map(str, paths))), embedder)).encode()).hexdigest()
-    folder = home() / "libraries"
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    return folder / f"{digest[:16]}.db"
+    for passage in answer.passages[:_NEAREST] if answer.declined else ():
+        note(f"Nearest, but no answer: {place_of(passage)}\n    {' '.join(passage.text.split())}")

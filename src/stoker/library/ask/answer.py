@@ -18,6 +18,7 @@ class CitationDelta(TextDelta):
 
 
 class AnswerSource(Source, Protocol):
+    question: str
     passages: list[Passage]
     declined: bool
     warnings: list[str]
@@ -29,6 +30,11 @@ class Answer(Reply):
     def __init__(self, source: AnswerSource) -> None:
         super().__init__(source)
         self._answer = source
+
+    @property
+    def question(self) -> str:
+        """As it was understood: a follow-up has what it left unsaid filled in."""
+        return self._answer.question
 
     @property
     def passages(self) -> list[Passage]:
@@ -56,6 +62,7 @@ class Answer(Reply):
 def as_json(answer: Answer) -> dict[str, Any]:
     """What the command prints and the server sends."""
     return {
+        "question": answer.question,
         "answer": answer.text,
         "declined": answer.declined,
         "citations": [dataclasses.asdict(citation) for citation in answer.citations],

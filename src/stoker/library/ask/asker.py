@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import secrets
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stoker.api.chat.turns import Message
@@ -16,6 +16,7 @@ from stoker.library.ask import prompting
 from stoker.library.ask.answer import Answer
 from stoker.library.ask.checking import Checker
 from stoker.library.ask.evidence import worth_reading
+from stoker.library.ask.following import Exchange, checked_history, standing_alone
 from stoker.library.ask.statements import answering
 from stoker.library.ask.support import Support
 from stoker.library.passage import Passage
@@ -41,9 +42,10 @@ def ask(
     model: Model,
     max_tokens: int | None,
     k: int,
+    history: Sequence[Exchange],
     settings: Mapping[str, Any],
 ) -> Answer:
-    """It searches and refuses bad input at once. The model runs when the answer is read."""
+    """It searches and refuses bad input at once. The model answers when the answer is read."""
     check_text(question, "The question")
     if not question.strip():
         raise InputError("The question is empty.")
@@ -51,7 +53,10 @@ def ask(
         raise InputError(f"The model should be one from stoker.load, not a {type(model).__name__}.")
     max_tokens = None if max_tokens is None else whole_number("max_tokens", max_tokens, 1)
     settings = _completed(settings, model)
-    passages, changes = search(question, whole_number("k", k, 1))
+    k = whole_number("k", k, 1)
+    if history := checked_history(history):
+        question = standing_alone(question, history[-1], model)
+    passages, changes = search(question, k)
     passages = worth_reading(question, passages)
     # A passage has no relevance if the reranker is left out, cannot be had, or cannot read it.
     reranker = stages.reranker() if passages and passages[0].relevance is not None else None
@@ -102,6 +107,7 @@ class _Answering:
         settings: dict[str, Any],
     ) -> None:
         self.seed: int = settings["seed"]
+        self.question = support.question
         self.passages = list(support.passages)
         self.declined = False
         self.warnings: list[str] = []
@@ -144,7 +150,7 @@ class _Answering:
             self.warn("The answer was cut before it had a citation. Allow more tokens.")
         elif not checker.has_cited:
             self.declined = True
-            yield TextDelta(prompting.no_answer(self._support.question))
+            yield TextDelta(prompting.no_answer(self.question))
         else:
             if checker.left_out:
                 self.warn(f"Left out {checker.left_out} of the model's sentences, for lack of support.")

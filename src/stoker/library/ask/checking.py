@@ -73,6 +73,10 @@ class Checker:
             self.verdict = "refuses" if is_first else None
         elif not re.search(r"\w", claim) or (claim.endswith((":", "：")) and not re.search(r"\d", claim)):
             self._held += sentence
+        elif is_first and not self._in_code and (original := self._support.original_of(claim)):
+            self._held += sentence[: sentence.index(claim)] + original[0]
+            self._owed += original[1]
+            self._seen.add(original[0])
         elif quotes := self._support.quotes_for(claim, is_first=is_first):
             self._held += sentence
             self._owed += quotes
@@ -80,9 +84,9 @@ class Checker:
         else:
             self.left_out += 1
             self._strays += 1
-            if is_first and self._support.disagrees(claim):
-                self.verdict = "refuses"
-            elif is_first or self._strays >= _MOST_STRAYS:
+            if is_first and self._support.needs_answer:
+                self.verdict = "refuses" if self._support.disagrees(claim) else "strays"
+            elif self._strays >= _MOST_STRAYS:
                 self.verdict = "strays"
 
     def _release(self) -> Iterator[TextDelta]:

@@ -56,7 +56,7 @@ class Quote:
     def cited(self, number: int) -> Citation:
         passage, lines = self.passage, self.passage.lines
         # Markup lies between a page's lines, and a record's file may spell line ends otherwise.
-        if lines and _made_of(passage) != "markup" and lines[1] - lines[0] == passage.text.count("\n"):
+        if lines and made_of(passage) != "markup" and lines[1] - lines[0] == passage.text.count("\n"):
             first = lines[0] + passage.text.count("\n", 0, self.start)
             lines = (first, first + self.text.count("\n"))
         place = (passage.source, passage.page, lines, passage.heading)
@@ -114,17 +114,17 @@ class Quotes:
         return sorted(chosen, key=self._quotes.index)
 
 
-def _made_of(passage: Passage) -> str:
+def made_of(passage: Passage) -> str:
     return format_of(Path(passage.attachment or passage.source)).text
 
 
 def _runs(passage: Passage) -> Iterator[tuple[int, int, str]]:
     """Spans that stand in the file as they do in the passage: of a row, only values, each with its label."""
     text, start = passage.text, 0
-    if _made_of(passage) == "records":
+    if made_of(passage) == "records":
         rows = [(0, len(text))]
     else:  # other formats keep their tables as they were typed
-        rows = [row.span() for row in _ROW.finditer(text)] if _made_of(passage) == "markup" else []
+        rows = [row.span() for row in _ROW.finditer(text)] if made_of(passage) == "markup" else []
     for first, last in rows:
         yield start, first, ""
         for field in _FIELD.finditer(text[first:last]):

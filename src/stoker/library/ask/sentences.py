@@ -22,6 +22,10 @@ def unmarked(text: str) -> str:
     return _BRACKETED.sub(replace, text)
 
 
+def without_markers(answer: str) -> str:
+    return re.sub(r" ?\[\d+\]", "", answer)
+
+
 def claim_of(sentence: str) -> str:
     """The 2 of "2. Open the lid" is no claim, but that of "2." is."""
     return (_ITEM_MARK.sub("", sentence, count=1) or sentence).strip()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from stoker.library.ask.citations import sentence_spans
+from stoker.library.ask.citations import made_of, sentence_spans
 from stoker.library.ask.words import coverage, crosses_scripts, titled_in, words_of
 from stoker.library.naming import label_of, labelled
 from stoker.library.numerals import clauses_named, clauses_opened
@@ -49,6 +49,9 @@ class Statement:
 
 def statements_in(passage: Passage) -> Iterator[Statement]:
     text, start = passage.text, 0
+    if made_of(passage) == "records" and " | " in text:  # a value may hold line ends
+        yield Statement(passage, 0, len(text), True)
+        return
     for row in _ROW.finditer(text):
         yield from (Statement(passage, *span, False) for span in sentence_spans(text, start, row.start()))
         yield Statement(passage, *row.span(), True)

@@ -2,16 +2,23 @@
 
 import re
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from stoker.library.ask.citations import MOST_QUOTES, Quote, Quotes
 from stoker.library.ask.statements import Statement, statements_in
-from stoker.library.ask.words import contradicts, coverage, crosses_scripts, is_english, words_of
+from stoker.library.ask.words import (
+    contradicts,
+    coverage,
+    crosses_scripts,
+    is_english,
+    single_words,
+    words_of,
+)
 from stoker.library.language import is_latin
 from stoker.library.naming import label_of, labelled
 from stoker.library.numerals import numbers_in
 from stoker.library.passage import Passage
-from stoker.library.terms import is_question
 
 if TYPE_CHECKING:
     from stoker.api.retrieval.classifier import Classifier
@@ -19,6 +26,10 @@ if TYPE_CHECKING:
 _LONGEST_QUOTED = 450  # bytes: more is a passage, not an answer
 _SHORT = 150  # bytes
 _RESTATED = 0.8  # of the question's words
+# A request that no one statement answers.
+_SURVEY = re.compile(
+    r"(?i)\b(?:summar|overview|outline|describe|explain)|[总總][结結]|概[括述]|介[绍紹]|解[释釋]"
+)
 _YES_OR_NO = re.compile(r"\W*(?:(yes|是的?|可以|能|有)|no|不是|不可以|不能|[没沒]有)(?:\W+|$)", re.IGNORECASE)
 
 
@@ -36,12 +47,11 @@ class Support:
         self._quotes = Quotes(question, passages)
         self._statements = [each for passage in passages for each in statements_in(passage)]
         self._answering = [each for each in answering if each.passage in passages]
-        # A request, such as for a summary, has no one statement that answers it.
-        self._needs_answer = bool(self._asked) and is_question(question)
+        self.needs_answer = bool(self._asked) and not _SURVEY.search(question)
 
     @property
     def is_sure(self) -> bool:
-        return bool(self._answering) or not self._needs_answer
+        return bool(self._answering) or not self.needs_answer
 
     @property
     def is_hopeless(self) -> bool:
@@ -60,8 +70,27 @@ class Support:
                 return (text, quotes[:MOST_QUOTES]) if quotes else None
         return None
 
+    def original_of(self, claim: str) -> tuple[str, list[Quote]] | None:
+        """The best statement, if a first sentence only rewords it in a way that no check would catch.
+
+        The checker misses swapped roles, and reads only English.
+        """
+        if (
+            not (self._checker and self.needs_answer)
+            or _YES_OR_NO.match(claim)
+            or (best := self.best()) is None
+        ):
+            return None
+        text, quotes = best[0], self._quotes.supporting(claim, self._is_best)
+        if self._answering[0].is_row or not quotes or not all(map(self._is_best, quotes)):
+            return None
+        is_short = len(text.encode()) <= _SHORT
+        if is_english(self.question):
+            return best if is_short and words_of(claim) == words_of(text) else None
+        return best if is_short or len(numbers_in(text, spelled=False)) > 1 else None
+
     def disagrees(self, claim: str) -> bool:
-        """Whether the model took its answer from elsewhere than the best statement, so that neither is sure."""
+        """Whether the model answers from elsewhere than the best statement, so that neither is sure."""
         quotes = [] if self._says_nothing(claim) else self._quotes.supporting(claim, self._is_best)
         if quotes or not self._answering:
             return bool(quotes) and not any(map(self._is_best, quotes))
@@ -87,7 +116,7 @@ class Support:
         premise = " ".join(each.text for each in statements)
         if not self._has_numbers(claim, f"{label_of(quotes[0].passage)} {premise}"):
             return []
-        if not any(map(self._suits_its_column, quotes)):
+        if any(self._mistakes_column(claim, each) for each in statements if each.is_row):
             return []
         is_entailed = self._entails(f"{label_of(quotes[0].passage)}. {premise}", claim)
         # The checker was trained on prose, so it may fail to see what a row says.
@@ -95,35 +124,38 @@ class Support:
             return []
         if not is_entailed and (contradicts(claim, premise) or not self._has_subject(claim, quotes)):
             return []
-        if is_first and self._needs_answer and not self._answers(claim, quotes, statements, is_entailed):
+        if is_first and self.needs_answer and not self._answers(claim, statements, is_entailed):
             return []
         return quotes
 
     def _says_nothing(self, claim: str) -> bool:
         """It only repeats the question, or a heading."""
-        added = {word for word in words_of(claim) - self._asked if len(word) != 2 or word.isascii()}
+        added = single_words(claim) - self._asked
         return not _YES_OR_NO.match(claim) and any(added <= words_of(label_of(p)) for p in self.passages)
 
-    def _answers(
-        self, claim: str, quotes: list[Quote], statements: list[Statement], is_entailed: bool | None
-    ) -> bool:
+    def _answers(self, claim: str, statements: list[Statement], is_entailed: bool | None) -> bool:
         if is_entailed and coverage(self._asked, words_of(claim)) >= _RESTATED:
             return any(each.is_about(self.question) for each in statements)
+        if stated := self._numbers_added(claim):  # else a number could come from a statement beside the point
+            statements = [each for each in statements if any(stated & n for n in numbers_in(each.text))]
         if self._checker is None:
-            return coverage(self._asked, words_of(labelled(quotes[0].passage))) > 0.5
-        # An unchecked rewording of a short sentence could only lose something.
-        if is_entailed is None and statements == self._answering[:1] and not statements[0].is_row:
-            text = statements[0].text
-            if (len(text.encode()) <= _SHORT or len(numbers_in(text, spelled=False)) > 1) and self.best():
-                return False
-        return self._is_answering(quotes)
+            return any(coverage(self._asked, words_of(each.labelled)) > 0.5 for each in statements)
+        return any(each in self._answering for each in statements)
 
-    def _suits_its_column(self, quote: Quote) -> bool:
-        """Not if another number of its row stands under a name that is closer to the question."""
-        rows = [each for each in self._statements if each.is_row and _holds(each, quote)]
-        others = [each for each in self._quotes for row in rows if _holds(row, each) and numbers_in(each.text)]
-        named = {each: len(each.words - words_of(each.text) & self._asked) for each in others}
-        return quote not in named or named[quote] == max(named.values())
+    def _mistakes_column(self, claim: str, row: Statement) -> bool:
+        """Whether the row has another number, under a name that is closer to the question."""
+        stated = self._numbers_added(claim)
+        cells = [cell.rpartition(": ") for cell in row.text.split(" | ")]
+        named = [
+            (len(words_of(name) & self._asked), bool(stated & set().union(*numbers)))
+            for name, _, value in cells
+            if (numbers := numbers_in(value, spelled=False))
+        ]
+        return any(is_stated for _, is_stated in named) and not max(named)[1]
+
+    def _numbers_added(self, claim: str) -> set[Decimal]:
+        given = set().union(*numbers_in(self.question))
+        return set().union(*(values for values in numbers_in(claim, spelled=False) if not values & given))
 
     def _is_answering(self, quotes: list[Quote]) -> bool:
         return any(_holds(statement, quote) for statement in self._answering for quote in quotes)
@@ -142,8 +174,7 @@ class Support:
 
     def _translated(self, claim: str) -> list[Quote]:
         """Across languages only a number can be checked."""
-        given = set().union(*numbers_in(self.question))
-        stated = set().union(*(values for values in numbers_in(claim, spelled=False) if not values & given))
+        stated = self._numbers_added(claim)
         for statement in self._answering[:1]:
             if crosses_scripts(claim, statement.text) and self._has_numbers(claim, statement.text):
                 quotes = (each for each in self._quotes if _holds(statement, each))

@@ -54,6 +54,11 @@ def words_of(text: str) -> set[str]:
     return {spellings.get(term, term) for term in kept} - {""}
 
 
+def single_words(text: str) -> set[str]:
+    """Without the pairs of Chinese characters, which change wherever two parts are joined."""
+    return {word for word in words_of(text) if not _is_pair(word)}
+
+
 def wording(text: str) -> str:
     """Its terms in their order, with a space around each: the same whatever the case and punctuation."""
     return f" {' '.join(term for term in terms_of(text) if not _is_pair(term))} "

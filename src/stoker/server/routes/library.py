@@ -29,6 +29,11 @@ class SearchRequest(Fields):
     k: int = Field(5, ge=1, le=100)
 
 
+class Exchange(Fields):
+    question: Text
+    answer: str
+
+
 class AskRequest(Sampled):
     """The temperature is 0 unless it is given."""
 
@@ -40,6 +45,9 @@ class AskRequest(Sampled):
 
     question: Text
     k: int = Field(5, ge=1, le=100, description="The most passages to read.")
+    history: list[Exchange] = Field(
+        [], description="The earlier questions, if this one may follow from them."
+    )
     max_tokens: Limit | None = None
 
 
@@ -93,10 +101,11 @@ async def search(body: SearchRequest, call: Calling, shelf: Shelved) -> dict[str
 async def ask(body: AskRequest, call: Calling, shelf: Shelved) -> Response:
     """An answer from the documents, with citations."""
     lease = await call.lease("chat", body.model)
+    history = [(each.question, each.answer) for each in body.history]
     settings = body.settings(lease.model) | {"k": body.k}
 
     def start() -> Answer:
-        answer = shelf.library.ask(body.question, lease.model, **settings)
+        answer = shelf.library.ask(body.question, lease.model, history=history, **settings)
         call.watch(answer)
         return answer
 

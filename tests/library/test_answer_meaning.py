@@ -1,0 +1,140 @@
+"""With the default reranker and checker. A scripted model says what small models really write."""
+
+import pytest
+from support import structured_cases
+
+import stoker
+from stoker.library.ask.following import standing_alone
+
+DOCUMENTS = {
+    "travel.md": "# Travel\n\n| City | Hotel limit | Meal allowance |\n| --- | --- | --- |\n"
+    "| Oslo | 1900 kroner | 500 kroner |\n| Paris | 160 euros | 40 euros |\n",
+    "kettle.md": "# Aurora kettle\n\nThe warranty of the kettle lasts 30 months. Ann Lee sold the design to "
+    "Nordvik. Descale the kettle every 6 weeks.\n\n| Part | Price |\n| --- | --- |\n| Lid | 9 euros |\n",
+    "茶馆.txt": "青山茶馆会员章程\n\n会员的年费是三百六十元。茶馆每天上午九点开门，晚上十点关门。\n",
+}
+OSLO = "What is the hotel limit for Oslo?"
+WARRANTY = "How long is the warranty of the kettle?"
+
+
+@pytest.fixture(scope="module")
+def model(generated, tmp_path_factory):
+    return structured_cases.load(
+        generated, tmp_path_factory.mktemp("model"), "hermes", structured_cases.CONTROL
+    )
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("documents")
+    for name, text in DOCUMENTS.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    with stoker.Library(tmp_path_factory.mktemp("library") / "library.db", progress=False) as library:
+        library.add(folder)
+        yield library
+
+
+@pytest.fixture
+def ask(library, model, monkeypatch):
+    def ask(question, says):
+        structured_cases.script(monkeypatch, model, says)
+        return library.ask(question, model, k=1)
+
+    return ask
+
+
+@pytest.mark.parametrize(
+    ("question", "says"),
+    [
+        ("What is the hotel limit for Berlin?", "The hotel limit for Berlin is 1900 kroner."),
+        ("What is the hotel limit for Berlin?", "1900 kroner."),
+        ("what is the hotel limit for berlin", "The hotel limit for berlin is 1900 kroner."),
+        ("How long is the warranty of the toaster?", "The warranty of the toaster lasts 30 months."),
+        ("How long is the warranty of the toaster?", "The warranty of the kettle lasts 30 months."),
+        ("Tell me the hotel limit for Berlin.", "1900 kroner."),
+        ("How much does the kettle weigh?", "The kettle weighs 9 euros."),
+        ("老年会员的年费是多少？", "老年会员的年费是三百六十元。"),
+        ("茶馆有多少个座位？", "茶馆有十个座位。"),
+    ],
+)
+def test_what_the_documents_do_not_say_of_that_subject_is_declined(ask, question, says):
+    answer = ask(question, says)
+    assert (answer.declined, answer.citations) == (True, [])
+
+
+@pytest.mark.parametrize(
+    "says",
+    [
+        "Aurora kettle",
+        WARRANTY,
+        "How long is the warranty of the kettle.",
+        "Key sentence: The warranty of the kettle lasts 30 months.",
+        "The warranty of the kettle lasts 30 weeks.",
+    ],
+)
+def test_a_heading_an_echo_or_a_slip_gives_way_to_the_sentence_that_answers(ask, says):
+    assert ask(WARRANTY, says).text == "The warranty of the kettle lasts 30 months. [1]"
+
+
+@pytest.mark.parametrize(
+    ("question", "says", "shown"),
+    [
+        (
+            "Who sold the design?",
+            "Nordvik sold the design to Ann Lee.",
+            "Ann Lee sold the design to Nordvik. [1]",
+        ),
+        ("茶馆几点开门？", "茶馆每天开门。", "茶馆每天上午九点开门，晚上十点关门。[1]"),
+        ("茶馆几点开门？", "茶馆十点开门。", "茶馆每天上午九点开门，晚上十点关门。[1]"),
+        (OSLO, "It is 500 kroner.", "City: Oslo | Hotel limit: 1900 kroner | Meal allowance: 500 kroner [1]"),
+    ],
+)
+def test_a_sentence_that_mixes_up_its_quote_is_not_shown(ask, question, says, shown):
+    assert ask(question, says).text == shown
+
+
+@pytest.mark.parametrize(
+    ("question", "says", "quote"),
+    [
+        (OSLO, "The hotel limit for Oslo is 1900 kroner.", "1900 kroner"),
+        (
+            "How often should I descale the kettle?",
+            "You should descale it every 6 weeks.",
+            "Descale the kettle",
+        ),
+        ("When does the teahouse open?", "The teahouse opens at 9.", "上午九点开门"),
+    ],
+)
+def test_a_true_sentence_in_other_words_is_shown(ask, question, says, quote):
+    answer = ask(question, says)
+    assert answer.text.startswith(says)
+    assert quote in answer.citations[0].quote
+
+
+@pytest.mark.parametrize(
+    ("says", "taken"),
+    [
+        ("What is the hotel limit for Paris?", "What is the hotel limit for Paris?"),
+        ("What is the hotel limit for Oslo?", "And in Paris?"),
+        ("What is the rent in Paris?", "And in Paris?"),
+        ("The hotel limit for Paris is 1900 kroner.", "And in Paris?"),
+    ],
+)
+def test_a_follow_up_loses_no_word_and_gains_none_from_nowhere(model, monkeypatch, says, taken):
+    structured_cases.script(monkeypatch, model, says)
+    assert standing_alone("And in Paris?", (OSLO, "1900 kroner. [1]"), model) == taken
+
+
+def test_the_default_model_answers_follow_ups(library):
+    model, history = stoker.load(None, context=2048, progress=False), []
+    for question, expected in [(OSLO, "1900"), ("And in Paris?", "160"), (WARRANTY, "30 months")]:
+        answer = library.ask(question, model, history=history)
+        assert expected in answer.text
+        history.append((answer.question, answer.text))
+    assert history[2][0] == WARRANTY
+
+
+@pytest.mark.parametrize("history", ["Oslo", [OSLO], [(OSLO, None)]])
+def test_a_history_of_another_shape_is_refused(library, model, history):
+    with pytest.raises(stoker.InputError, match="history"):
+        library.ask("And in Paris?", model, history=history)
