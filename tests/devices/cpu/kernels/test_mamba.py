@@ -7,6 +7,7 @@ import pytest
 from devices.cpu.kernels import reference
 
 from stoker.devices.cpu.jit.kernel import Extent
+from stoker.devices.cpu.jit.memory import allocate
 from stoker.devices.cpu.jit.pool import Plan
 from stoker.devices.cpu.kernels.attention.pages import PageTable, Runs
 from stoker.devices.cpu.kernels.buffers import Rows
@@ -27,7 +28,9 @@ def numbers(seed, *shape):
 
 def stepped(shape, inputs, width, build, cuts, threads):
     """In the second layer of two pages that start full of NaN, and take turns."""
-    count, pages = Extent(LENGTH), list(np.full((2, shape.layer_bytes // 2), np.nan, np.float32))
+    count, pages = Extent(LENGTH), list(allocate((2, shape.layer_bytes // 2), np.float32))
+    for page in pages:
+        page[:] = np.nan
     runs, out, results = Runs(count, 2 * shape.layer_bytes), Rows(count, width), []
     buffers = [Rows(count, values.shape[1]) for values in inputs]
     plan = Plan(build(runs, *buffers, out))

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stoker.devices.cpu import targets
+from stoker.devices.cpu import adapters, targets
 from stoker.devices.cpu.jit import compiler, kernel, memory, pool, rehearsal
 from stoker.devices.cpu.kernels.attention.pages import PageTable
 from stoker.devices.cpu.kernels.drawing import Drawer
@@ -162,6 +162,7 @@ def emulate(machine, cpu, folder):
     device.ctypes = Altered(ctypes, c_int64=cell)
     pool._address_of, pool._NEVER_PULLED = emulator.functions.__getitem__, device.Brake()
     # These give kernels an address inside an array.
+    adapters.np = Altered(np, zeros=lambda *form: shared(np.zeros(*form), form[1]))
     table, draw = PageTable.__init__, Drawer.draw
     Drawer.draw = lambda self, scores, *more: draw(self, shared(scores, np.float32), *more)
     PageTable.__init__ = lambda self, addresses, *more: table(self, shared(addresses, np.int64), *more)
