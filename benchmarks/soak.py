@@ -180,7 +180,7 @@ def measure(server, given):
     )
     figures = [statistics.median(health), health[len(health) * 99 // 100], health[-1]]
     shown = ", ".join(f"{1000 * each:.0f}" for each in figures)
-    yield f"/health, {len(health)} times: median, P99 and worst {shown} ms", health[-1] < 1, True
+    yield f"/health, {len(health)} times: median, P99 and worst {shown} ms", health[-1] < 0.1, True
     yield (
         f"Cancelling in a prompt, whole and streamed: {cancels[0]:.2f}, {cancels[1]:.2f} s",
         max(cancels) < 1,

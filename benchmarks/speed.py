@@ -4,7 +4,8 @@
 
 The folders hold `llama-bench` and `llama-batched-bench`, and the second `llama-sweep-bench`. For each test
 the script finds each peer's best settings, and then alternates the three programs. `--save` appends the
-rounds to a file, from which `chart.py` draws. Run it on Linux, with nothing else running.
+rounds to a file, from which `chart.py` draws. Run it on Linux, with nothing else running. Give `-` as
+the second folder for a family that ik_llama.cpp lacks.
 """
 
 import argparse
@@ -78,7 +79,7 @@ def compare(work, peers, options):
         ours = functools.partial(our_speeds, work, tests)
     settings = [best_settings(peer, work, tests) for peer in peers]
     contenders = [
-        functools.partial(peer_speeds, *each) for each in zip(peers, [work] * 2, settings, strict=True)
+        functools.partial(peer_speeds, peer, work, best) for peer, best in zip(peers, settings, strict=True)
     ]
     results = alternate(options.rounds, ours, *contenders)
     for test in tests:
@@ -108,10 +109,10 @@ def main():
     parser.add_argument("--streams", action="store_true", help=f"generate {STREAMS} streams at once instead")
     parser.add_argument("--save", type=Path)
     options = parser.parse_args()
-    peers = [LlamaCpp(options.llama_bin), IkLlamaCpp(options.ik_bin)]
+    peers = [LlamaCpp(options.llama_bin), *[IkLlamaCpp(options.ik_bin)] * (options.ik_bin != Path("-"))]
     names = [peer.name for peer in peers]
     row("Model", "Test", "Stoker", *names, *(f"Against {name}" for name in names), "Of the limit", "Settings")
-    row(*["---"] * 9)
+    row(*["---"] * (5 + 2 * len(peers)))
     for model in options.models:
         if options.streams:
             work = Work(model, options.threads, streams=STREAMS)
