@@ -9,10 +9,10 @@ A request for a tool counts if the model, left to choose, makes just the right c
 import argparse
 import json
 import random
+import re
+import string
 import warnings
 from pathlib import Path
-
-from answers import normalized
 
 import stoker
 
@@ -39,6 +39,13 @@ REQUESTS = [
     ("Hello! How are you?", None, []),
     ("你好，你是谁？", None, []),
 ]
+
+
+def normalized(text):
+    """As SQuAD compares answers: without case, punctuation and articles. A Chinese character is a word."""
+    text = text.lower().translate(str.maketrans("", "", string.punctuation))
+    words = re.sub(r"([\u3000-\u9fff\uff00-\uffef])", r" \1 ", text).split()
+    return f" {' '.join(word for word in words if word not in ('a', 'an', 'the'))} "
 
 
 def answered(model, folder, language, count):

@@ -271,7 +271,7 @@ def test_prompts_go_before_questions_and_passages(models, monkeypatch):
 
 @ignoring_notes
 def test_a_saying_of_the_analects(path, tmp_path, test_data, reranker):
-    """Its first two chapters, for time. benchmarks/retrieval.py takes all."""
+    """Its first two chapters, for time."""
     chapters = json.loads((test_data / "analects" / "lunyu.json").read_text(encoding="utf-8"))[:2]
     text = "\n\n".join(line for chapter in chapters for line in (chapter["chapter"], *chapter["paragraphs"]))
     (tmp_path / "论语.txt").write_text(text, encoding="utf-8")
