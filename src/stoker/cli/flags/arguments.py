@@ -15,6 +15,7 @@ from stoker.system.storage import expanded
 # Only these are expanded, for in a prompt * and ? are text.
 SEVERAL_PATHS = {
     "index": ["paths"],
+    "search": ["docs"],
     "ask": ["docs"],
     "eval": ["names", "models", "choices"],
     "serve": ["model", "embedder", "reranker", "scorer"],
