@@ -21,13 +21,13 @@ PROBE = """
     from stoker.api.chat.remote import FIELDS
     from stoker.batch import identity
     from stoker.cli.chat.settings import assignment
-    from stoker.cli.main import app
+    from stoker.cli.main import make_app
     from stoker.engine.model_defaults import model_defaults
     from stoker.files.metadata import Metadata
     from stoker.server.config import ModelConfig
     from stoker.server.protocols.openai.chat import ChatRequest
 
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(make_app()).commands
     having = lambda flag: [n for n, c in commands.items() if any(flag in each.opts for each in c.params)]
     print(json.dumps([
         having("--lanes"), having("--top-a"), assignment("top-a 0.5"), FIELDS["top_a"],

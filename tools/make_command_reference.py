@@ -11,7 +11,7 @@ from pathlib import Path
 
 import typer
 
-from stoker.cli.main import app
+from stoker.cli.main import make_app
 from stoker.options import Form, Loading, Replying, Sampling, options_of
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
@@ -73,7 +73,7 @@ def option_row(name, option):
 
 
 def commands_page():
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(make_app()).commands
     rows = [(f"[`{name}`](#stoker-{name})", prose(command.short_help)) for name, command in commands.items()]
     sections = (section(name, command) for name, command in commands.items())
     return "\n".join([INTRODUCTION, table(["Command", "What it does"], rows), *sections])

@@ -4,9 +4,9 @@ from support.processes import stoker
 from typer.core import TyperArgument, TyperOption
 
 from stoker.cli.flags.arguments import SEVERAL_PATHS
-from stoker.cli.main import app
+from stoker.cli.main import make_app
 
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(make_app()).commands
 
 
 def parsed(command, *arguments):

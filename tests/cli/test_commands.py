@@ -12,7 +12,7 @@ from support import structured_cases
 from support.processes import STOKER, python, stoker
 from typer.testing import CliRunner
 
-from stoker.cli.main import app
+from stoker.cli.main import make_app
 from stoker.measure import selftest
 from stoker.measure.synthetic import write_model
 from stoker.system.cores import default_threads
@@ -42,7 +42,7 @@ def test_raw_json_with_stops_and_log_probabilities(smollm_q8):
 def test_run_holds_its_answer_to_a_form(generated, tmp_path):
     def run(*flags):
         result = CliRunner().invoke(
-            app, ["run", "-m", str(generated), "--raw", "-f", "-", *map(str, flags)], input="a"
+            make_app(), ["run", "-m", str(generated), "--raw", "-f", "-", *map(str, flags)], input="a"
         )
         return result.stdout if result.exit_code == 0 else str(result.exception)
 
@@ -60,7 +60,9 @@ def test_run_keeps_reasoning_off_stdout(generated, tmp_path, monkeypatch):
     model = structured_cases.load(generated, tmp_path, "hermes", structured_cases.VISIBLE)
     structured_cases.script(monkeypatch, model, "<think>Hm.</think>Yes.")
     command = ["run", "-m", str(model.path), "-f", "-"]
-    plain, as_json = (CliRunner().invoke(app, command + more, input="Is it?") for more in ([], ["--json"]))
+    plain, as_json = (
+        CliRunner().invoke(make_app(), command + more, input="Is it?") for more in ([], ["--json"])
+    )
     assert (plain.stdout, plain.stderr[:4]) == ("Yes.\n", "Hm.\n")
     assert json.loads(as_json.stdout).items() >= {"text": "Yes.", "reasoning": "Hm."}.items()
 
@@ -194,7 +196,7 @@ def test_loading_options_change_nothing(generated, tmp_path):
 
 def test_minus_one_threads_is_the_default_count_as_in_llama_cpp(generated):
     flags = ["bench", str(generated), "-p", "0", "-n", "1", "--no-limits", "--json", "-t", "-1"]
-    assert json.loads(CliRunner().invoke(app, flags).stdout)["threads"] == default_threads()
+    assert json.loads(CliRunner().invoke(make_app(), flags).stdout)["threads"] == default_threads()
 
 
 def test_tokenize(smollm_q8):
@@ -231,7 +233,7 @@ def test_selftest_passes_and_can_fail(monkeypatch):
     assert (result.returncode, result.stdout) == (0, f"PASS {selftest.EXPECTED_DIGEST}\n")
     original = selftest.write_model
     monkeypatch.setattr(selftest, "write_model", lambda path, family: original(path, ["Q8_0"], family))
-    failed = CliRunner().invoke(app, ["selftest"])
+    failed = CliRunner().invoke(make_app(), ["selftest"])
     assert (failed.exit_code, failed.stdout[:4]) == (1, "FAIL")
 
 

@@ -7,28 +7,20 @@ import os
 import stat
 import sys
 import warnings
+from collections.abc import Container
 from typing import Annotated
 
 import typer
 
 import stoker
 from stoker.cli.flags.arguments import Command
-from stoker.cli.flags.groups import (
-    with_groups,
-)
+from stoker.cli.flags.groups import with_groups
 from stoker.cli.flags.habits import refuse_foreign_flags, with_help_as_flag
 from stoker.cli.manage import bench, eval, inspect, pull, quantize, selftest
 from stoker.cli.output.display import note
 from stoker.cli.use import ask, batch, chat, classify, embed, index, rerank, run, search, serve, tokenize
 
-app = typer.Typer(
-    epilog='Try: stoker run "Why is the sky blue?"\n\nstoker COMMAND --help lists the flags of a command.',
-    add_completion=False,
-    rich_markup_mode=None,  # its tables cut flags short in a narrow terminal
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for module in (
+_COMMANDS = (
     run,
     chat,
     serve,
@@ -46,11 +38,26 @@ for module in (
     inspect,
     bench,
     selftest,
-):
-    summary = (module.command.__doc__ or "").partition(".")[0]  # by default, a long one would be cut
-    app.command(module.__name__.rpartition(".")[2], cls=Command, short_help=f"{summary}.")(
-        with_groups(module.command)
+)
+
+
+def make_app(arguments: Container[str] | None = None) -> typer.Typer:
+    """Commands that `arguments` do not name are only listed: reading their flags would slow every start."""
+    app = typer.Typer(
+        callback=_describe,
+        epilog='Try: stoker run "Why is the sky blue?"\n\n'
+        "stoker COMMAND --help lists the flags of a command.",
+        add_completion=False,
+        rich_markup_mode=None,  # its tables cut flags short in a narrow terminal
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
     )
+    for module in _COMMANDS:
+        name = module.__name__.rpartition(".")[2]
+        summary = (module.command.__doc__ or "").partition(".")[0]  # by default, a long one would be cut
+        command = with_groups(module.command) if arguments is None or name in arguments else lambda: None
+        app.command(name, cls=Command, short_help=f"{summary}.")(command)
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -59,7 +66,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _describe(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -75,7 +81,7 @@ def main() -> None:
     _prepare_streams()
     arguments = with_help_as_flag(sys.argv[1:])
     try:
-        commands = typer.main.get_command(app)
+        commands = typer.main.get_command(make_app(arguments))
         refuse_foreign_flags(commands, arguments)
         status = commands.main(arguments, prog_name="stoker", standalone_mode=False)
         sys.stdout.flush()  # at exit, a failure would be a traceback
