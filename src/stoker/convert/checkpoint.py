@@ -13,7 +13,7 @@ from stoker.convert.dense import dense_placements, dense_sizes
 from stoker.convert.generation_config import sampling_metadata
 from stoker.convert.purpose import dense_modules, purpose_files, purpose_metadata
 from stoker.convert.recipes import CONVERSION_TYPES, tensor_types
-from stoker.convert.vocabulary.metadata import VOCABULARY_FILES, vocabulary_metadata
+from stoker.convert.vocabulary.metadata import MERGES_FILES, VOCABULARY_FILES, vocabulary_metadata
 from stoker.errors import ModelFileError, UnsupportedError
 from stoker.families import family_of
 from stoker.families.base import Family
@@ -31,6 +31,7 @@ from stoker.models.sequences import DENSE, KEYS, POOLING_TYPES, RANK_POOLING_TYP
 from stoker.progress import Progress
 
 CONFIG = "config.json"
+_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.txt", "sentencepiece.bpe.model")
 _GENERATION_CONFIG = "generation_config.json"
 
 
@@ -46,14 +47,14 @@ class Description:
 def settings_files(names: Collection[str]) -> list[str]:
     """Those of `names`, other than the weights, that a conversion reads."""
     listed = (CONFIG, _GENERATION_CONFIG, *index_files(names), *VOCABULARY_FILES)
+    listed += () if any(name in names for name in _VOCABULARIES) else MERGES_FILES
     return [name for name in listed if name in names] + purpose_files(names)
 
 
 def describes_vocabulary(names: Collection[str]) -> bool:
     """Whether the tokenizer's own files are the only source of a vocabulary, weights or no weights."""
     has_gguf = any(name.lower().endswith(".gguf") for name in names)
-    sources = ("tokenizer.json", "tokenizer.model", "vocab.txt", "sentencepiece.bpe.model")
-    return any(name in names for name in sources) and not has_gguf
+    return any(name in names for name in _VOCABULARIES) and not has_gguf
 
 
 def check_config(folder: Path) -> None:

@@ -41,6 +41,8 @@ def purpose_metadata(folder: Path) -> dict[str, Any]:
         kind, pooling = "rerank", "last"
     elif named.endswith("ForSequenceClassification"):
         kind, pooling = "rerank", "cls"
+    elif named.endswith("ForQuestionAnswering"):
+        kind, pooling = "reading", "none"
     elif generates or not named:
         return {}
     else:

@@ -1,4 +1,4 @@
-"""A library's embedder, reranker and checker: which they are, loaded when first needed."""
+"""A library's embedder, reranker, checker and reader: which they are, loaded when first needed."""
 
 import os
 import threading
@@ -12,13 +12,14 @@ from stoker.library import store
 from stoker.library.database import Database
 from stoker.library.vectorizer import Vectorizer
 from stoker.progress import Progress
-from stoker.sources.defaults import LIBRARY_CHECKER, LIBRARY_EMBEDDER, LIBRARY_RERANKER
+from stoker.sources.defaults import LIBRARY_CHECKER, LIBRARY_EMBEDDER, LIBRARY_READER, LIBRARY_RERANKER
 from stoker.sources.location import Local, locate
 
 if TYPE_CHECKING:
     from stoker.api.retrieval.classifier import Classifier
     from stoker.api.retrieval.embedder import Embedder
     from stoker.api.retrieval.reranker import Reranker
+    from stoker.api.retrieval.spans import SpanFinder
 
 AUTO = "auto"
 
@@ -50,6 +51,7 @@ class Stages:
         self._embedder, self._reranker = embedder, LIBRARY_RERANKER if reranker == AUTO else reranker
         self._loaded: dict[str | None, Vectorizer] = {}
         self._checker: Classifier | None = None
+        self._reader: SpanFinder | None = None
         self._lock, self._reranker_lock = threading.Lock(), threading.Lock()
 
     def reranker(self) -> "Reranker":
@@ -70,6 +72,15 @@ class Stages:
                 with self._opening("checker", LIBRARY_CHECKER):
                     self._checker = Classifier(LIBRARY_CHECKER, self._threads, progress=self._progress)
             return self._checker
+
+    def reader(self) -> "SpanFinder":
+        from stoker.api.retrieval.spans import SpanFinder
+
+        with self._reranker_lock:
+            if self._reader is None:
+                with self._opening("reader", LIBRARY_READER):
+                    self._reader = SpanFinder(LIBRARY_READER, self._threads, self._progress)
+            return self._reader
 
     def recorded(self, state: store.State, progress: Progress | None = None) -> Vectorizer:
         """The embedder that made the library's vectors."""

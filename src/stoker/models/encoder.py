@@ -65,7 +65,7 @@ class Encoder:
 
 
 def _build(graph: EncoderGraph, spec: EncoderSpec) -> Rows:
-    """Gives the row of each item."""
+    """Gives the row of each item or, with no pooling, of each token."""
     tables, pooling = spec.embeddings, spec.purpose.pooling
     tokens: Rows = graph.rows("residual", graph.tokens, tables.words.columns)
     items: Rows = graph.rows("residual", graph.items, tokens.width)
@@ -84,10 +84,12 @@ def _build(graph: EncoderGraph, spec: EncoderSpec) -> Rows:
         _feed_forward(graph, network, wanted)
     if spec.final_norm:
         graph.norm(spec.final_norm, wanted, wanted)
-    if not early:
+    if pooling == "none":
+        items = tokens
+    elif not early:
         graph.pool(pooling, tokens, items)
     for number, dense in enumerate(spec.head):
-        source, items = items, graph.rows(f"head {number}", graph.items, dense.linear.rows)
+        source, items = items, graph.rows(f"head {number}", items.count, dense.linear.rows)
         graph.project(source, (dense.linear, items))
         if dense.activation:
             graph.activate(dense.activation, items)

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from stoker.errors import UnsupportedError
 from stoker.files.metadata import Metadata
 
-Kind = Literal["embedding", "rerank", "generation"]
-Pooling = Literal["mean", "cls", "last", "max"]
+Kind = Literal["embedding", "rerank", "reading", "generation"]  # reading finds the span that answers
+Pooling = Literal["mean", "cls", "last", "max", "none"]
 KEYS = "stoker.purpose"
 """The start of the keys for what GGUF has no place for."""
 DENSE, FIRST_DENSE = f"{KEYS}.dense", 2
@@ -43,7 +43,10 @@ class SequenceModel(Protocol):
     def width(self) -> int: ...
 
     def run(self, items: Sequence[Item]) -> NDArray[np.float32]:
-        """[item, width]: pooled vectors, normalised if the model says so, or raw logits."""
+        """[item, width]: pooled vectors, normalised if the model says so, or raw logits.
+
+        With no pooling there is a row for each token of each item.
+        """
 
 
 @dataclass(frozen=True)

@@ -8,4 +8,6 @@ DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 LIBRARY_EMBEDDER = "ibm-granite/granite-embedding-107m-multilingual"
 LIBRARY_RERANKER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 LIBRARY_CHECKER = "cross-encoder/nli-MiniLM2-L6-H768"  # whether an English sentence follows from its quote
-OTHER_DEFAULTS = (DEFAULT_EMBEDDER, DEFAULT_RERANKER, LIBRARY_EMBEDDER, LIBRARY_RERANKER, LIBRARY_CHECKER)
+LIBRARY_READER = "deepset/roberta-base-squad2"  # which words of a passage answer an English question, if any
+_FOR_LIBRARIES = (LIBRARY_EMBEDDER, LIBRARY_RERANKER, LIBRARY_CHECKER, LIBRARY_READER)
+OTHER_DEFAULTS = (DEFAULT_EMBEDDER, DEFAULT_RERANKER, *_FOR_LIBRARIES)

@@ -17,6 +17,7 @@ _PUBLISHED_LIMITS = {"all-minilm-l6-v2": 256, "paraphrase-multilingual-minilm-l1
 _WHAT: dict[Kind, tuple[str, str]] = {
     "embedding": ("an embedding model", "stoker.Embedder or stoker embed"),
     "rerank": ("a reranker", "stoker.Reranker or stoker rerank"),
+    "reading": ("a model that marks answers in a text", "stoker ask, which loads it by itself"),
     "generation": ("a model that writes text", "stoker.load or stoker run"),
 }
 _CLASSIFIER = ("a classifier", "stoker.Classifier or stoker classify")

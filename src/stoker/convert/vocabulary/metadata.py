@@ -36,6 +36,8 @@ VOCABULARY_FILES = (
     "chat_template.json",
 )
 
+MERGES_FILES = ("vocab.json", "merges.txt")  # all that older checkpoints of RoBERTa have
+
 _MAX_TOKENS = 1 << 22
 # llama.cpp's scores for tokens that no merge makes.
 _ADDED_SCORE, _PADDING_SCORE = -1000.0, -10000.0
@@ -48,7 +50,7 @@ _IMAGE_PLACEHOLDER = "<image_soft_token>"
 
 
 def vocabulary_metadata(folder: Path, config: Metadata, generation: Metadata) -> dict[str, Any]:
-    tokenizer = read_settings(folder / "tokenizer.json", required=False)
+    tokenizer = read_settings(folder / "tokenizer.json", required=False) or _from_merges(folder, config)
     settings = read_settings(folder / "tokenizer_config.json", required=False)
     with expected_structure(tokenizer.origin):
         tokens, values = _base_vocabulary(folder, tokenizer, settings, config)
@@ -75,6 +77,26 @@ def vocabulary_metadata(folder: Path, config: Metadata, generation: Metadata) ->
             values["add_bos_token"] = "bos_token_id" in values
         templates = chat_templates(folder, settings)
     return {f"tokenizer.ggml.{key}": value for key, value in values.items()} | templates
+
+
+def _from_merges(folder: Path, config: Metadata) -> Metadata:
+    """The tokenizer.json that transformers would make of them."""
+    words, merges = (folder / name for name in MERGES_FILES)
+    if config.get("model_type") != "roberta" or not (words.exists() and merges.exists()):
+        return Metadata({}, str(folder / "tokenizer.json"))
+    numbers, lines = dict(read_settings(words)), read_text(merges).splitlines()
+    special = [token for token in ("<s>", "<pad>", "</s>", "<unk>", "<mask>") if token in numbers]
+    ends = {"cls": ["<s>", numbers.get("<s>")], "sep": ["</s>", numbers.get("</s>")]}
+    pairs = [line for line in lines if line and not line.startswith("#version")]
+    return Metadata(
+        {
+            "model": {"type": "BPE", "vocab": numbers, "merges": pairs},
+            "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
+            "post_processor": {"type": "RobertaProcessing", **ends},
+            "added_tokens": [{"id": numbers[token], "content": token, "special": True} for token in special],
+        },
+        str(words),
+    )
 
 
 def _base_vocabulary(

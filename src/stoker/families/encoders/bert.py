@@ -28,13 +28,15 @@ from stoker.models.encoder_spec import (
 from stoker.models.parts import Vector, tanh
 
 _NEVER_RUN = re.compile(r"(cls|lm_head)\.|embeddings\.(position|token_type)_ids$")
+_READS = "ForQuestionAnswering"
+_TASKS = (*TASKS, _READS)
 _HEADS = ("pooler.", "classifier.")
 _CHARSMAP = "tokenizer.ggml.precompiled_charsmap"
 
 
 class Bert(EncoderFamily):
     architecture = "bert"
-    classes: ClassVar[tuple[str, ...]] = ("BertForPreTraining", *(f"Bert{task}" for task in TASKS))
+    classes: ClassVar[tuple[str, ...]] = ("BertForPreTraining", *(f"Bert{task}" for task in _TASKS))
     defaults = sizes(30522, 12, 768, 3072, 12, 512) | {"type_vocab_size": 2}
     pooler, classifier = "pooler.dense", "classifier"
     has_types = True
@@ -129,13 +131,15 @@ class Bert(EncoderFamily):
                 yield from weights(
                     f"encoder.layer.{layer}.{theirs}", f"blk.{layer}.{ours}", *shape, bias=True
                 )
+        if self.config.texts("architectures")[0].endswith(_READS):
+            yield from weights("qa_outputs", "span", 2, width, bias=True, exact=True)
         if self.labels:
             yield from weights(self.pooler, "cls", width, width, bias=True, exact=True)
             yield from weights(self.classifier, "cls.output", len(self.labels), width, bias=True, exact=True)
 
 
 class Roberta(Bert):
-    classes = tuple(name + task for name in ("Roberta", "XLMRoberta") for task in TASKS)
+    classes = tuple(name + task for name in ("Roberta", "XLMRoberta") for task in _TASKS)
     defaults = Bert.defaults | {"vocab_size": 50265}
     pooler, classifier = "classifier.dense", "classifier.out_proj"
 

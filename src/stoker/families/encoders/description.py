@@ -110,7 +110,10 @@ class EncoderDescription(Keys):
         pooler: Dense | None = None,
     ) -> EncoderSpec:
         """A classifier's `pooler` comes before its output."""
-        if self.purpose.kind != "rerank":
+        head: tuple[Dense, ...]
+        if self.purpose.kind == "reading":  # the logits that an answer starts, and ends, at a token
+            head = (Dense(self.linear("span", 2, self.width, bias=True)),)
+        elif self.purpose.kind != "rerank":
             head = self._dense_modules()
         elif pooler:
             head = (

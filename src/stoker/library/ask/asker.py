@@ -17,8 +17,10 @@ from stoker.library.ask.answer import Answer
 from stoker.library.ask.checking import Checker
 from stoker.library.ask.evidence import worth_reading
 from stoker.library.ask.following import Exchange, checked_history, standing_alone
+from stoker.library.ask.readings import Reading, readings_of
 from stoker.library.ask.statements import answering
 from stoker.library.ask.support import Support
+from stoker.library.ask.words import is_english
 from stoker.library.passage import Passage
 from stoker.library.stages import Stages, Unavailable
 from stoker.options import MAX_SEED, SETTINGS, Form, refuse_unknown
@@ -75,7 +77,16 @@ def ask(
             source.warn(f"{error} The answer is checked only by its words.")
             return None
 
-    support = Support(question, prompt.passages, sure, checker if reranker else None)
+    @functools.cache
+    def readings() -> list[Reading] | None:
+        try:
+            is_read = reranker and is_english(question)
+            return readings_of(question, prompt.passages, stages.reader()) if is_read else None
+        except Unavailable as error:
+            source.warn(f"{error} The answer has no second opinion.")
+            return None
+
+    support = Support(question, prompt.passages, sure, checker if reranker else None, readings)
     source = _Answering(support, prompt.messages, model, max_tokens, settings)
     for warning in changes + prompt.warnings:
         source.warn(warning)
@@ -142,7 +153,7 @@ class _Answering:
         if not self._support.is_hopeless and (banned := self._go_ahead()) is not None:
             yield from self._written(checker, banned)
             has_failed = self._reason == "stop" and not checker.has_cited and checker.verdict != "refuses"
-            if has_failed and not self._is_cancelled and (best := self._support.best()):
+            if has_failed and not self._is_cancelled and (best := self._support.last_resort()):
                 yield from checker.quoting(*best)
         if self._is_cancelled:
             self._reason = "cancelled"
@@ -182,7 +193,10 @@ class _Answering:
         }
         if first.token in starts and not prompting.REFUSAL.startswith(probe.text.strip()):
             return {}  # such as "Not before May"
-        if sum(starts.values()) > (_MOST_DOUBT_IF_SURE if self._support.is_sure else _MOST_DOUBT):
+        doubt, support = sum(starts.values()), self._support
+        if doubt > _MOST_DOUBT_IF_SURE or (
+            doubt > _MOST_DOUBT and not (support.is_sure or support.is_marked)
+        ):
             return None
         return {first.token: -math.inf} if first.token in starts else {}
 

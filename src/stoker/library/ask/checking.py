@@ -74,13 +74,13 @@ class Checker:
         elif not re.search(r"\w", claim) or (claim.endswith((":", "：")) and not re.search(r"\d", claim)):
             self._held += sentence
         elif is_first and not self._in_code and (original := self._support.original_of(claim)):
-            self._held += sentence[: sentence.index(claim)] + original[0]
-            self._owed += original[1]
-            self._seen.add(original[0])
+            self._replace(sentence, claim, *original)
         elif quotes := self._support.quotes_for(claim, is_first=is_first):
             self._held += sentence
             self._owed += quotes
             self._strays = 0
+        elif is_first and not self._in_code and (agreed := self._support.agreed(claim)):
+            self._replace(sentence, claim, *agreed)
         else:
             self.left_out += 1
             self._strays += 1
@@ -88,6 +88,11 @@ class Checker:
                 self.verdict = "refuses" if self._support.disagrees(claim) else "strays"
             elif self._strays >= _MOST_STRAYS:
                 self.verdict = "strays"
+
+    def _replace(self, sentence: str, claim: str, text: str, quotes: list[Quote]) -> None:
+        self._held += sentence[: sentence.index(claim)] + text
+        self._owed += quotes
+        self._seen.add(text)
 
     def _release(self) -> Iterator[TextDelta]:
         text = unmarked(self._held if self.has_cited else self._held.lstrip())

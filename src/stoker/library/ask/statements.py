@@ -64,7 +64,7 @@ def answering(question: str, passages: Sequence[Passage], reranker: "Reranker | 
     asked = words_of(question)
     statements = (each for passage in passages for each in statements_in(passage))
     telling = [each for each in statements if _tells(each, asked) and each.is_about(question)]
-    if not telling or _names_a_stranger(question, passages):
+    if not telling or names_a_stranger(question, passages):
         return []
     if clauses := set(clauses_named(question)):
         opened = [each for each in telling if clauses <= {*clauses_opened(each.passage.heading, each.text)}]
@@ -91,7 +91,7 @@ def _tells(statement: Statement, asked: set[str]) -> bool:
     return not (is_heading or only_names or text.endswith(("?", "？", ":", "：")))
 
 
-def _names_a_stranger(question: str, passages: Sequence[Passage]) -> bool:
+def names_a_stranger(question: str, passages: Sequence[Passage]) -> bool:
     """A reranker hardly tells one name from another."""
     if crosses_scripts(question, passages[0].text):
         return False

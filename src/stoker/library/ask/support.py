@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from stoker.library.ask.citations import MOST_QUOTES, Quote, Quotes
+from stoker.library.ask.readings import Reading
 from stoker.library.ask.statements import Statement, statements_in
 from stoker.library.ask.words import (
     contradicts,
@@ -40,8 +41,13 @@ class Support:
         passages: Sequence[Passage],
         answering: Sequence[Statement],
         checker: "Callable[[], Classifier | None] | None",
+        readings: Callable[[], list[Reading] | None],
     ) -> None:
-        """`checker` is None if no reranker has weighed the statements: then only words are compared."""
+        """`checker` is None if no reranker has weighed the statements: then only words are compared.
+
+        `readings` takes time, so it is asked only in doubt. It gives None if it cannot read the question.
+        """
+        self._readings = readings
         self.question, self.passages = question, passages
         self._asked, self._checker = words_of(question), checker
         self._quotes = Quotes(question, passages)
@@ -54,13 +60,43 @@ class Support:
         return bool(self._answering) or not self.needs_answer
 
     @property
+    def is_marked(self) -> bool:
+        """Whether the reader finds an answer."""
+        return any(reading.is_sure for reading in self._readings() or ())
+
+    @property
     def is_hopeless(self) -> bool:
         """Whether nothing that the model might write could be shown."""
         return not self.passages or not (self.is_sure or self._checker is None or is_english(self.question))
 
-    def best(self) -> tuple[str, list[Quote]] | None:
+    def last_resort(self) -> tuple[str, list[Quote]] | None:
         """The statement that is itself the answer where the model's wording fails, with its quotes."""
-        for statement in self._answering[:1]:
+        if not self._answering or not self.needs_answer or (readings := self._readings()) is None:
+            return self.best()
+        marked = [each.statements[0] for each in readings if each.is_sure and not each.statements[1:]]
+        return self.best([each for each in marked if each in self._answering])
+
+    def agreed(self, claim: str) -> tuple[str, list[Quote]] | None:
+        """The answer, if the model gives the one that the reader marks: two that err seldom err alike.
+
+        It is the model's sentence if that follows from the text, and else the text's own words.
+        """
+        for reading in self._readings() or ():
+            passage = reading.statements[0].passage
+            overlaps = (q for q in self._quotes if q.start < reading.end and reading.start < q.end)
+            quotes = [quote for quote in overlaps if quote.passage == passage][:MOST_QUOTES]
+            if not quotes or not reading.is_in(claim, self._asked):
+                continue
+            premise = f"{label_of(passage)}. {' '.join(each.text for each in reading.statements)}"
+            if self._has_numbers(claim, premise) and self._entails(premise, claim):
+                return claim, quotes
+            if reading.is_sure:
+                is_whole = self._answering[:1] == reading.statements and not reading.statements[0].is_row
+                return (is_whole and self.best()) or (reading.text, quotes)
+        return None
+
+    def best(self, among: Sequence[Statement] | None = None) -> tuple[str, list[Quote]] | None:
+        for statement in (self._answering if among is None else among)[:1]:
             text = " ".join(statement.text.lstrip("-*+• ").split())
             if len(text.encode()) <= _LONGEST_QUOTED and not crosses_scripts(self.question, text):
                 quotes = [each for each in self._quotes if _holds(statement, each)]
