@@ -47,7 +47,7 @@ def test_a_new_option_is_one_field(tmp_path):
     (copy / "options.py").write_text(source, encoding="utf-8")
     assert json.loads(python(PROBE, PYTHONPATH=str(tmp_path))) == [
         ["run", "chat", "serve", "batch", "ask", "bench"],
-        ["run", "chat", "ask"],
+        ["run", "chat", "serve", "ask"],
         {"top_a": 0.5},
         ["top_a"],
         {"lanes": 3},

@@ -2,6 +2,7 @@
 
 import numbers
 import reprlib
+import typing
 from collections.abc import Iterable, Mapping, Set
 
 from stoker.errors import InputError
@@ -43,3 +44,8 @@ def token_ids(tokens: object, vocabulary: int) -> list[int]:
 def _shown(value: object) -> str:
     too_long = isinstance(value, int) and value.bit_length() > 256
     return "a number that long" if too_long else " ".join(reprlib.repr(value).split())
+
+
+def is_type(given: object) -> bool:
+    """A class, or one such as `list[str]` or `int | None`."""
+    return isinstance(given, type) or typing.get_origin(given) is not None

@@ -113,6 +113,14 @@ def _biases(given: object) -> dict[int, float]:
     return {whole_number("A token id in logit_bias", token): _bias(bias) for token, bias in given.items()}
 
 
+def _breakers(given: object) -> tuple[str, ...]:
+    if not isinstance(given, list | tuple) or not all(isinstance(x, str) and len(x) <= 256 for x in given):
+        raise InputError("dry_sequence_breakers must be a list of strings of up to 256 characters.")
+    if len(given) > 256:
+        raise InputError("dry_sequence_breakers has more than the limit of 256 strings.")
+    return tuple(filter(None, given))
+
+
 def _bias(bias: object) -> float:
     bans = isinstance(bias, numbers.Real) and bias == -math.inf
     return -math.inf if bans else number("A logit bias", bias, -1e9, 1e9)
@@ -178,7 +186,10 @@ class Loading(_Record):
 
 @dataclass(frozen=True)
 class Sampling(_Record):
-    """How logits become a token. The order is: bias, penalties, temperature, top-k, top-p, min-p."""
+    """How logits become a token.
+
+    The order is: bias, penalties, top-n-sigma, top-k, temperature, typical, top-p, min-p, XTC.
+    """
 
     temperature: float = _option(
         0.8, float, "How freely to draw; 0 takes the likeliest token.", "--temp --temperature",
@@ -207,6 +218,48 @@ class Sampling(_Record):
     logit_bias: Mapping[int, float] = _option(  # -inf bans a token
         {}, list, "Add to a token's logit, as in 42+1.5 or 42-inf.", "-l --logit-bias",
         metavar="ID+BIAS", check=_biases)
+    typical_p: float = _option(
+        1.0, float, "Draw from the most typical, up to this total probability.", "--typical --typical-p",
+        within=(0, 1), fields="typical_p typ_p", remote=False)
+    top_n_sigma: float = _option(
+        0.0, float, "Draw from those within this many deviations of the best; 0 is all.",
+        "--top-n-sigma --top-nsigma", within=(-1, 1000), remote=False)
+    xtc_probability: float = _option(
+        0.0, float, "How often to leave out the top choices, but for the least likely.", "--xtc-probability",
+        within=(0, 1), remote=False, stated="xtc_probability")
+    xtc_threshold: float = _option(
+        0.1, float, "The probability from which a token is a top choice.", "--xtc-threshold",
+        within=(0, 1), remote=False, stated="xtc_threshold")
+    dynatemp_range: float = _option(
+        0.0, float, "Let the temperature move this far, with the model's doubt.", "--dynatemp-range",
+        within=(0, 1000), remote=False)
+    dynatemp_exponent: float = _option(
+        1.0, float, "The power to which that doubt is raised.", "--dynatemp-exp",
+        within=(0, 1000), remote=False)
+    dry_multiplier: float = _option(
+        0.0, float, "Discourage repeating a stretch of text (DRY); 0 does not.", "--dry-multiplier",
+        within=(0, 1000), remote=False)
+    dry_base: float = _option(
+        1.75, float, "How much that penalty grows with each token of the stretch.", "--dry-base",
+        within=(1, 1000), remote=False)
+    dry_allowed_length: int = _option(
+        2, int, "How many tokens may repeat freely.", "--dry-allowed-length",
+        within=(1, MAX_COUNT), remote=False)
+    dry_penalty_last_n: int = _option(
+        64, int, "How many tokens are searched for the stretch; -1 is all.", "--dry-penalty-last-n",
+        within=(-1, MAX_COUNT), remote=False)
+    dry_sequence_breakers: Sequence[str] = _option(
+        ("\n", ":", '"', "*"), list, "A text that ends a stretch.", "--dry-sequence-breaker",
+        check=_breakers, remote=False)
+    mirostat: int = _option(
+        0, int, "Use Mirostat 1 or 2, in place of every other way to narrow the draw.", "--mirostat",
+        within=(0, 2), remote=False, stated="mirostat")
+    mirostat_tau: float = _option(
+        5.0, float, "The surprise that Mirostat aims at, in bits.", "--mirostat-ent --mirostat-tau",
+        within=(0, 1000), remote=False, stated="mirostat_tau")
+    mirostat_eta: float = _option(
+        0.1, float, "How quickly Mirostat learns.", "--mirostat-lr --mirostat-eta",
+        within=(0, 1000), remote=False, stated="mirostat_eta")
 
     def changed(self, **given: Any) -> Self:
         """Biases join those already there."""
@@ -244,7 +297,8 @@ class Replying(_Record):
 class Form(_Record):
     """What an answer is held to. It can have one of these."""
 
-    schema: Any = _option(None, str, "A JSON Schema, its text, or a Pydantic model.", remote=False)
+    schema: Any = _option(
+        None, str, "A JSON Schema, its text, or a Python type such as a Pydantic model.", remote=False)
     regex: str | None = _option(None, str, "A regular expression for the whole answer.", remote=False)
     choices: Sequence[str] | None = _option(None, list, "The answers allowed.", remote=False)
     grammar: str | None = _option(None, str, "A grammar, in GBNF or Lark.", remote=False)

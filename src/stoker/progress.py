@@ -17,6 +17,19 @@ def silent(task: str, done: int, total: int) -> None:
     """Report to nobody."""
 
 
+def sparing(report: Progress) -> Progress:
+    """It passes on a task's start and its end, and little between."""
+    last, due = "", 0.0
+
+    def spared(task: str, done: int, total: int) -> None:
+        nonlocal last, due
+        if task != last or 0 < total <= done or time.monotonic() >= due:
+            last, due = task, time.monotonic() + _REDRAW_SECONDS
+            report(task, done, total)
+
+    return spared
+
+
 def reporting(progress: Progress | bool) -> AbstractContextManager[Progress]:
     """For a public `progress` argument: True is the bar, False is silence, and a function is itself."""
     return progress_bar() if progress is True else nullcontext(progress or silent)

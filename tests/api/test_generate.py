@@ -153,11 +153,11 @@ def test_defaults_come_from_the_model_where_it_states_them(generated, tmp_path):
 
 
 def test_a_bad_or_unknown_default_is_warned_of_and_left_out(generated, tmp_path):
-    stated = {"general.sampling.top_p": 1.1, "general.sampling.mirostat": 2}
+    stated = {"general.sampling.top_p": 1.1, "general.sampling.sequence": "top_p;top_k"}
     with pytest.warns(stoker.StokerWarning) as caught:
         model = stoker.load(rewrite(generated, tmp_path / "odd.gguf", metadata=stated))
     assert model.defaults.top_p == 0.95
-    assert ["top_p" in str(caught[0].message), "mirostat" in str(caught[1].message)] == [True, True]
+    assert ["top_p" in str(caught[0].message), "sequence" in str(caught[1].message)] == [True, True]
 
 
 def test_tokens_that_the_model_suppresses_are_never_chosen(generated, tmp_path):

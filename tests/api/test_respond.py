@@ -460,7 +460,7 @@ def test_quoted_markers_stay_text(models, dialect, kind):
         ({"tools": None, "tool_choice": "required"}, "no tools"),
         ({"tool_choice": "any"}, "'required'"),
         ({"tool_choice": tool("g", None)}, "'g'"),
-        ({"tools": [tool("f", {"not": {}})], "tool_choice": "required"}, "tool f's schema's 'not'"),
+        ({"tools": [tool("f", {"not": {"const": 1}})], "tool_choice": "required"}, "tool f's schema's 'not'"),
         ({"tool_choice": "required", "schema": {}}, "no answer"),
         ({"regex": "a"}, "tool_choice='none'"),
         ({"messages": [called("f", "{oops")]}, "JSON object"),

@@ -84,7 +84,7 @@ def test_headers(guarded, headers, status):
 
 
 def test_a_base_url_without_v1_is_told_so(guarded):
-    for path, way in {"/chat/completions": "base URL with /v1", "/api/chat": "/docs"}.items():
+    for path, way in {"/chat/completions": "base URL with /v1", "/v2/chat": "/docs"}.items():
         answer = guarded.http.post(path, json={})
         assert (answer.status_code, way in answer.json()["error"]["message"]) == (404, True)
 

@@ -98,7 +98,7 @@ def test_a_library_that_is_deleted_under_the_server_takes_nothing(tmp_path, smol
 
 
 @pytest.mark.parametrize(
-    ("field", "value"), [("question", " "), ("k", 0), ("temperature", -1), ("folder", "notes")]
+    ("field", "value"), [("question", " "), ("k", 0), ("temperature", -1), ("grammar", "root ::= [a]")]
 )
 def test_a_bad_field_is_named(http, field, value):
     response = http.post("/v1/ask", json={"question": QUESTION, field: value})

@@ -38,14 +38,16 @@ def test_pull_prints_the_path_alone(home):
 def test_pull_with_no_name_fetches_all_that_the_server_and_a_library_take_by_default(model, monkeypatch):
     from stoker.library import stages
     from stoker.server.config import Config
+    from stoker.sources.store import pulling
 
     fetched = []
-    monkeypatch.setattr(pull, "model_files", lambda source, progress: fetched.append(source) or [model])
+    monkeypatch.setattr(pulling, "pull", lambda source, progress, **more: fetched.append(source) or model)
     assert run(pull) == f"{model}\n"
     served = [each.source for each in Config().with_defaults().models]
-    assert fetched == [*served, stages.LIBRARY_EMBEDDER, stages.LIBRARY_RERANKER, stages.LIBRARY_CHECKER]
+    checking = [stages.LIBRARY_CHECKER, stages.LIBRARY_READER]
+    assert fetched == [*served, stages.LIBRARY_EMBEDDER, stages.LIBRARY_RERANKER, *checking]
     run(pull, "-m", served[0])
-    assert fetched[6:] == served[:1]
+    assert fetched[7:] == served[:1]
 
 
 def test_pull_does_not_vouch_for_a_damaged_file(model):

@@ -253,7 +253,7 @@ def test_a_killed_pull_resumes_and_the_result_is_checked(hub, call, tmp_path, da
 def test_a_very_large_file_comes_in_ranges(hub, call):
     hub.files = {"m.gguf": WEIGHTS}
     assert (
-        fetched(call(PREPARE="from stoker.sources.hub import client; client._RANGE_BYTES = 30_000"))
+        fetched(call(PREPARE="from stoker.sources import downloads; downloads._RANGE_BYTES = 30_000"))
         == WEIGHTS
     )
     assert (len(hub.downloads), hub.sent) == (4, len(WEIGHTS))

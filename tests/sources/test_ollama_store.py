@@ -112,7 +112,7 @@ def test_a_folder_that_may_not_be_read_is_named(folder, monkeypatch):
 def test_the_preset_has_every_layer(folder):
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yo"}]
     parameters = {"temperature": 1, "top_k": -1, "repeat_penalty": 1.1, "stop": ["a", ""], "num_ctx": 4096}
-    parameters |= {"num_predict": -1, "seed": 0, "num_gpu": 99, "mirostat": 2, "typical_p": 1}
+    parameters |= {"num_predict": -1, "seed": 0, "num_gpu": 99, "mirostat": 2, "typical_p": 0.5}
     layers = {"system": "你是助手。\r\n", "template": "{{ .Prompt }}!", "adapter": "lora", "license": "MIT"}
     pulled(
         folder,
@@ -125,16 +125,17 @@ def test_the_preset_has_every_layer(folder):
     )
     preset = preset_of("m")
     settings = {"temperature": 1, "top_k": 0, "repetition_penalty": 1.1, "stop": ("a",), "seed": 0}
+    settings["typical_p"] = 0.5
     assert preset.adapter.read_text() == "lora"
     assert preset == Preset(
-        "m:latest", layers["system"], messages, settings, 4096, preset.adapter, layers["template"], "r"
+        "m:latest", layers["system"], messages, settings, 4096, preset.adapter, layers["template"], "r", "MIT"
     )
 
 
 @pytest.mark.parametrize(
     ("parameters", "named"),
     [
-        ({"typical_p": 0.5}, "typical_p"),
+        ({"top_a": 0.5}, "top_a"),
         ({"top_p": 7}, "top_p"),
         ({"stop": [1]}, "stop"),
         ({"seed": "x"}, "seed"),

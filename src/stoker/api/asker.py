@@ -21,6 +21,7 @@ from stoker.options import SETTINGS, Form, Replying, Sampling, options_of, refus
 from stoker.text.blame import blaming
 from stoker.text.events import Event, call_ids
 from stoker.text.harmony.reader import HarmonyReader
+from stoker.text.stream import Stops
 from stoker.text.tokenizers.tokenizer import Tokenizer
 from stoker.text.turn import Layout, TurnReader
 
@@ -46,6 +47,11 @@ class Asker:
         self._stop_texts = [stop for stop in spelt if stop not in controls]
         self._read_pieces = functools.cache(functools.partial(_pieces, tokenizer))
         self.adapter: Adapter | None = None
+
+    def with_defaults(self, defaults: Replying) -> "Asker":
+        twin = Asker(self._tokenizer, self._runner, defaults)
+        twin.adapter, twin._read_pieces = self.adapter, self._read_pieces
+        return twin
 
     def adapted(self, adapter: Adapter | None) -> "Asker":
         twin = copy.copy(self)
@@ -76,10 +82,9 @@ class Asker:
         with blaming(next(iter(asked), "tools")):
             constraint, layout = self._constraint(asked, layout)
         with blaming("stop"):
-            if asked and stops:
-                raise InputError(
-                    f"A stop string could cut the reply short of its {next(iter(asked))}. Leave it out."
-                )
+            if asked.keys() & {"schema", "choices"}:  # these end by themselves, and a part of one is no use
+                Stops(stops)
+                stops = ()
             kind = HarmonyReader if layout.channels else TurnReader
             reader, watcher = (
                 kind(self._tokenizer, layout, stops, min_tokens, call_ids(seed, prompt, taken_ids, choice))
@@ -99,8 +104,9 @@ class Asker:
             constraint=constraint,
             stops=_stopping(watcher) if stops or (layout.tools and layout.tools.single) else None,
             adapter=self.adapter,
+            piece=self._tokenizer.piece,
         )
-        return Reply(_LocalSource(self._runner.submit(request), reader))
+        return Reply(_LocalSource(self._runner.submit(request), reader), asked.get("schema"))
 
     def _ends(self, own: Any, layout: Layout, *, is_held: bool) -> tuple[Sequence[str], frozenset[int]]:
         """Stop strings and end tokens. The model's default stops never cut a form, a call or reasoning."""
@@ -203,7 +209,8 @@ class _LocalSource:
         if reason == "stop" and self._reader.whole_calls:
             reason = "tool_calls"
         thought, ending = self._reader.reasoning_tokens, generation.ending
-        return Outcome(reason, usage, generation.timings, self._tokens, self._logprobs, thought, ending)
+        written = self._tokens, self._logprobs
+        return Outcome(reason, usage, generation.timings, *written, thought, ending, self._reader.stop_found)
 
 
 def _grammar(asked: Mapping[str, Any], layout: Layout) -> tuple[str, str]:

@@ -20,6 +20,7 @@ from stoker.models.lora import Adapter
 from stoker.options import Loading, Replying
 from stoker.progress import Progress
 from stoker.sources.preset import Preset
+from stoker.text.infill import Infill
 
 if TYPE_CHECKING:
     from stoker.text.templates.prompter import Prompter
@@ -69,6 +70,15 @@ class Internals:
             vars(twin).pop(name, None)
         return twin
 
+    def with_preset(self, preset: Preset) -> "Internals":
+        """In place of its own, but for the adapter and the context. The two share weights and steps."""
+        twin = copy.copy(self)
+        twin.preset, twin.name = preset, preset.name or self.path.name
+        twin.asker = self.asker.with_defaults(Replying().changed(**preset.settings))
+        for name in ("prompter", "template"):
+            vars(twin).pop(name, None)
+        return twin
+
     def dump_state(self, prompt: Prompt) -> tuple[int, Iterator[Bytes]]:
         """For how many of the first tokens the prefix cache has state, and that state's pages."""
         self.runner.settle()
@@ -99,6 +109,10 @@ class Internals:
         from stoker.text.templates.ollama.choosing import chosen_template
 
         return chosen_template(self.metadata, self.tokenizer, self.preset.go_template, self.preset.renderer)
+
+    @cached_property
+    def infill(self) -> Infill:
+        return Infill(self.metadata, self.tokenizer, self.name)
 
     def lack_of_template(self) -> str:
         """The start of a sentence."""

@@ -106,6 +106,14 @@ def state_budget(name: str, needs: Needs, *, mapped: bool = False) -> int:
     return max(left - min(left // (_STATE_A_SPARE_BYTE + 1), _MOST_MARGIN), needs.state)
 
 
+def spare_memory() -> tuple[int, int]:
+    """What a further model may take: with nothing swapped out, and at most."""
+    if (room := _room()) is None:
+        return sys.maxsize, sys.maxsize
+    held = _taken() if sys.platform == "darwin" and not os.environ.get(OVERRIDE) else 0  # its room is fixed
+    return room.memory - held, room.total - held
+
+
 def _taken() -> int:
     """By the models that are loaded. The system knows of that, but a stated amount does not."""
     return weights_held() + state_held()

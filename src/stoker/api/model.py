@@ -1,17 +1,21 @@
 """A loaded model, and asking it for text and logits."""
 
+import gc
 import os
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.api.functions import Tool, described
 from stoker.api.internals import Internals
 from stoker.api.reply import Reply
 from stoker.checks import token_ids
 from stoker.engine.model_defaults import model_defaults
+from stoker.errors import InputError
 from stoker.options import Loading
 from stoker.progress import Progress, reporting
 from stoker.text.turn import Layout
@@ -46,8 +50,33 @@ class Model:
         self.metadata = internals.metadata
         self.tokenizer = internals.tokenizer
         self.defaults = model_defaults(self.metadata).changed(**internals.preset.settings)
-        self.internals = internals
+        self._internals: Internals | None = internals
+        self._replies: set[weakref.ref[Reply]] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Cancels its replies and frees its memory, but for weights that another model shares."""
+        if (internals := self._internals) is None:
+            return
+        self._internals = None
+        for reference in self._replies.copy():
+            if (reply := reference()) is not None:
+                reply.close()
+        internals.runner.settle()
+        del internals
+        gc.collect()
+
+    @property
+    def internals(self) -> Internals:
         """For Stoker's own packages. It is no part of the API, and any release may change it."""
+        if self._internals is None:
+            raise InputError("This model is closed. Load it again.")
+        return self._internals
 
     @property
     def context(self) -> int:
@@ -99,27 +128,35 @@ class Model:
         """Continues a text or token ids, with no chat template. A setting left at None is the model's."""
         if isinstance(prompt, str):
             prompt = self.tokenizer.encode(prompt, add_special=True, parse_special=parse_special)
-        return self.internals.asker.ask(
-            token_ids(prompt, self.tokenizer.size), max_tokens, self.defaults, settings, Layout()
-        )
+        tokens = token_ids(prompt, self.tokenizer.size)
+        return self._kept(self.internals.asker.ask(tokens, max_tokens, self.defaults, settings, Layout()))
+
+    def _kept(self, reply: Reply) -> Reply:
+        self._replies.add(weakref.ref(reply, self._replies.discard))
+        return reply
 
     def respond(
         self,
         messages: Sequence[Mapping[str, Any]],
         max_tokens: int | None = None,
         *,
-        tools: Sequence[Mapping[str, Any]] | None = None,
+        tools: Sequence[Tool] | None = None,
         tool_choice: str | Mapping[str, Any] = "auto",
         parallel_tool_calls: bool = True,
         variables: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> Reply:
-        """The assistant's next turn, for messages in OpenAI's shape. `variables` go to the template."""
+        """The assistant's next turn, for messages in OpenAI's shape. `variables` go to the template.
+
+        A tool may be a function, which its annotations and its docstring describe.
+        """
         prompt, layout = self.internals.prompter.turn(
-            messages, tools, tool_choice, parallel_tool_calls, variables or {}
+            messages, described(tools), tool_choice, parallel_tool_calls, variables or {}
         )
         taken = [call.get("id") for message in messages for call in message.get("tool_calls") or ()]
-        return self.internals.asker.ask(prompt, max_tokens, self.defaults, settings, layout, taken)
+        return self._kept(
+            self.internals.asker.ask(prompt, max_tokens, self.defaults, settings, layout, taken)
+        )
 
     def chat(self, system: str | None = None, **options: Any) -> "Chat":
         """A conversation that keeps its history."""
@@ -137,9 +174,11 @@ class Model:
         self,
         messages: Sequence[Mapping[str, Any]],
         *,
-        tools: Sequence[Mapping[str, Any]] | None = None,
+        tools: Sequence[Tool] | None = None,
         add_generation_prompt: bool = True,
         **variables: Any,
     ) -> list[int]:
         """The messages in the model's chat template, as token ids: the prompt that `respond` continues."""
-        return self.internals.prompter.encode(messages, tools, variables, opens=add_generation_prompt)[0]
+        return self.internals.prompter.encode(
+            messages, described(tools), variables, opens=add_generation_prompt
+        )[0]

@@ -1,19 +1,28 @@
 """One reply, which streams or gives its whole text."""
 
+import contextvars
 import dataclasses
+import functools
 import inspect
 import itertools
 import json
 import threading
 import weakref
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeVar
 
+from stoker.checks import is_type
 from stoker.engine.requests.generation import Timings
 from stoker.engine.sampler import TokenLogprob
+from stoker.errors import StokerError
 from stoker.text.events import Event, ReasoningDelta, TextDelta, ToolCallDelta
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+_MOST_AWAITED = 1024
+_Result = TypeVar("_Result")
 FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
 
 
@@ -44,6 +53,7 @@ class Outcome:
     logprobs: Sequence[TokenLogprob] = ()
     reasoning_tokens: int = 0
     ending: TokenLogprob | None = None  # of the model's end token, if log-probabilities were asked for
+    stop: str | None = None  # the stop string that ended it
 
 
 class Source(Protocol):
@@ -68,10 +78,12 @@ class Source(Protocol):
 class Reply:
     """Iterate for pieces of the answer as they are computed. Reading a result computes what is left.
 
-    A reply is computed once: iterating again gives the same pieces.
+    A reply is computed once: iterating again gives the same pieces. In a coroutine, use `async for`, or
+    `await` it before reading a result.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, schema: Any = None) -> None:
+        self._schema = schema
         self.seed = source.seed
         self._source = source
         self._coming = source.events()
@@ -93,6 +105,36 @@ class Reply:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __aiter__(self) -> AsyncIterator[str]:
+        return (event.text async for event in self.async_events() if isinstance(event, TextDelta))
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from self._off_the_loop(self._outcome).__await__()
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._off_the_loop(self.close)
+
+    async def async_events(self) -> AsyncIterator[Event]:
+        """`events`, for a coroutine. If its task is cancelled, the reply ends."""
+        position = 0
+        while position < len(self._events) or await self._off_the_loop(self._has_event, position):
+            yield self._events[position]
+            position += 1
+
+    async def _off_the_loop(self, work: Callable[..., _Result], *given: object) -> _Result:
+        """The loop's own executor has too few threads for all the replies of one batch."""
+        import asyncio
+
+        try:
+            return await asyncio.wrap_future(_threads().submit(contextvars.copy_context().run, work, *given))
+        except asyncio.CancelledError:
+            self._source.cancel()
+            raise
 
     def events(self) -> Iterator[Event]:
         """Pieces of the answer, of the reasoning and of tool calls, in the order that they were written."""
@@ -121,6 +163,24 @@ class Reply:
     @property
     def text(self) -> str:
         return "".join(self)
+
+    @property
+    def parsed(self) -> Any:
+        """The answer as its schema's Python type, or else as what its JSON holds."""
+        if (reason := self.finish_reason) != "stop":
+            cause = {"length": "was cut at its limit of tokens", "tool_calls": "called a tool"}.get(reason)
+            raise StokerError(f"The reply {cause or 'was cancelled'}, so it has no whole answer to parse.")
+        try:
+            if not is_type(self._schema):
+                return json.loads(self.text)
+            from pydantic import TypeAdapter
+
+            return TypeAdapter(self._schema).validate_json(self.text)
+        except ValueError as error:
+            what = (
+                "is no JSON. Give it a schema" if self._schema is None else f"does not suit its type: {error}"
+            )
+            raise StokerError(f"The answer {what}.") from error
 
     @property
     def reasoning(self) -> str:
@@ -218,6 +278,13 @@ class Reply:
         self._coming.close()
         if self._callback is not None:
             self._callback(self)
+
+
+@functools.cache
+def _threads() -> "Executor":
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(_MOST_AWAITED, "stoker-reply")
 
 
 def read_so_far(reply: Reply) -> list[Event]:

@@ -7,7 +7,8 @@ import os
 import stat
 import sys
 import warnings
-from collections.abc import Container
+from collections.abc import Callable, Container
+from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -15,30 +16,27 @@ import typer
 import stoker
 from stoker.cli.flags.arguments import Command
 from stoker.cli.flags.groups import with_groups
-from stoker.cli.flags.habits import refuse_foreign_flags, with_help_as_flag
-from stoker.cli.manage import bench, eval, inspect, pull, quantize, selftest
+from stoker.cli.flags.habits import with_help_as_flag, without_foreign_flags
+from stoker.cli.manage import bench, eval, inspect, pull, quantize, running, selftest, store
 from stoker.cli.output.display import note
 from stoker.cli.use import ask, batch, chat, classify, embed, index, rerank, run, search, serve, tokenize
 
-_COMMANDS = (
-    run,
-    chat,
-    serve,
-    batch,
-    embed,
-    rerank,
-    classify,
-    index,
-    search,
-    ask,
-    pull,
-    quantize,
-    eval,
-    tokenize,
-    inspect,
-    bench,
-    selftest,
-)
+
+def _named(*modules: ModuleType) -> dict[str, Callable[..., None]]:
+    return {module.__name__.rpartition(".")[2]: module.command for module in modules}
+
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    **_named(run, chat, serve, batch, embed, rerank, classify, index, search, ask, pull),
+    "list": store.list_models,
+    "show": store.show,
+    "create": store.create,
+    "rm": store.remove,
+    "ps": running.ps,
+    "stop": running.stop,
+    **_named(quantize, eval, tokenize, inspect, bench, selftest),
+}
+_COMPLETING = "_STOKER_COMPLETE"  # the shell sets it, and gives the words in other variables
 
 
 def make_app(arguments: Container[str] | None = None) -> typer.Typer:
@@ -47,15 +45,13 @@ def make_app(arguments: Container[str] | None = None) -> typer.Typer:
         callback=_describe,
         epilog='Try: stoker run "Why is the sky blue?"\n\n'
         "stoker COMMAND --help lists the flags of a command.",
-        add_completion=False,
         rich_markup_mode=None,  # its tables cut flags short in a narrow terminal
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2]
-        summary = (module.command.__doc__ or "").partition(".")[0]  # by default, a long one would be cut
-        command = with_groups(module.command) if arguments is None or name in arguments else lambda: None
+    for name, function in _COMMANDS.items():
+        summary = (function.__doc__ or "").partition(".")[0]  # by default, a long one would be cut
+        command = with_groups(function) if arguments is None or name in arguments else lambda: None
         app.command(name, cls=Command, short_help=f"{summary}.")(command)
     return app
 
@@ -81,8 +77,8 @@ def main() -> None:
     _prepare_streams()
     arguments = with_help_as_flag(sys.argv[1:])
     try:
-        commands = typer.main.get_command(make_app(arguments))
-        refuse_foreign_flags(commands, arguments)
+        commands = typer.main.get_command(make_app(None if _COMPLETING in os.environ else arguments))
+        arguments = without_foreign_flags(commands, arguments)
         status = commands.main(arguments, prog_name="stoker", standalone_mode=False)
         sys.stdout.flush()  # at exit, a failure would be a traceback
         sys.exit(status)

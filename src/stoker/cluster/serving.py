@@ -26,7 +26,9 @@ _ONE_PROCESS = {
 
 def serve_on_ray(config: Config, address: str, count: int | None) -> None:
     flags = [flag for name, flag in _ONE_PROCESS.items() if getattr(config, name) is not None]
-    flags += ["--scorer"] * any(model.kind == "scorer" for model in config.models)
+    flags += ["--store"] * config.store + ["--scorer"] * any(
+        model.kind == "scorer" for model in config.models
+    )
     if flags:
         raise InputError(f"{flags[0]} does not work with --ray. Serve it from a second server, without Ray.")
     app = create_app(config.model_copy(update={"models": (), "default_models": False}))
@@ -63,5 +65,5 @@ def _for_replicas(config: Config) -> Config:
         model.model_copy(update={"lazy": bool(named) and model.name not in named})
         for model in config.with_defaults().models
     )
-    kept = {name: getattr(config, name) for name in ("chat", "threads", "limits", "log_prompts")}
+    kept = {name: getattr(config, name) for name in ("chat", "sampling", "threads", "limits", "log_prompts")}
     return portable(Config(models=models, default_models=False, **kept))

@@ -6,8 +6,6 @@ from stoker.errors import InputError, warn
 from stoker.files.metadata import Metadata
 from stoker.options import Sampling, options_of
 
-_OTHER_SAMPLERS = ("mirostat", "xtc_probability", "sequence")
-
 
 def model_defaults(metadata: Metadata) -> Sampling:
     """What the model states, and `Sampling`'s own values for the rest. A bad hint does not stop a load."""
@@ -22,10 +20,8 @@ def model_defaults(metadata: Metadata) -> Sampling:
             defaults = defaults.changed(**{name: value})
         except InputError as error:
             warn(f"{metadata.origin} states a default that is left out: {error}")
-    for key in _OTHER_SAMPLERS:
-        value = metadata.get(f"general.sampling.{key}")
-        if isinstance(value, str | int | float) and value:
-            warn(f"{metadata.origin} asks for the sampler setting {key}, which Stoker lacks.")
+    if metadata.get("general.sampling.sequence"):
+        warn(f"{metadata.origin} asks for the sampler setting sequence, which Stoker lacks.")
     if "tokenizer.ggml.suppress_tokens" not in metadata:
         return defaults
     size = len(metadata.texts("tokenizer.ggml.tokens"))

@@ -25,7 +25,7 @@ from stoker.server.service import Service
 OWN = Protocol(
     [library.router, admin.router, health.router, page.router],
     Access(
-        keyless=re.compile(r"/(health|docs|openapi\.json|favicon\.ico|assets/[\w./-]+)?"),
+        keyless=re.compile(r"/((v1/)?health|docs|openapi\.json|favicon\.ico|assets/[\w./-]+)?"),
         admin=re.compile("/admin.*", re.DOTALL),
     ),
     streams=library.STREAMS,
@@ -58,10 +58,11 @@ def create_app(config: Config, protocols: Sequence[Protocol] = PROTOCOLS) -> Fas
     for kind in (stoker.StokerError, RequestValidationError, ValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(Gate, service=service, protocols=protocols)
-    if config.allowed_origins:
+    if config.allowed_origins or config.local_origins:
         app.add_middleware(
             CORSMiddleware,
             allow_origins=config.allowed_origins,
+            allow_origin_regex=config.local_origins,
             allow_methods=["*"],
             allow_headers=["*"],
             expose_headers=["X-Request-Id", "Stoker-Warning", "Retry-After"],
@@ -75,5 +76,6 @@ async def _refuse(request: Request, error: Exception) -> Response:
         misplaced = f"/v1{path}" in request.app.openapi()["paths"]
         way = "End the client's base URL with /v1." if misplaced else "/docs lists those that there are."
         error = ApiError(404, f"There is no route {path!r:.80}. {way}", code="unknown_route")
+        request.scope["stoker.call"].facts |= {"method": request.method, "path": path[:200]}
     response: Response = request.scope["stoker.protocol"].refusal(request.scope["stoker.call"].failed(error))
     return response

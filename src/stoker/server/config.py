@@ -1,6 +1,7 @@
 """What an operator decides: the address, the models and the limits. The TOML file has the same names."""
 
 import ipaddress
+import math
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -12,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
+    PlainValidator,
     PositiveInt,
     create_model,
     model_validator,
@@ -20,6 +22,7 @@ from pydantic import (
 from stoker import options
 from stoker.options import Loading, options_of
 from stoker.sources.defaults import DEFAULT_EMBEDDER, DEFAULT_MODEL, DEFAULT_RERANKER
+from stoker.sources.ollama.parameters import as_settings, refuse_parameter
 from stoker.system.sizes import parse_size
 
 Kind = Literal["chat", "embedding", "rerank", "scorer"]
@@ -29,6 +32,15 @@ _DEFAULTS: dict[Kind, str] = {
     "embedding": DEFAULT_EMBEDDER,
     "rerank": DEFAULT_RERANKER,
 }
+OLLAMA_PORT = 11434
+# Those that Ollama allows: pages from this machine, and desktop programs.
+_LOCAL_ORIGINS = (
+    r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?|https?://tauri\.localhost"
+    r"|(app|tauri|vscode-webview|vscode-file)://[^/]*"
+)
+_NUMBER = r"(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_FOR_EVER = 10**6 * 4  # seconds: a longer wait overflows Windows' timers
 
 
 def _bytes(size: object) -> object:
@@ -47,6 +59,26 @@ def _origin(origin: str) -> str:
     return origin.lower().removesuffix("/")
 
 
+def seconds_of(given: object) -> float:
+    """A number, or a duration such as 1h30m. Below zero it is for ever."""
+    text = given.strip() if isinstance(given, str) else ""
+    if re.fullmatch(rf"[-+]?(?:{_NUMBER}(?:{'|'.join(_UNITS)}))+", text):
+        parts = re.findall(rf"({_NUMBER})({'|'.join(_UNITS)})", text)
+        given = sum(float(count) * _UNITS[unit] for count, unit in parts) * (-1 if text[0] == "-" else 1)
+    elif re.fullmatch(rf"[-+]?{_NUMBER}", text):
+        given = float(text)
+    if not isinstance(given, int | float) or isinstance(given, bool):
+        raise ValueError("Give seconds, or a duration such as 30s, 5m or 1h; -1 is for ever")
+    return float(given) if 0 <= given < _FOR_EVER else math.inf
+
+
+def _sampling(given: dict[str, Any]) -> dict[str, Any]:
+    if "context" in (settings := as_settings(given, refuse_parameter)):
+        raise ValueError("The context belongs under [chat]")
+    return settings
+
+
+KeepAlive = Annotated[float, PlainValidator(seconds_of, json_schema_input_type=str | float)]
 Size = Annotated[NonNegativeInt, BeforeValidator(_bytes)]
 Key = Annotated[str, AfterValidator(_key)]
 Port = Annotated[int, Field(ge=0, le=65535)]
@@ -60,6 +92,7 @@ class _Settings(BaseModel):
 class Limits(_Settings):
     body_bytes: Size = 16 << 20
     upload_bytes: Size = 128 << 20  # of a document that is PUT
+    stored_bytes: Size = 64 << 20  # of the responses that later requests may refer to
     nesting: Annotated[int, Field(ge=8, le=200)] = 64
     values: PositiveInt = 1 << 20  # in one body's JSON
     documents: PositiveInt = 4096  # or texts to embed, in one request
@@ -131,7 +164,10 @@ class Config(_Settings):
     threads: PositiveInt | None = None
     models: tuple[ModelConfig, ...] = ()
     chat: Options = Options()  # for each chat model that does not say otherwise
+    sampling: Annotated[dict[str, Any], AfterValidator(_sampling)] = {}  # defaults, over the models' own
     default_models: bool = True
+    store: bool = False  # whether every model of the store is served too
+    keep_alive: KeepAlive = 300  # seconds for which such a model stays loaded when idle
     models_dir: Path | None = None
     library: Path | None = None
     limits: Limits = Limits()
@@ -146,6 +182,11 @@ class Config(_Settings):
                 f"Two models are named {twice}. Rename one, by --alias or by its name in the file"
             )
         return self
+
+    @property
+    def local_origins(self) -> str | None:
+        """A pattern for those that are allowed unasked."""
+        return _LOCAL_ORIGINS if self.port == OLLAMA_PORT else None
 
     def with_defaults(self) -> Self:
         """A kind that has no model gets the default one. A library needs its two from the start."""

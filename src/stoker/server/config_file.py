@@ -16,7 +16,7 @@ from stoker.system.storage import expanded
 from stoker.system.text import read_text_file
 
 
-def configure(file: Path | None, flags: Mapping[str, Any]) -> Config:
+def configure(file: Path | None, flags: Mapping[str, Any], *, may_serve_store: bool = False) -> Config:
     """Flags win over the file, and their models come before its own."""
     settings = _read(file) if file else {}
     if file:
@@ -27,6 +27,8 @@ def configure(file: Path | None, flags: Mapping[str, Any]) -> Config:
         elif isinstance(value, list):
             value = [*value, *settings.get(name, [])]
         settings[name] = value
+    if may_serve_store and not settings.get("models") and settings.get("default_models", True):
+        settings.setdefault("store", True)
     return _checked(settings, "")
 
 

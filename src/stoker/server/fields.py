@@ -1,7 +1,8 @@
-"""How a request's fields are read. Each is used, known to be harmless, or refused by name."""
+"""How a request's fields are read. Each is used or passed over, unless that would make the answer wrong."""
 
+import difflib
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, NoReturn
 
@@ -13,6 +14,7 @@ from stoker.server.errors import as_api_error
 from stoker.text.blame import blamed
 
 TEXT_ONLY = "Stoker reads and writes only text"
+_MOST_NOTED = 8
 
 
 class Fields(BaseModel):
@@ -30,7 +32,7 @@ class Fields(BaseModel):
     def _sorted_out(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        kept = {}
+        kept, unknown = {}, []
         for name, value in given.items():
             if value is None or name in cls.harmless or value in cls.neutral.get(name, ()):
                 continue
@@ -43,8 +45,10 @@ class Fields(BaseModel):
             if name in cls.neutral:
                 refuse(name, "Stoker does not have this. Leave it out")
             if cls.model_config["extra"] == "forbid" and name not in _names_in(cls):
-                refuse(name.encode(errors="replace").decode(), "Stoker does not know this field")
-            kept[name] = value
+                unknown.append(name)
+            else:
+                kept[name] = value
+        note_unknown(unknown, _names_in(cls))
         return kept
 
 
@@ -59,9 +63,17 @@ def _names_in(shape: type[BaseModel]) -> set[str]:
     return {field.alias or name for name, field in shape.model_fields.items()}
 
 
+def note_unknown(names: Sequence[str], known: Collection[str]) -> None:
+    """Clients send the fields of every service that they support. A slip of the hand gets a hint."""
+    for name in names[:_MOST_NOTED]:
+        near = difflib.get_close_matches(name[:80], known, 1, 0.8)
+        hint = f". Did you mean {near[0]}" if near else ""
+        passed_over(name[:80].encode(errors="replace").decode(), f"Stoker does not know this field{hint}")
+
+
 def passed_over(field: str, reason: str) -> None:
     """For what agents send with every request, and their users cannot turn off."""
-    warn(f"{field} has no effect. {reason}.")
+    warn(f"{field} has no effect. {reason}{'?' if 'Did you mean' in reason else '.'}")
 
 
 def refuse(field: str, reason: str) -> NoReturn:

@@ -10,15 +10,19 @@ from stoker import ContextError, Model, Outcome, Reply, ToolCallDelta
 from stoker.cancel import stop_if_cancelled
 from stoker.server.errors import ApiError, Json
 from stoker.server.fields import naming, passed_over
+from stoker.server.registry.slots import Lease
 from stoker.server.work import Call
 from stoker.text.events import Event
-from stoker.text.reasoning import MARKERS
+from stoker.text.reasoning import can_reason
 from stoker.text.tools.toolset import check_tools
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+MAX_MESSAGES = 10_000
+ANY_OBJECT = {"type": "object"}
 # No real text comes near this, and tokenizing a larger one would take seconds.
 _MOST_CHARACTERS_A_TOKEN = 64
 _ALWAYS_COUNTED = 1 << 19
+_LONGEST_INFILL = 1 << 22
 # A prompt of more bytes a token than this hardly ever fits, so it is first counted a slice at a time.
 _USUAL_BYTES_A_TOKEN = 8
 _SLICE, _TOKENS_OF_A_CUT = 1 << 11, 16
@@ -52,7 +56,11 @@ class Occasion:
     @classmethod
     def of(cls, call: Call, name: str | None) -> Self:
         """It may wait for the model, which it holds until the call ends."""
-        lease, most = call.hold("chat", name), call.service.limits.choices
+        return cls.with_lease(call, call.hold("chat", name))
+
+    @classmethod
+    def with_lease(cls, call: Call, lease: Lease[Model]) -> Self:
+        most = call.service.limits.choices
         return cls(lease.model, lease.name, call.id, int(time.time()), most, call.watch, lambda: call.ended)
 
 
@@ -64,6 +72,33 @@ class Totals(NamedTuple):
     timed_tokens: int  # written in `generation_seconds`: a reply's first is in the prompt's time
     prompt_seconds: float
     generation_seconds: float
+
+    def timings(self) -> Json:
+        """In llama.cpp's shape."""
+        prompt, cached, written, _, later, reading, writing = self
+        return {
+            "cache_n": cached,
+            "prompt_n": prompt - cached,
+            "prompt_ms": reading * 1000,
+            "prompt_per_second": (prompt - cached) / reading if reading else 0.0,
+            "predicted_n": written,
+            "predicted_ms": writing * 1000,
+            "predicted_per_second": later / writing if writing else 0.0,
+        }
+
+    @classmethod
+    def of(cls, outcomes: Sequence[Outcome], n: int = 1) -> Self:
+        """Each prompt has `n` of them."""
+        groups = [outcomes[start : start + n] for start in range(0, len(outcomes), n)]
+        return cls(
+            sum(group[0].usage.prompt_tokens for group in groups),
+            sum(min(each.usage.cached_tokens for each in group) for group in groups),
+            sum(each.usage.completion_tokens for each in outcomes),
+            sum(each.reasoning_tokens for each in outcomes),
+            sum(each.timings.generation_steps + each.timings.accepted_tokens for each in outcomes),
+            max(each.timings.prompt_seconds for each in outcomes),
+            max(each.timings.generation_seconds for each in outcomes),
+        )
 
 
 class Generation:
@@ -106,17 +141,7 @@ class Generation:
         return outcome
 
     def totals(self) -> Totals:
-        outcomes, n = list(map(self.outcome, range(len(self.replies)))), self._request.n
-        groups = [outcomes[start : start + n] for start in range(0, len(outcomes), n)]
-        return Totals(
-            sum(group[0].usage.prompt_tokens for group in groups),
-            sum(min(each.usage.cached_tokens for each in group) for group in groups),
-            sum(each.usage.completion_tokens for each in outcomes),
-            sum(each.reasoning_tokens for each in outcomes),
-            sum(each.timings.generation_steps + each.timings.accepted_tokens for each in outcomes),
-            max(each.timings.prompt_seconds for each in outcomes),
-            max(each.timings.generation_seconds for each in outcomes),
-        )
+        return Totals.of(list(map(self.outcome, range(len(self.replies)))), self._request.n)
 
     def prompt(self, number: int) -> tuple[str, list[int]]:
         """One of the request's `prompts`, as text and as tokens."""
@@ -165,14 +190,29 @@ class Generation:
                 )
 
 
+def template_of(model: "Model") -> str:
+    """Its source. A model of Ollama's may have one that is not in its file."""
+    return model.internals.template.source if model.internals.template else ""
+
+
+def switched(model: "Model", thinks: bool | None) -> Json:
+    """The variables that turn reasoning on or off, as far as the model has a switch."""
+    if thinks is None:
+        return {}
+    template = template_of(model)
+    if "enable_thinking" in template:
+        return {"enable_thinking": thinks}
+    return {"reasoning_effort": "none"} if "reasoning_effort" in template and not thinks else {}
+
+
 def effort_variables(model: "Model", effort: Effort | None, field: str) -> Json:
     """Most templates that reason have only a switch, which every effort but "none" turns on."""
     if effort is None:
         return {}
-    template = model.metadata.text("tokenizer.chat_template", "")
+    template = template_of(model)
     known = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
     variables = {name: value for name, value in known.items() if name in template}
-    reasons = any(markers.closer in template for markers in MARKERS)
+    reasons = can_reason(template)
     if not variables and reasons and effort == "none":
         raise ApiError(400, f"{field}: This model cannot be kept from reasoning. Leave it out.", param=field)
     if not variables and not reasons and effort != "none":
@@ -196,3 +236,11 @@ def is_json(text: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
+
+
+def infill_prompt(
+    model: Model, prefix: str, suffix: str, files: Sequence[tuple[str, str]], most: int | None
+) -> list[int]:
+    if (length := sum(map(len, (prefix, suffix, *(text for _, text in files))))) > _LONGEST_INFILL:
+        raise ContextError(f"The texts have {length:,} characters, and the limit is {_LONGEST_INFILL:,}.")
+    return model.internals.infill.prompt(prefix, suffix, files, model.internals.engine.capacity, most)

@@ -31,7 +31,7 @@ class KeyHeader(NamedTuple):
         )
 
 
-BEARER = KeyHeader("Authorization", "Bearer")
+BEARER, API_KEY = KeyHeader("Authorization", "Bearer"), KeyHeader("x-api-key")
 
 
 class Access(NamedTuple):
@@ -67,7 +67,8 @@ class Guards:
             )
             raise ApiError(403, message, code="host_not_allowed")
         origin, allowed = headers.get("origin", "").lower(), self._config.allowed_origins
-        if origin and origin not in (f"http://{host}", f"https://{host}", *allowed) and "*" not in allowed:
+        is_known = origin in ("", f"http://{host}", f"https://{host}", *allowed) or "*" in allowed
+        if not is_known and not re.fullmatch(self._config.local_origins or "(?!)", origin):
             message = (
                 f"Pages from {origin!r:.80} may not use this server. Its operator can add --allow-origin."
             )

@@ -23,6 +23,7 @@ from stoker.server.logs import json_logs, log
 from stoker.server.protocols.grpc import serving as grpc_serving
 from stoker.server.registry.allocator import share_arenas
 from stoker.server.service import Service
+from stoker.system.servers import announcing
 
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep theirs, so that they are the ones to close
 _OPEN_FILES = 8192
@@ -74,7 +75,8 @@ class _Server(uvicorn.Server):
                 grpc = grpc_serving.start(self._service, listener.getsockname()[0], grpc_port)
                 self._stop_grpc, self._addresses["grpc"] = grpc.stop, f"{host}:{grpc.port}"
             self._app.openapi()  # long enough to hold up the requests of the moment
-            await self.serve([listener])
+            with announcing(self._addresses["url"]):
+                await self.serve([listener])
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)

@@ -1,17 +1,20 @@
 """Vectors, scores and tokens in any protocol: limits on texts, errors that name a field, and long answers."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from pydantic import BaseModel, ConfigDict, model_validator
+import numpy as np
+from numpy.typing import NDArray
 from pydantic_core import to_json
 from starlette.responses import Response
 
 from stoker.api.retrieval.feeding import Cuts
 from stoker.errors import ContextError, InputError
 from stoker.server.errors import ApiError
+from stoker.server.fields import Fields
 from stoker.server.work import Call
 
 if TYPE_CHECKING:
@@ -22,18 +25,8 @@ LONGEST_TEXT, LONGEST_QUERY = 1 << 20, 1 << 16
 _ENTRIES = 128
 
 
-class Body(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid")
-
+class Body(Fields):
     model: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_nulls(cls, given: Any) -> Any:
-        """Many clients write null for what was not set."""
-        if isinstance(given, dict):
-            return {name: value for name, value in given.items() if value is not None}
-        return given
 
 
 def check_count(field: str, count: int, most: int) -> None:
@@ -102,6 +95,12 @@ def score(
         )
     with naming({"documents": field}, "query", too_long=too_long):
         return list(results)
+
+
+def shortened(vector: NDArray[np.float32], width: int) -> NDArray[np.float32]:
+    """Its first values, at length 1. An exact sum gives the same bits on any CPU."""
+    wide = vector[:width].astype(np.float64)
+    return (wide / (math.sqrt(math.fsum((wide * wide).tolist())) or 1)).astype(np.float32)
 
 
 async def respond(call: Call, answer: Callable[[], object]) -> Response:

@@ -65,13 +65,15 @@ class Call:
     async def lease(self, kind: Literal["scorer"], name: str | None = None) -> "Lease[TensorScorer]": ...
     async def lease(self, kind: Kind, name: str | None = None) -> Lease[Any]:
         """The model that the request names, held until the call ends. It raises a 404, 429 or 503."""
-        slot, warning = self.service.registry.choose(kind, name)
-        if lease := slot.lease(None, self.check):
-            return self._keep(lease, warning)
+        if self.service.registry.is_current(name):
+            slot, warning = self.service.registry.choose(kind, name)
+            if lease := slot.lease(None, self.check):
+                return self._keep(lease, warning)
         return await self.run(self.hold, kind, name)
 
     def hold(self, kind: Kind, name: str | None = None) -> Lease[Any]:
         """`lease`, for code that is on a thread already."""
+        self.service.registry.refresh(name)
         if warning := self.service.registry.choose(kind, name)[1]:
             self.warn(warning)  # a stream's headers may go out while the model loads
         return self._keep(self.service.registry.lease(kind, name, self.check))

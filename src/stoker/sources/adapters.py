@@ -9,8 +9,9 @@ from stoker.errors import ModelFileError
 from stoker.files.diagnosis import unreadable
 from stoker.files.names import some_of
 from stoker.progress import Progress, silent
+from stoker.sources.hub.names import Remote
 from stoker.sources.hub.revision import NoSuchChoiceError, Revision, from_nearest_revision
-from stoker.sources.location import Remote, locate
+from stoker.sources.location import locate
 
 CONFIG = "adapter_config.json"
 _WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")

@@ -23,12 +23,20 @@ def resolve(location: Local, progress: Progress) -> Path:
     folder = location.path.resolve()
     weights = weight_files(folder, names)
     sources = [folder / name for name in {*checkpoint.settings_files(names), *weights}]
-    contents = _entry(folder).contents_of(sources, progress)
+    contents = cache_entry(folder).contents_of(sources, progress)
 
     def write(destination: Path) -> None:
         _safetensors(folder, names, chosen.type_name).write(chosen.type_name, destination, progress)
 
-    return _entry(folder).convert_once(chosen.type_name, contents, write, progress)
+    return cache_entry(folder).convert_once(chosen.type_name, contents, write, progress)
+
+
+def converted(location: Local) -> list[Path]:
+    """What `resolve` gave before, with nothing converted now."""
+    chosen = choose(_names(location.path), location.choice, str(location.path))
+    if isinstance(chosen, Ready):
+        return [location.path / name for name in chosen.files]
+    return list(cache_entry(location.path.resolve()).folder.glob(f"*-{chosen.type_name}-v*.gguf"))[:1]
 
 
 def original(location: Local) -> Path | Safetensors:
@@ -48,13 +56,13 @@ def read_metadata(location: Local) -> Metadata:
     return checkpoint.read_metadata(location.path, location.path.resolve().name)
 
 
-def _entry(folder: Path) -> CacheEntry:
+def cache_entry(folder: Path) -> CacheEntry:
     return CacheEntry(folder.name, str(folder))
 
 
 def _safetensors(folder: Path, names: set[str], type_name: str = "F32") -> Safetensors:
     description = checkpoint.describe(folder, folder.name, type_name)
-    return Safetensors(description, weight_files(folder, names), _entry(folder))
+    return Safetensors(description, weight_files(folder, names), cache_entry(folder))
 
 
 def _names(folder: Path) -> set[str]:

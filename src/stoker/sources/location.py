@@ -7,13 +7,13 @@ from pathlib import Path
 
 from stoker.errors import InputError, ModelFileError
 from stoker.files.diagnosis import unreadable
+from stoker.sources import recipes
+from stoker.sources.hub.names import PREFIX, REPOSITORY, Remote
 from stoker.sources.ollama import store
 from stoker.sources.ollama.manifest import Manifest
 from stoker.sources.ollama.names import Name
 from stoker.system.storage import expanded
 
-_HUB_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*/[A-Za-z0-9_][A-Za-z0-9_.-]*")
-_HUB_PREFIX = re.compile(r"(https://)?(hf|huggingface)\.co/")
 _FILE_SUFFIXES = (".gguf", ".ggml", ".safetensors", ".bin", ".pt", ".pth", ".json", ".onnx")
 # Two characters before the colon at least: one alone is a Windows drive.
 _WITH_CHOICE = re.compile(r"(..+):([^:/\\]+)", re.DOTALL)
@@ -33,14 +33,11 @@ class Local:
         return ":".join(filter(None, (str(self.path.absolute()), self.choice)))
 
 
-@dataclass(frozen=True)
-class Remote:
-    repository: str
-    choice: str | None = None
-
-
 def locate(source: str | os.PathLike[str]) -> Local | Remote:
-    """A path comes first, then what Ollama has. Only a string that cannot well be a path is a hub name."""
+    """A path comes first, then a preset, what has a manifest of Ollama's, and a pulled model's short name.
+
+    Only a string that cannot well be a path is a hub name.
+    """
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"A model is named by a string or a path, not by {type(source).__name__}.")
     text = os.fsdecode(source)
@@ -48,8 +45,25 @@ def locate(source: str | os.PathLike[str]) -> Local | Remote:
         raise ModelFileError("The model's name is empty. Give a .gguf file, a folder or a hub name.")
     if (path := _existing(text)) is not None:
         return Local(path)
+    if recipe := recipe_of(source):
+        try:
+            return locate_base(recipe.base)
+        except ModelFileError as error:
+            raise ModelFileError(f"The base of {recipe.name} cannot be opened. {error}") from None
+    return locate_base(source)
+
+
+def recipe_of(source: str | os.PathLike[str]) -> recipes.Recipe | None:
+    return recipes.find(source) if isinstance(source, str) and _existing(source) is None else None
+
+
+def locate_base(source: str | os.PathLike[str]) -> Local | Remote:
+    """Past any preset of this name."""
+    text = os.fsdecode(source)
     if isinstance(source, str) and (manifest := store.find(source)):
         return Local(manifest.model(), manifest=manifest)
+    if (path := _existing(text)) is not None:
+        return Local(path)
     name, choice = match.groups() if (match := _WITH_CHOICE.fullmatch(text)) else (text, None)
     if (path := _existing(name)) is not None:
         if not path.is_dir():
@@ -57,21 +71,27 @@ def locate(source: str | os.PathLike[str]) -> Local | Remote:
         return Local(path, choice)
     if not isinstance(source, str):
         raise ModelFileError(f"{name} does not exist.")
+    if "/" not in name and not name.lower().endswith(_FILE_SUFFIXES):
+        from stoker.sources.hub import pulled
+
+        if remote := pulled.by_short_name(name, choice):
+            return remote
     return Remote(_hub_name(name, text), choice)
 
 
 def _hub_name(name: str, source: str) -> str:
-    if prefix := _HUB_PREFIX.match(name):
+    if prefix := PREFIX.match(name):
         repository = name[prefix.end() :].removesuffix("/")
-        if not _HUB_NAME.fullmatch(repository):
+        if not REPOSITORY.fullmatch(repository):
             raise ModelFileError(f"{name} is not a repository's address. Write org/repo or org/repo:TYPE.")
         return repository
     if name.lower().endswith(_FILE_SUFFIXES):
         raise ModelFileError(f"{name} does not exist.")
-    if not _HUB_NAME.fullmatch(name):
+    if not REPOSITORY.fullmatch(name):
         unknown = f"{source} does not exist. {store.why_not_found(source)}" if Name.parse(source) else ""
         raise ModelFileError(
-            f"{unknown or f'{name} does not exist.'} Give a .gguf file, a folder, or a hub name: org/repo."
+            f"{unknown or f'{name} does not exist.'} Give a .gguf file, a folder, a hub name (org/repo), or "
+            "a name from stoker list."
         )
     if Path(name).parent.is_dir():
         raise ModelFileError(f"{name} does not exist. If you mean the hub's model, write hf.co/{name}.")

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from huggingface_hub import constants
 
 from stoker.errors import StokerError
-from stoker.sources.location import Remote, locate
+from stoker.sources.hub.names import Remote
+from stoker.sources.location import locate
 from stoker.sources.resolving import model_files
 
 

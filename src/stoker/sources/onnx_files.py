@@ -12,6 +12,7 @@ from stoker.errors import ModelFileError, UnsupportedError
 from stoker.files.weights import has_safetensors, has_weights
 from stoker.progress import Progress, silent
 from stoker.sources.conversions import is_present
+from stoker.sources.hub.names import Remote
 from stoker.sources.hub.revision import (
     NoSuchChoiceError,
     Revision,
@@ -19,7 +20,7 @@ from stoker.sources.hub.revision import (
     file_names,
     from_nearest_revision,
 )
-from stoker.sources.location import Local, Remote, locate
+from stoker.sources.location import Local, locate
 
 SUFFIX = ".onnx"
 GENAI_CONFIG = "genai_config.json"

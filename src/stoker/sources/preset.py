@@ -17,11 +17,12 @@ class Preset:
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Fields of `Sampling` and `Replying`."""
     context: int | None = None
-    adapter: Path | None = None
+    adapter: Path | str | None = None
     go_template: str = ""
     """Its chat format, as Ollama writes one."""
     renderer: str = ""
     """Or else the name of a format that is built into Ollama."""
+    license: str = ""
 
     def conversation(self, messages: object) -> object:
         """A request's messages with the preset's. Its own system prompt replaces the preset's."""

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 from stoker.errors import ModelFileError, StokerError, warn
 from stoker.progress import Progress, silent
-from stoker.sources.location import Local, Remote, locate
+from stoker.sources.hub.names import Remote
+from stoker.sources.location import Local, locate, recipe_of
 from stoker.sources.preset import Preset
 from stoker.system import storage
 from stoker.system.seals import Seal
@@ -53,7 +54,8 @@ def resolve(source: str | os.PathLike[str], progress: Progress = silent) -> Path
 
 def preset_of(source: str | os.PathLike[str]) -> Preset:
     location = locate(source)
-    return location.manifest.preset() if isinstance(location, Local) and location.manifest else Preset()
+    own = location.manifest.preset() if isinstance(location, Local) and location.manifest else Preset()
+    return recipe.over(own) if (recipe := recipe_of(source)) else own
 
 
 @contextmanager

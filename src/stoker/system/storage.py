@@ -1,6 +1,7 @@
 """Where Stoker keeps its caches, and how it writes a file."""
 
 import errno
+import hashlib
 import os
 import re
 import secrets
@@ -27,6 +28,25 @@ def home() -> Path:
     """The folder of all caches: `STOKER_HOME`, or the system's place for them."""
     chosen = os.environ.get("STOKER_HOME")
     return expanded(chosen) if chosen else platformdirs.user_cache_path("stoker", appauthor=False)
+
+
+def data_home() -> Path:
+    """For what users made, which cannot be fetched again. Without `STOKER_HOME`, it is in no cache."""
+    chosen = os.environ.get("STOKER_HOME")
+    return (expanded(chosen) if chosen else platformdirs.user_data_path("stoker", appauthor=False)).absolute()
+
+
+def weight_cache(model: Path, version: str) -> Path:
+    return home() / "weights" / f"{model.stem[:60]}-{_place(model)}-{version}.panels"
+
+
+def weight_caches(model: Path) -> list[Path]:
+    """All that there are of a model's file, with their seals."""
+    return list((home() / "weights").glob(f"*-{_place(model)}*.panels*"))
+
+
+def _place(model: Path) -> str:
+    return hashlib.sha256(os.fsencode(model.resolve())).hexdigest()[:16]
 
 
 @contextmanager

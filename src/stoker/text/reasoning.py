@@ -43,3 +43,7 @@ class Thinking:
     state: Literal["open", "closed", "free"]
     opening_token: int | None
     tokens: tuple[int, ...]  # of those markers that are tokens
+
+
+def can_reason(template: str) -> bool:
+    return "reasoning_effort" in template or any(markers.closer in template for markers in MARKERS)

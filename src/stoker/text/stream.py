@@ -46,7 +46,11 @@ class Stops:
             if not stop:
                 raise InputError("A stop string is empty, so it would end every reply before it began.")
         self._held = ""
-        self.stopped = False
+        self.found: str | None = None
+
+    @property
+    def stopped(self) -> bool:
+        return self.found is not None
 
     @property
     def holding(self) -> bool:
@@ -67,10 +71,10 @@ class Stops:
         return "" if self.stopped else self._release(self._held, len(self._held))
 
     def _release(self, text: str, undecided: int) -> str:
-        matches = [start for stop in self._stops if 0 <= (start := text.find(stop)) <= undecided]
+        matches = [(start, stop) for stop in self._stops if 0 <= (start := text.find(stop)) <= undecided]
         if matches:
-            self.stopped = True
-            return text[: min(matches)]
+            start, self.found = min(matches)
+            return text[:start]
         self._held = text[undecided:]
         return text[:undecided]
 

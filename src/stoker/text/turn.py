@@ -62,6 +62,10 @@ class TurnReader:
         self._reading = self._read()
 
     @property
+    def stop_found(self) -> str | None:
+        return self._stops.found
+
+    @property
     def stopped(self) -> bool:
         tools = self._layout.tools
         return self._stops.stopped or bool(tools and tools.single and self.whole_calls)

@@ -321,7 +321,7 @@ def test_what_an_agent_always_sends_is_passed_over_with_a_warning(server):
     first, second = (server.http.post("/v1/responses", json=body) for body in (plain, plain | more))
     assert first.json()["output"][0]["content"] == second.json()["output"][0]["content"]
     assert "Stoker-Warning" not in first.headers
-    for named in ("'web_search' or 'custom'", "reasoning.effort", "summary", "verbosity"):
+    for named in ("'web_search' or 'custom'", "reasoning.effort", "verbosity"):
         assert named in second.headers["Stoker-Warning"]
 
 

@@ -13,7 +13,7 @@ USUAL = {
     TEXT: {"prompt": "The sky", "max_tokens": 1, "seed": 1},
     RESPONSES: {"input": "Hi", "max_output_tokens": 1, "seed": 1},
 }
-LOOSE = {"type": "array", "uniqueItems": True}
+LOOSE = {"type": "array", "contains": {"const": 1}}
 NOTES = {"user": "a", "metadata": {"a": "b"}, "store": False, "service_tier": "auto", "prompt_cache_key": "a"}
 OFF = {"mirostat": 0, "mirostat_tau": 5.0, "typical_p": 1.0, "grammar": "", "stop": [], "logit_bias": {}}
 
@@ -39,8 +39,6 @@ WRONG = {
         ("n", {"n": 129}),
         ("seed", {"seed": 2**64}),
         ("stop", {"stop": ["a"] * 65}),
-        ("stop[1]", {"stop": ["a", ""]}),
-        ("stop", {"stop": "a", "response_format": {"type": "json_object"}}),
         ("logit_bias", {"logit_bias": {"49152": 1}}),
         ("logit_bias", {"logit_bias": {"hello": 1}}),
         ("logit_bias.5", {"logit_bias": {"5": 101}}),
@@ -48,10 +46,8 @@ WRONG = {
         ("top_logprobs", {"logprobs": True, "top_logprobs": 21}),
         ("repetition_penalty", {"repeat_penalty": 1.1, "repetition_penalty": 1.2}),
         ("stream_options.include_usage", {"stream_options": {"include_usage": "yes"}}),
-        ("temprature", {"temprature": 1}),
         ("schema", {"schema": {}}),
-        ("mirostat", {"mirostat": 2}),
-        ("store", {"store": True}),
+        ("mirostat", {"mirostat": 3}),
         ("modalities", {"modalities": ["text", "audio"]}),
         ("functions", {"functions": [WEATHER["function"]]}),
         ("reasoning_effort", {"reasoning_effort": "huge"}),
@@ -99,7 +95,6 @@ WRONG = {
         ("input[0].type", {"input": [{"type": "web_search_call"}]}),
         ("input[0].content[0].type", {"input": said(content=[{"type": "input_image"}])}),
         ("input[0].call_id", {"input": [{"type": "function_call_output", "call_id": "1", "output": ""}]}),
-        ("input[0].encrypted_content", {"input": [{"type": "reasoning", "encrypted_content": "AAAA"}]}),
         ("tools[0].type", {"tools": [{"type": "web_search"}]}),
         ("tools[0].name", {"tools": [WEATHER]}),
         ("text.format", {"text": {"format": {"type": "json_schema", "name": "a", "schema": LOOSE}}}),

@@ -234,7 +234,7 @@ def test_tokens_are_those_of_transformers(server):
         ("/v1/rerank", RANKING | {"documents": ["a", {"title": "b"}]}, 400, "documents[1]"),
         ("/v1/rerank", RANKING | {"documents": DOCUMENTS[5:], "truncation": False}, 400, "documents[0]"),
         ("/v1/rerank", RANKING | {"instruction": "Find"}, 400, "instruction"),
-        ("/v1/rerank", RANKING | {"top_k": 1}, 400, "top_k"),
+        ("/v1/rerank", RANKING | {"top_k": 0}, 400, "top_k"),
         ("/v2/rerank", RANKING | {"query": 1}, 400, "query"),
         ("/v2/rerank", RANKING | {"query": "a" * (2**16 + 1)}, 413, "query"),
         ("/v2/rerank", RANKING | {"documents": [0] * 4097}, 413, "documents"),

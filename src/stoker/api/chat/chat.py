@@ -86,6 +86,13 @@ class Chat:
         answered = turns[-1].extended(*tool_messages(turns[-1].open_calls, results))
         return self._ask([*turns[:-1], answered], max_tokens, settings)
 
+    def retry(self, max_tokens: int | None = None, **settings: Any) -> Reply:
+        """Another reply to the last message. If it fails, or is cut before any text, the old one stays."""
+        if not (turns := self._settled()):
+            raise InputError("There is no message to answer again.")
+        asked = dataclasses.replace(turns[-1], messages=turns[-1].messages[:1])
+        return self._ask([*turns[:-1], asked], max_tokens, settings)
+
     def undo(self) -> Turn:
         """Takes the last turn back. Those that left the context for it return."""
         if self._pending and not self._pending.ended.is_set():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stoker.api.chat.turns import Message, Turn, fitted, prompt_budget, seen_messages, tool_message
+from stoker.api.functions import described
 from stoker.api.internals import Internals
 from stoker.checks import whole_number
 from stoker.engine.prompt import common_length
@@ -23,7 +24,8 @@ class Prompts:
     def tokens(self, turns: Sequence[Turn], *more: Message) -> list[int]:
         tools = None if self.settings.get("tool_choice") == "none" else self.settings.get("tools")
         messages = [*seen_messages(self.system, turns), *more]
-        return self.model.prompter.encode(messages, tools or None, self.settings.get("variables") or {})[0]
+        variables = self.settings.get("variables") or {}
+        return self.model.prompter.encode(messages, described(tools) or None, variables)[0]
 
     def fit(self, turns: list[Turn]) -> list[Turn]:
         """The last turn is the one to answer."""

@@ -55,6 +55,7 @@ class Embedder:
         self.width = opened.model.width
         self.context = opened.context
         self.prompts = dict(opened.purpose.prompts)
+        self.normalises = opened.purpose.normalise
         self.tokenizer = opened.tokenizer
         self._purpose, self._framer = opened.purpose, Framer(opened.tokenizer)
         self._feeder = Feeder(opened, "texts")

@@ -33,11 +33,11 @@ def entries(commands: Iterable[str]) -> Iterator[Entry]:
 def _parsed(text: str) -> Entry:
     """`/usr/bin` and `/* a comment` are messages. So is whatever starts with `//`, less one slash."""
     if command := re.match(r"\s*/([a-z]+|\?)(?:\s+|$)", text, re.IGNORECASE):
-        return Entry(command[1].lower(), _unquoted(text[command.end() :].strip()))
-    return Entry(None, text[1:] if re.match(r"//[/\w?]", text) else _unquoted(text.rstrip()))
+        return Entry(command[1].lower(), unquoted(text[command.end() :].strip()))
+    return Entry(None, text[1:] if re.match(r"//[/\w?]", text) else unquoted(text.rstrip()))
 
 
-def _unquoted(text: str) -> str:
+def unquoted(text: str) -> str:
     quoted = re.fullmatch(rf"\s*{_QUOTES}(.*){_QUOTES}", text, re.DOTALL)
     return quoted[1].strip("\n") if quoted else text
 

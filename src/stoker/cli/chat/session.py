@@ -2,25 +2,31 @@
 
 import difflib
 import itertools
+import os
 import re
 import sys
 import warnings
 from collections.abc import Callable, Collection
+from typing import Any
 
-from stoker.api.chat.chat import Chat
+from stoker.api.chat.chat import Backend, Chat
 from stoker.api.chat.turns import Turn
 from stoker.api.model import Model
 from stoker.api.reply import Reply
 from stoker.cli.chat import settings as chat_settings
-from stoker.cli.chat.input import Entry, entries, keys_held_back
+from stoker.cli.chat.input import Entry, entries, keys_held_back, unquoted
 from stoker.cli.chat.output import show
 from stoker.cli.flags.reading import stdin_is_piped
 from stoker.cli.output.display import note
 from stoker.cli.output.streaming import rate, warnings_after
 from stoker.errors import InputError, StokerError, StokerWarning
+from stoker.system.storage import expanded
 
 _HELP = r"""/system [TEXT]     Show or change the system prompt; "" removes it
 /set [NAME VALUE]  List the settings, or change one; "default" resets it
+/show              Show the model, the system prompt and what is set
+/model NAME        Go on with another model
+/retry             Answer the last message again
 /undo              Take back the last turn
 /reset             Forget every turn
 /pin [N]           Keep the last turn, or turn N, when the context fills
@@ -33,20 +39,23 @@ _HELP = r"""/system [TEXT]     Show or change the system prompt; "" removes it
 Ctrl-C stops a reply. To send a word with a slash before it, type two.
 For more lines: paste them, press Alt-Enter, end a line with \, or put
 them between two sets of three double quotes."""
-_SYNONYMS = {"?": "help", "quit": "exit", "bye": "exit", "clear": "reset"}
+_SYNONYMS = {"?": "help", "quit": "exit", "bye": "exit", "clear": "reset", "regen": "retry"}
 _MOST_LISTED = 20
 
 
 class Session:
-    def __init__(self, chat: Chat, known: Collection[str] | None, *, markdown: bool) -> None:
-        """`known` are the settings that the back end takes, if it is a server."""
+    def __init__(
+        self, chat: Chat, known: Collection[str] | None, opening: Callable[[str], Backend], *, markdown: bool
+    ) -> None:
+        """`known` are the settings that the back end takes, if it is a server. `opening` gives another."""
+        self._opening = opening
         self._chat, self._known, self._markdown = chat, known, markdown
-        self._model = chat.backend if isinstance(chat.backend, Model) else None
         self._last: Reply | None = None
         self._file = ""
         self._leaving = self.failed = False
         self._plain: dict[str, Callable[[], None]] = {
             "undo": self._undo,
+            "retry": self._retry,
             "reset": self._reset,
             "stats": self._stats,
             "help": lambda: note(_HELP),
@@ -58,8 +67,14 @@ class Session:
             "pin": lambda text: self._pin(text, True),
             "unpin": lambda text: self._pin(text, False),
             "save": self._save,
-            "load": self.load,
+            "load": self._load,
+            "show": self._show,
+            "model": self._change_model,
         }
+
+    @property
+    def _model(self) -> Model | None:
+        return self._chat.backend if isinstance(self._chat.backend, Model) else None
 
     def run(self, first: str | None) -> None:
         waiting = iter([Entry(None, first)] if first else [])
@@ -101,7 +116,16 @@ class Session:
 
     def _send(self, text: str) -> None:
         self._last = None
-        with self._chat.send(text) as reply, warnings_after():
+        self._read(self._chat.send(text))
+
+    def _retry(self) -> None:
+        self._last = None
+        if "seed" in self._chat.settings or self._chat.settings.get("temperature") == 0:
+            note("With a seed or at temperature 0, the same model gives the same reply. /set changes those.")
+        self._read(self._chat.retry())
+
+    def _read(self, reply: Reply) -> None:
+        with reply, warnings_after():
             try:
                 show(reply, markdown=self._markdown)
             except KeyboardInterrupt:
@@ -139,8 +163,44 @@ class Session:
             self._chat.system = chat_settings.without_quotes(text) or None
         note("There is no system prompt." if self._chat.system is None else f"System: {self._chat.system}")
 
+    def _load(self, text: str) -> None:
+        """Ollama's /load takes a model."""
+        name = chat_settings.without_quotes(text)
+        if name and self._model and not os.path.lexists(expanded(name)) and _is_listed(name):
+            self._change_model(name)
+        else:
+            self.load(text)
+
+    def _change_model(self, text: str) -> None:
+        """If the other cannot be opened, this one stays."""
+        if name := chat_settings.without_quotes(text):
+            before, self._chat.backend, self._last = self._model, self._opening(name), None
+            if before:
+                before.close()
+        note(f"Model: {title_of(self._chat.backend)}")
+
+    def _show(self, text: str) -> None:
+        model, system = self._model, self._chat.system
+        system = model.internals.preset.system if system is None and model else system
+        template = model.internals.template if model else None
+        context = f", with a context of {model.context}" if model else ""
+        parts = {
+            "info": f"Model: {title_of(self._chat.backend)}{context}",
+            "system": f"System: {system}" if system else "There is no system prompt.",
+            "parameters": chat_settings.listing(
+                self._chat.settings, model.defaults if model else None, self._known
+            ),
+            "template": template.source if template else "The server keeps its template.",
+        }
+        if text and text.lower() not in parts:
+            raise InputError(f"/show takes nothing, or one of: {', '.join(parts)}.")
+        note(parts[text.lower()] if text else "\n".join(list(parts.values())[:3]))
+
     def _set(self, text: str) -> None:
-        if text:
+        if found := re.fullmatch(r"system(?:\s+(.*))?", text, re.IGNORECASE | re.DOTALL):
+            self._system(unquoted(found[1] or ""))
+        elif text:
+            text = {"think": "think on", "nothink": "think off"}.get(text.lower(), text)  # as Ollama has them
             changed = self._chat.settings | chat_settings.assignment(text)
             self._chat.settings = chat_settings.checked(changed, self._known)
             note(f"Set {text}.")
@@ -186,6 +246,16 @@ class Session:
             note("The server gave no counts of tokens.")
         elif self._last:
             note(_figures(self._last))
+
+
+def title_of(backend: Any) -> str:
+    return backend.internals.name if isinstance(backend, Model) else f"{backend.model} at {backend.url}"
+
+
+def _is_listed(name: str) -> bool:
+    from stoker.sources.store import catalog
+
+    return any(each.answers_to(name) for each in catalog.listed())
 
 
 def _figures(reply: Reply) -> str:

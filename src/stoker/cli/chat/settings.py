@@ -31,6 +31,7 @@ def _kind(option: Option) -> _Kind:
 
 _KINDS: dict[str, _Kind] = {name: _kind(option) for name, option in _OPTIONS.items()} | {
     "logit_bias": ("ID+BIAS", lambda text: parse_biases(text.split())),
+    "dry_sequence_breakers": ("a text", lambda text: [unescaped(without_quotes(text))]),
     "stop": ("a text", lambda text: [unescaped(without_quotes(text))]),
     "think": ("on or off", lambda text: {"enable_thinking": _SWITCH[text.lower()]}),
 }

@@ -8,10 +8,19 @@ from typer import Argument, Option
 from stoker.errors import InputError
 from stoker.sources.defaults import DEFAULT_MODEL
 
-MODEL_HELP = "A GGUF or ONNX file, a folder, or a hub name such as org/repo or org/repo:F16."
+MODEL_HELP = "A listed name, a GGUF or ONNX file, a folder, or a hub name such as org/repo or org/repo:F16."
 
 
-ModelArgument = Annotated[str | None, Argument(metavar="[MODEL]", help="Another way to give -m.")]
+def model_names(incomplete: str) -> list[str]:
+    """For the shell's completion."""
+    from stoker.sources.store import catalog
+
+    return [each.name for each in catalog.listed() if each.name.startswith(incomplete)]
+
+
+ModelArgument = Annotated[
+    str | None, Argument(metavar="[MODEL]", autocompletion=model_names, help="Another way to give -m.")
+]
 ModelOption = Annotated[str, Option("-m", "--model", "-hf", metavar="MODEL", help=MODEL_HELP)]
 ChatModelOption = Annotated[
     str | None, Option("-m", "--model", "-hf", metavar="MODEL", help=MODEL_HELP, show_default=DEFAULT_MODEL)

@@ -130,3 +130,6 @@ ServedFlags = Annotated[
         Loading, without=[n for n, o in options_of(Loading).items() if o.format == "ONNX" or n == "lora"]
     ),
 ]
+ServedSamplingFlags = Annotated[
+    Given, flags_of(Replying, Sampling, without=["logit_bias", "min_tokens", "speculate"])
+]

@@ -9,8 +9,10 @@ from typing import Any
 
 import typer
 
+from stoker.cli.flags.tutorials import without_tutorial_flags
 from stoker.cli.output.display import note
 from stoker.errors import InputError, StokerError
+from stoker.sources import recipes
 from stoker.sources.defaults import DEFAULT_MODEL
 from stoker.sources.location import Local, locate
 from stoker.sources.ollama import store
@@ -37,10 +39,11 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
 
 def with_help_as_flag(arguments: list[str]) -> list[str]:
     """`stoker help run` is `stoker run --help`, and `stoker` alone asks for help too."""
+    arguments = ["list", *arguments[1:]] if arguments[:1] == ["ls"] else arguments
     return [*arguments[1:2], "--help"] if arguments[:1] in ([], ["help"]) else arguments
 
 
-def refuse_foreign_flags(commands: Any, arguments: Sequence[str]) -> None:
+def without_foreign_flags(commands: Any, arguments: list[str]) -> list[str]:
     """The parser would read llama.cpp's `-ngl` as `-n gl`, and its `-hf` as `-h`."""
     command = commands.commands.get(arguments[0])
     if command is None:
@@ -48,18 +51,21 @@ def refuse_foreign_flags(commands: Any, arguments: Sequence[str]) -> None:
             raise typer.TyperException(
                 'A command comes first, as in: stoker run -m MODEL "Why is the sky blue?"'
             )
-        return
+        return arguments
     takes_value = {"-h": False} | {
         flag: not getattr(option, "is_flag", False) for option in command.params for flag in option.opts
     }
+    if arguments[0] in ("serve", "run", "chat"):
+        arguments = [arguments[0], *without_tutorial_flags(arguments[1:], takes_value)]
     words = iter(arguments[1:])
     for word in words:
         if word == "--":
-            return
+            break
         if takes_value.get(word):
             next(words, None)
         elif re.match("-[^-]", word) and word not in takes_value and not _LETTER_AND_NUMBER.fullmatch(word):
             raise typer.TyperException(f"There is no option {word[:40]!r}. If it is text, put -- before it.")
+    return arguments
 
 
 def refuse_model_as_text(word: str) -> None:
@@ -96,8 +102,8 @@ def begins_with_model(words: Sequence[str]) -> bool:
         or (is_before_prompt and re.search(r"\d", first))
     ):
         raise InputError(
-            f"The model {first} is unknown. {store.why_not_found(first)} You can also name a .gguf file, "
-            f"a folder, or a hub name such as {DEFAULT_MODEL}.\n{IF_IT_IS_TEXT}"
+            f"The model {first} is unknown. {store.why_not_found(first)} Fetch it with stoker pull, or name "
+            f"a .gguf file, a folder, or a hub name such as {DEFAULT_MODEL}.\n{IF_IT_IS_TEXT}"
         )
     if is_before_prompt:
         note(f"{first} names no model here, so it is the start of the prompt.")
@@ -112,12 +118,12 @@ def _is_plain(word: str) -> bool:
 def _is_model(word: str) -> bool:
     if word.lower().endswith((".gguf", ".onnx")) and not re.search(r"\s", word):
         return True
-    if store.find(word):  # even if it is damaged, which loading it then says
+    if store.find(word) or recipes.exists(word):  # even if it is damaged, which loading it then says
         return True
     with suppress(StokerError, OSError):
         location = locate(word)
         if not isinstance(location, Local):
-            return bool(_HUB_ADDRESS.match(word) or _is_surely_hub_name(word))
+            return bool("/" not in word or _HUB_ADDRESS.match(word) or _is_surely_hub_name(word))
         if location.path.is_dir():
             return any(any(location.path.glob(name)) for name in ("config.json", "*.gguf", "*.onnx"))
         if location.path.is_file():

@@ -1,7 +1,9 @@
 """`stoker chat`: talk with a model, or with a server."""
 
 import os
-from typing import Annotated
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -52,7 +54,7 @@ def command(
     """Talk with a model. /help lists the commands; each line that is piped in is a message."""
     from stoker.api.chat.chat import Backend, Chat
     from stoker.api.chat.saved_file import read_conversation
-    from stoker.cli.chat.session import Session
+    from stoker.cli.chat.session import Session, title_of
     from stoker.cli.chat.settings import checked
 
     model = common.one_model(name, model)
@@ -65,17 +67,12 @@ def command(
     if load is not None:
         with read_conversation(load):  # a mistake in its name must not wait for the model
             pass
-    backend: Backend
+    opening: Callable[[str | None], Backend]
     if url is None:
         if api_key is not None:
             raise InputError("--api-key is for a server, which --url names.")
         known, settings = None, checked(settings, None)
-        backend = stoker.load(model, **loading)
-        if not backend.has_chat_template:
-            raise TemplateError(f"{backend.internals.lack_of_template()}. Try: stoker run --raw")
-        if form:  # one that cannot be used would fail every message
-            backend.generate([0], 0, stop=settings.get("stop"), **form).close()
-        title = backend.internals.name
+        opening = partial(_loaded, loading, form, settings.get("stop"))
     else:
         from stoker.api.chat.remote import FIELDS, Server
 
@@ -87,15 +84,23 @@ def command(
             raise InputError(f"{', '.join(given)} cannot be passed on to the server that --url names.")
         known, settings = FIELDS, checked(settings, FIELDS)
         key = api_key or os.environ.get("STOKER_API_KEY")
-        backend = Server(url, model, key)
-        title = f"{backend.model} at {backend.url}"
-    chat = Chat(backend, system, **settings)
-    session = Session(chat, known, markdown=not plain)
+        opening = partial(Server, url, api_key=key)
+    chat = Chat(opening(model), system, **settings)
+    session = Session(chat, known, opening, markdown=not plain)
     if not stdin_is_piped():
-        note(f"{title}\n/help lists the commands. Ctrl-C stops a reply, and Ctrl-D leaves.")
+        note(f"{title_of(chat.backend)}\n/help lists the commands. Ctrl-C stops a reply, and Ctrl-D leaves.")
     if load is not None:
         session.load(load)
         chat.system = chat.system if system is None else system
     session.run(prompt)
     if session.failed and stdin_is_piped():
         raise Exit(1)
+
+
+def _loaded(loading: dict[str, Any], form: dict[str, Any], stop: Any, source: str | None) -> "stoker.Model":
+    model = stoker.load(source, **loading)
+    if not model.has_chat_template:
+        raise TemplateError(f"{model.internals.lack_of_template()}. Try: stoker run --raw")
+    if form:  # one that cannot be used would fail every message
+        model.generate([0], 0, stop=stop, **form).close()
+    return model

@@ -21,6 +21,7 @@ from stoker.cli.flags.habits import IF_IT_IS_TEXT, begins_with_model
 from stoker.cli.flags.reading import argument_text, read_text, stdin_has_input, stdin_is_piped, typed_text
 from stoker.cli.output.display import note
 from stoker.cli.output.streaming import rate, stream
+from stoker.cli.use import chat
 from stoker.errors import InputError
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ def command(
         list[str] | None,
         Argument(
             metavar="[MODEL] [PROMPT]",
+            autocompletion=common.model_names,
             help="A model, as for -m, and what to ask. Text piped in goes before that.",
         ),
     ] = None,
@@ -65,6 +67,11 @@ def command(
     named_first = None
     if words and model is None and begins_with_model(words):
         named_first, model, words = words[0], words[0], words[1:]
+    is_bare = named_first and not words and prompt is None and file is None and not (raw or as_json)
+    if is_bare and sys.stdin is not None and not stdin_is_piped() and sys.stdout.isatty():  # as in Ollama
+        del settings["logprobs"]
+        chat.command(model, system=system, escape=escape, form=form, settings=settings, loading=loading)
+        return
     if words == ["-"] and file is None:
         words, file = None, "-"
     text = _prompt_text(typed_text(words, prompt, "", escape=escape), file, raw, named_first)

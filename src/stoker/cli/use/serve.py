@@ -12,6 +12,7 @@ from stoker.cli.flags.common import (
 )
 from stoker.cli.flags.groups import (
     ServedFlags,
+    ServedSamplingFlags,
 )
 from stoker.system.storage import expanded
 
@@ -26,6 +27,16 @@ def command(
     scorer: Annotated[
         served.Texts,
         Option(metavar="MODEL", help="An ONNX model that scores vectors, over gRPC. Repeatable."),
+    ] = None,
+    store: Annotated[
+        bool, Option("--store", help="Also serve every listed model, as when none is named.")
+    ] = False,
+    keep_alive: Annotated[
+        str | None,
+        Option(
+            metavar="TIME",
+            help="How long such a model stays loaded when idle; by default 5m. -1 is for ever.",
+        ),
     ] = None,
     models_dir: Annotated[
         str | None, Option(metavar="FOLDER", help="A folder of models that the admin routes may load.")
@@ -59,8 +70,9 @@ def command(
     replicas: ReplicasOption = None,
     *,
     loading: ServedFlags,
+    sampling: ServedSamplingFlags,
 ) -> None:
-    """Serve models over HTTP, with OpenAI's API and a web page."""
+    """Serve models over HTTP, with the APIs of OpenAI, Ollama and Anthropic, and a web page."""
     from stoker.server.config_file import configure
     from stoker.server.running import serve
 
@@ -72,6 +84,9 @@ def command(
         models=models,
         threads=loading.pop("threads", None),
         chat=loading,
+        sampling=sampling,
+        store=store,
+        keep_alive=keep_alive,
         limits=_given(queue=queue),
         models_dir=_path(models_dir),
         library=_path(library),
@@ -86,7 +101,7 @@ def command(
         log_prompts=log_prompts,
     )
     if ray is None:
-        serve(configure(_path(config), flags))
+        serve(configure(_path(config), flags, may_serve_store=True))
     else:
         from stoker.cluster.serving import serve_on_ray
 

@@ -24,12 +24,11 @@ _HEADER_BYTES = 4096
 
 
 def cached_arena(file: GGUFFile, arena: Arena, repacker: Repacker, *, mmap: bool) -> NDArray[np.uint8]:
-    place = hashlib.sha256(os.fsencode(file.path.resolve())).hexdigest()[:16]
     sources = [(s.linear, s.tensor.type.name, s.tensor.offset, s.tensor.stamp, s.start) for s in arena.slots]
     digest = hashlib.sha256(repr(sources).encode()).digest()
     header = (_MAGIC + digest).ljust(_HEADER_BYTES, b"\0")
     # Other weights get another name, for Windows replaces no file that a process has mapped.
-    path = storage.home() / "weights" / f"{file.path.stem[:60]}-{place}-{digest[:4].hex()}.panels"
+    path = storage.weight_cache(file.path, digest[:4].hex())
     storage.sweep(path.parent)
     try:
         memory = _open(path, header, arena.size, mmap)
@@ -38,7 +37,7 @@ def cached_arena(file: GGUFFile, arena: Arena, repacker: Repacker, *, mmap: bool
             with storage.only_writer(path.parent, lambda: repacker.progress(task, 0, 0)):
                 memory = _open(path, header, arena.size, mmap)  # the lock's last holder may have made it
                 if memory is None:
-                    storage.remove(path.parent.glob(f"*-{place}*.panels*"))
+                    storage.remove(storage.weight_caches(file.path))
                     _write(path, header, arena, repacker)
                     memory = _open(path, header, arena.size, mmap)
     except OSError as error:

@@ -52,6 +52,7 @@ class Request:
     constraint: Constraint | None = None
     stops: Callable[[int], bool] | None = None  # is given each token, and says whether it ends the reply
     adapter: Adapter | None = None  # whose digest the prompt holds
+    piece: Callable[[int], bytes] = lambda token: b""  # a token's text
 
 
 @dataclass

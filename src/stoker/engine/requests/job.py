@@ -28,7 +28,7 @@ class Job:
         self.masker = Masker(request.constraint, generation.wake) if request.constraint else None
         self._engine = engine
         self._sampler = Sampler(
-            engine.decoder.device, request.sampling, self.tokens, request.seed, request.choice
+            engine.decoder.device, request.sampling, self.tokens, request.seed, request.choice, request.piece
         )
         self._lookup = Lookup(self._prompt_length)
         self._drafts = ModelDrafts(draft, self._sampler, self.prompt) if draft and request.speculate else None

@@ -42,7 +42,7 @@ class Bodies:
             raise ApiError(415, "Send the body without a Content-Encoding.", code="encoded_body")
         received = bytearray()
         try:
-            async for piece in _pieces(receive, limits.stall_seconds):
+            async for piece in pieces(receive, limits.stall_seconds):
                 received += piece
                 self._room -= len(piece)
                 if len(received) > most:
@@ -71,7 +71,7 @@ def _may_be_json(headers: Headers) -> bool:
     return not kind.lower().startswith("multipart/")
 
 
-async def _pieces(receive: Receive, patience: float) -> AsyncIterator[bytes]:
+async def pieces(receive: Receive, patience: float) -> AsyncIterator[bytes]:
     now = asyncio.get_running_loop().time
     deadline = now() + patience
     while True:
@@ -93,5 +93,5 @@ async def discard(receive: Receive) -> None:
     """Many clients read no answer until they have sent all, and closing on them would lose it."""
     with suppress(ApiError, TimeoutError):
         async with asyncio.timeout(5):
-            async for _ in _pieces(receive, 1):
+            async for _ in pieces(receive, 1):
                 pass

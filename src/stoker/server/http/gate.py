@@ -39,6 +39,9 @@ class Gate:
             try:
                 client = (scope.get("client") or ("localhost",))[0]
                 self._service.guards.check(scope["method"], path, headers, client, protocol.access)
+                if protocol.unbuffered and path.startswith(protocol.unbuffered):
+                    await self._app(scope, exchange.receive_piece, exchange.send)
+                    return
                 body = await self._bodies.receive(call, scope["method"], headers, exchange.receive_piece)
                 try:
                     if scope["method"] == "POST":  # whatever its client called it

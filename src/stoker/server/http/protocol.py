@@ -55,8 +55,12 @@ class Protocol:
     batched: Mapping[str, Batched] = field(default_factory=dict)
     # From a body that is not yet checked: what all turns of its conversation share, or None.
     conversations: Mapping[str, Callable[[Json], object]] = field(default_factory=dict)
+    prefix: str = ""  # it also answers for the unknown paths that begin so
+    unbuffered: str = ""  # the start of the paths whose routes read their own bodies, as these come
 
     def serves(self, path: str) -> bool:
+        if self.prefix and path.startswith(self.prefix):
+            return True
         routes = (route for router in self.routers for route in router.routes)
         return any(isinstance(route, Route) and route.path_regex.match(path) for route in routes)
 

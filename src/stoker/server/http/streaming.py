@@ -26,6 +26,10 @@ def sse(data: Any, event: str | None = None) -> bytes:
     return (f"event: {event}\ndata: {text}\n\n" if event else f"data: {text}\n\n").encode()
 
 
+def json_line(data: Any) -> bytes:
+    return json.dumps(data, separators=(",", ":")).encode() + b"\n"
+
+
 SSE = Framing(b"text/event-stream; charset=utf-8", b": keep-alive\n\n", sse)
 
 

@@ -28,8 +28,10 @@ def named(slots: Sequence[Slot], name: str) -> Slot | None:
     """By its name, else by its hub name or its file's, else by an alias."""
     wanted = name.casefold()
     for slot in slots:
-        if wanted == slot.config.name.casefold():
+        if wanted.removesuffix(_LATEST) == slot.config.name.casefold().removesuffix(_LATEST):
             return slot
+    if stored := next((slot for slot in slots if slot.stored and slot.stored.answers_to(name)), None):
+        return stored
     for slot in (slot for slot in slots if not slot.config.lora):  # with one, it is no longer that model
         source = slot.config.source
         if wanted in (name_of(source).casefold(), Path(source).name.casefold()):

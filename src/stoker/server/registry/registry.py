@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from stoker.errors import InputError, StokerError
@@ -12,7 +13,9 @@ from stoker.server.errors import ApiError
 from stoker.server.logs import log
 from stoker.server.registry import naming
 from stoker.server.registry.fetching import fetching
+from stoker.server.registry.room import make_room
 from stoker.server.registry.slots import Lease, Slot
+from stoker.server.registry.stock import Stock
 from stoker.sources.default_model import best_on_disk, stand_in_note
 from stoker.sources.defaults import DEFAULT_MODEL
 from stoker.sources.offline import downloads_forbidden, needs_download
@@ -24,9 +27,11 @@ class Registry:
     def __init__(self, config: Config) -> None:
         self._named = {model.name for model in config.models}
         self._config = config = config.with_defaults()
-        self.slots = tuple(
-            Slot(model, config.limits.queue) for model in config.models
-        )  # replaced, never changed
+        self.slots = tuple(  # replaced, never changed
+            Slot(model, config.limits.queue, config.keep_alive if self._is_on_demand(model) else None)
+            for model in config.models
+        )
+        self._stock = Stock(config)
         self._loading = threading.Lock()  # each load measures the memory that the one before has left
         self._administering = threading.Lock()
 
@@ -45,30 +50,51 @@ class Registry:
         with downloads_forbidden():
             for slot in set(self.slots) - set(wanted):
                 self._stand_in(slot)
+            self.rescan()
             with fetching([slot for slot in wanted if slot.config.lazy], self._stand_in):
                 yield
 
+    def is_current(self, name: str | None) -> bool:
+        """Whether a request for this model needs no look at the store."""
+        is_known = not name or naming.named(self.slots, name) is not None
+        return not self._config.store or (self._stock.is_fresh and is_known)
+
+    def refresh(self, name: str | None) -> None:
+        if not self.is_current(name):
+            self.rescan()
+
+    def rescan(self) -> None:
+        """Another program may have pulled, changed or removed a model. It reads the disk."""
+        if self._config.store:
+            with self._stock.turn:
+                self.slots = self._stock.restocked(self.slots)
+
     def describe(self) -> list[dict[str, Any]]:
         """Each model's `id` and `kind`, and whether it is `loaded`."""
-        return [described(slot) for slot in self._offered()]
+        return [described(slot) for slot in self.offered()]
 
     def find(self, name: str) -> Slot:
-        if slot := naming.named(self._offered(), name):
+        if slot := naming.named(self.offered(), name):
             return slot
-        raise naming.unknown(self._offered(), name)
+        raise naming.unknown(self.offered(), name)
+
+    def not_downloaded(self, slot: Slot) -> ApiError:
+        return ApiError(
+            404, f"{slot.config.name} has not been downloaded.", param="model", code="model_not_found"
+        )
 
     def kind_of(self, name: str) -> Kind:
         """Or a 404."""
         return self.find(name).config.kind
 
     def choose(self, kind: Kind, name: str | None) -> tuple[Slot, str | None]:
-        return naming.choose(self._offered(), kind, name)
+        return naming.choose(self.offered(), kind, name)
 
     def lease(
         self, kind: Kind, name: str | None = None, check: Callable[[], None] = lambda: None
     ) -> Lease[Any]:
         """It may wait for a model to load, calling `check` meanwhile."""
-        lease = self.choose(kind, name)[0].lease(self._load_on_first_use, check)
+        lease = self.choose(kind, name)[0].lease(partial(self._load_on_first_use, check), check)
         assert lease is not None
         return lease
 
@@ -91,13 +117,14 @@ class Registry:
                     raise ApiError(
                         400, message, param="source" if source else "model", code="load_failed"
                     ) from None
-            self.slots += (slot,) * new
+            with self._stock.turn:
+                self.slots += (slot,) * new
             return slot
 
     def unload(self, name: str) -> Slot:
         with self._alone(self._administering):
             if (slot := self._exactly(name)) is None:
-                raise naming.unknown(self._offered(), name)
+                raise naming.unknown(self.offered(), name)
             with self._alone(slot.changing):
                 slot.unload()
             return slot
@@ -109,7 +136,10 @@ class Registry:
             log("stand_in", logging.WARNING, model=name_of(source), message=stand_in_note(source))
             slot.config = slot.config.model_copy(update={"source": source, "name": name_of(source)})
 
-    def _offered(self) -> list[Slot]:
+    def _is_on_demand(self, model: ModelConfig) -> bool:
+        return self._config.store and model.lazy and model.name not in self._named
+
+    def offered(self) -> list[Slot]:
         return [slot for slot in self.slots if slot.offered]
 
     def _exactly(self, name: str) -> Slot | None:
@@ -143,16 +173,24 @@ class Registry:
         )
         return config.model_copy(update=own)
 
-    def _load(self, slot: Slot, config: ModelConfig, show_progress: bool = False) -> None:
-        shared = self._config.chat.options() if config.kind == "chat" else {}
+    def _load(
+        self, slot: Slot, config: ModelConfig, show_progress: bool = False, check: Callable[[], object] = bool
+    ) -> None:
+        shared = (
+            self._config.chat.options() | {"sampling": self._config.sampling} if config.kind == "chat" else {}
+        )
         with self._loading:
+            if slot.stored:
+                make_room(slot, self.slots, check)
             slot.load(config, {"threads": self._config.threads} | shared | config.options(), show_progress)
 
-    def _load_on_first_use(self, slot: Slot) -> None:
+    def _load_on_first_use(self, check: Callable[[], None], slot: Slot) -> None:
         if not slot.offered:
-            raise naming.unknown(self._offered(), slot.config.name)
+            raise naming.unknown(self.offered(), slot.config.name)
         try:
-            self._load(slot, slot.config)
+            self._load(slot, slot.config, check=check)
+        except ApiError:
+            raise
         except (StokerError, MemoryError) as error:
             raise ApiError(503, _cause(slot.config, error), param="model", code="model_unavailable") from None
 

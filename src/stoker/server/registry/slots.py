@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import threading
 import time
 import weakref
@@ -17,6 +18,7 @@ from stoker.server.errors import ApiError
 from stoker.server.logs import log
 from stoker.server.registry.allocator import give_back_to_system
 from stoker.server.registry.sharing import load_sharing
+from stoker.sources.store.catalog import Stored
 
 Loaded = TypeVar("Loaded")
 _COLLECTING_PAUSES = (0.05, 0.2, 1, 2, 5, 30)
@@ -28,7 +30,7 @@ class Version:
     def __init__(self, model: Any, number: int) -> None:
         self.model, self.number = model, number
         self.created = int(time.time())
-        self.leases = 0
+        self.was_lent = False
 
 
 class Lease(Generic[Loaded]):
@@ -46,6 +48,12 @@ class Lease(Generic[Loaded]):
     def __exit__(self, *exception: object) -> None:
         self.release()
 
+    def keep_for(self, seconds: float | None) -> None:
+        """How long a model that is loaded on demand stays, from now on, once it is idle."""
+        for slot, _ in self._held:
+            if seconds is not None and slot.usual_stay is not None:
+                slot.stay = seconds
+
     def release(self) -> None:
         while self._held:
             slot, version = self._held.pop()
@@ -53,12 +61,18 @@ class Lease(Generic[Loaded]):
 
 
 class Slot:
-    def __init__(self, config: ModelConfig, queue: int) -> None:
+    def __init__(self, config: ModelConfig, queue: int, stay: float | None = None) -> None:
+        """With a `stay` it is loaded on demand: its weights go after so many idle seconds, or for others."""
         self.config, self.queue = config, queue
+        self.usual_stay = self.stay = stay
+        self.stored: Stored | None = None  # what the store had under its name when it last looked
+        self.idle_since = 0.0  # seconds since 1970
+        self._timer: threading.Timer | None = None
         self.current: Version | None = None
         self.offered = True  # until it is unloaded
         self.admitted = 0
         self.retired = 0  # versions that were replaced, and are still in memory
+        self._lent: Counter[Version] = Counter()
         self.loads: Counter[str] = Counter()
         self.changing = threading.Lock()  # held through a load or a download
         self._turn = threading.RLock()  # a finalizer may take it
@@ -76,7 +90,8 @@ class Slot:
             while True:
                 with self._turn:
                     if self.current:
-                        self.current.leases += 1
+                        self._lent[self.current] += 1
+                        self.current.was_lent = True
                         return Lease(self, self.current)
                     if load is None:
                         self.admitted -= 1
@@ -90,14 +105,55 @@ class Slot:
                         self.changing.release()
         except BaseException:
             with self._turn:
-                self.admitted -= 1
+                self._leave()
             raise
 
     def give_back(self, version: Version) -> None:
         with self._turn:
-            self.admitted -= 1
-            version.leases -= 1
+            self._lent -= Counter([version])
             self._release_if_done(version)
+            self._leave()
+
+    @property
+    def finishing(self) -> bool:
+        """Whether requests still run on weights that it has let go."""
+        with self._turn:
+            return any(version is not self.current for version in self._lent)
+
+    @property
+    def expiry(self) -> float:
+        """When its weights go, in seconds since 1970, if no further request comes."""
+        return (time.time() if self.admitted else self.idle_since) + (
+            math.inf if self.stay is None else self.stay
+        )
+
+    def evict(self, reason: str) -> None:
+        """It stays on offer, and running requests finish."""
+        with self._turn:
+            if self.current:
+                offered, self.stay = self.offered, self.usual_stay
+                self._replace(None, self.config)
+                self.offered = offered
+                log("unloaded", model=self.config.name, reason=reason)
+
+    def _leave(self) -> None:
+        self.admitted -= 1
+        self.idle_since = time.time()
+        if self._timer:
+            self._timer.cancel()
+        if self.admitted or not self.current or self.stay in (None, math.inf):
+            return
+        if not self.stay:
+            self.evict("idle")
+            return
+        self._timer = threading.Timer(self.stay, self._expire, [self.idle_since])
+        self._timer.daemon = True
+        self._timer.start()
+
+    def _expire(self, idle_since: float) -> None:
+        with self._turn:
+            if not self.admitted and self.idle_since == idle_since:
+                self.evict("idle")
 
     def load(self, config: ModelConfig, options: dict[str, Any], show_progress: bool = False) -> None:
         """The old weights serve until the new ones have answered once."""
@@ -111,6 +167,7 @@ class Slot:
                 log("load_failed", logging.ERROR, model=config.name, message=str(error))
             raise
         self.loads["loaded"] += 1
+        self.idle_since = time.time()
         self._replace(Version(model, self.loads["loaded"]), config)
         seconds = round(time.perf_counter() - started, 3)
         log("loaded", model=config.name, version=self.loads["loaded"], source=config.source, seconds=seconds)
@@ -128,7 +185,7 @@ class Slot:
                 self._release_if_done(old)
 
     def _release_if_done(self, version: Version) -> None:
-        if version is not self.current and not version.leases:
+        if version is not self.current and version not in self._lent:
             version.model = None
             threading.Thread(target=_collect, daemon=True).start()
 

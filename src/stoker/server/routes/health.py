@@ -17,6 +17,7 @@ class Health(BaseModel):
     library: bool = Field(description="Whether the server has a library of documents.")
 
 
+@router.get("/v1/health", include_in_schema=False)
 @router.head("/health", include_in_schema=False)
 @router.get("/health")
 async def health(service: Serving) -> Health:

@@ -15,7 +15,7 @@ from stoker.library.database import LibraryLost
 from stoker.server.errors import ApiError
 from stoker.server.fields import Fields
 from stoker.server.http.streaming import SSE, EventStream, sse
-from stoker.server.protocols.openai.sampling import Limit, Sampled
+from stoker.server.protocols.sampling import Limit, Sampled
 from stoker.server.shelf import Shelf
 from stoker.server.work import Calling
 from stoker.text.events import ReasoningDelta, TextDelta

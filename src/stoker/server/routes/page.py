@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
+from stoker.server.config import OLLAMA_PORT
 from stoker.server.errors import ApiError
 
 router = APIRouter(include_in_schema=False)
@@ -32,6 +33,9 @@ class _Markdown(BaseModel):
 
 @router.api_route("/", methods=["GET", "HEAD"])
 def page(request: Request) -> Response:
+    is_stand_in = request.app.state.service.config.port == OLLAMA_PORT
+    if is_stand_in and "text/html" not in request.headers.get("Accept", ""):
+        return Response("Ollama is running", media_type="text/plain")  # programs look for these very words
     return _served(request, "index.html", _PAGE_POLICY)
 
 

@@ -9,12 +9,11 @@ import hashlib
 import io
 import os
 import re
-import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import httpx2
 from huggingface_hub import constants, errors, get_token, hf_hub_url
@@ -24,16 +23,12 @@ from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 from stoker.errors import ModelFileError
 from stoker.files.cursor import Seekable
 from stoker.progress import Progress
+from stoker.sources import downloads
 from stoker.system import network, storage
 
 _TIMEOUT_SECONDS = 30
-_PAUSE_SECONDS = (0.5, 1, 2, 4, 8)  # before each further try
-_LONGEST_PAUSE_SECONDS = 60
-_RANGE_BYTES = 8 << 30  # the hub sends no more than 50 GB in one answer
 _FIRST_RANGE_BYTES = 1 << 20
-_BROKEN = (httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError)
 _HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
-_Result = TypeVar("_Result")
 
 
 class HubUnreachableError(ModelFileError):
@@ -52,7 +47,7 @@ def list_files(repository: str) -> tuple[str, list[File]]:
 
         def get(url: httpx2.URL) -> httpx2.Response:
             # A machine that is offline should learn so at once, so only an answer that broke is tried again.
-            return _retried(lambda: client.get(url).raise_for_status(), _BROKEN)
+            return downloads.retried(lambda: client.get(url).raise_for_status(), downloads.BROKEN)
 
         address = f"{constants.ENDPOINT}/api/models/{repository}"
         try:
@@ -93,7 +88,9 @@ def download(repository: str, commit: str, files: Sequence[File], progress: Prog
                 if not _is_whole(place, file):  # the lock's last holder may have fetched it
                     if not _is_whole(blob, file):
                         url = hf_hub_url(repository, file.name, revision=commit)
-                        _download_blob(client, url, file, blob, report)
+                        is_whole = functools.partial(_is_whole, file=file)
+                        if not downloads.download(client, url, file.size, blob, is_whole, report):
+                            raise _garbled(file)
                     _link(place, blob)
             done += file.size
 
@@ -109,7 +106,7 @@ def download_header(
                 parse(stream := _Rewindable(chunks))
                 return stream.received.getvalue()
 
-        return _retried(read, httpx2.TransportError)
+        return downloads.retried(read, httpx2.TransportError)
 
 
 def _in_ranges(client: httpx2.Client, url: str, size: int) -> Generator[bytes, None, None]:
@@ -171,56 +168,6 @@ def _is_whole(path: Path, file: File) -> bool:
     return path.is_file() and path.stat().st_size == file.size and matches(path, file.digest)
 
 
-def _download_blob(
-    client: httpx2.Client, url: str, file: File, blob: Path, report: Callable[[int], None]
-) -> None:
-    """What has come stays in an `.incomplete` file, which the next process goes on with."""
-    blob.parent.mkdir(parents=True, exist_ok=True)
-    storage.remove(blob.parent.glob(f"{blob.name}.*.incomplete"))  # of a huggingface_hub that was killed
-    partial = blob.with_name(f"{blob.name}.incomplete")
-    for _ in range(2):  # the second time from the start
-        with partial.open("ab") as out:
-            receive = functools.partial(_receive, client, url, out, file.size, report)
-            while out.tell() < file.size:
-                _retried(receive, httpx2.TransportError)
-            out.flush()
-            os.fsync(out.fileno())
-        if _is_whole(partial, file):
-            partial.replace(blob)
-            return
-        partial.unlink()
-    raise ModelFileError(
-        f"{file.name} came from {constants.ENDPOINT} twice with other content than its digest says. "
-        "Try again later, or check the proxy or the mirror."
-    )
-
-
-def _receive(
-    client: httpx2.Client, url: str, out: BinaryIO, size: int, report: Callable[[int], None]
-) -> None:
-    """Make the file longer, or raise. So a line that often drops has all its tries anew after each gain."""
-    start = out.tell()
-    headers = {"Accept-Encoding": "identity"}
-    if start or size > _RANGE_BYTES:
-        headers["Range"] = f"bytes={start}-{min(start + _RANGE_BYTES, size) - 1}"
-    try:
-        with client.stream("GET", url, headers=headers) as response:
-            # A server that knows no ranges sends again what is here.
-            known = 0 if response.raise_for_status().status_code == httpx2.codes.PARTIAL_CONTENT else start
-            for chunk in response.iter_bytes():
-                out.write(chunk[known:])
-                out.flush()
-                known = max(known - len(chunk), 0)
-                report(min(out.tell(), size))
-                if out.tell() > size:
-                    break
-    except httpx2.TransportError:
-        if out.tell() == start:
-            raise
-    if out.tell() == start:
-        raise httpx2.ReadError("the file ends early")
-
-
 def _link(place: Path, blob: Path) -> None:
     """As huggingface_hub lays out its cache: with no links, as on Windows, the file itself moves."""
     place.parent.mkdir(parents=True, exist_ok=True)
@@ -252,24 +199,6 @@ class _Rewindable:
         data = self.received.read(nbytes)
         self._position += len(data)
         return data
-
-
-def _retried(
-    attempt: Callable[[], _Result], passing: type[Exception] | tuple[type[Exception], ...]
-) -> _Result:
-    """Tries again after the `passing` errors, and while the hub says that it is busy or failing."""
-    for pause in _PAUSE_SECONDS:
-        asked = ""
-        try:
-            return attempt()
-        except httpx2.HTTPStatusError as error:
-            if error.response.status_code not in (408, 429) and not error.response.is_server_error:
-                raise
-            asked = error.response.headers.get("Retry-After", "")
-        except passing:
-            pass
-        time.sleep(min(int(asked), _LONGEST_PAUSE_SECONDS) if asked.isdecimal() else pause)
-    return attempt()
 
 
 @contextmanager
@@ -322,4 +251,11 @@ def _unreachable(repository: str, reason: str) -> HubUnreachableError:
     return HubUnreachableError(
         f"Cannot fetch {repository} from {constants.ENDPOINT} ({reason}). "
         "Check the network, or name a local file or folder."
+    )
+
+
+def _garbled(file: File) -> ModelFileError:
+    return ModelFileError(
+        f"{file.name} came from {constants.ENDPOINT} twice with other content than its digest says. "
+        "Try again later, or check the proxy or the mirror."
     )

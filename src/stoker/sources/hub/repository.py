@@ -23,6 +23,7 @@ from stoker.progress import Progress
 from stoker.sources.choice import Convertible, Ready, choose, choose_original
 from stoker.sources.conversions import adopt, digest, is_present, is_sound
 from stoker.sources.hub.default import default_choice
+from stoker.sources.hub.names import Remote
 from stoker.sources.hub.revision import (
     NoSuchChoiceError,
     NotFetchedError,
@@ -30,7 +31,6 @@ from stoker.sources.hub.revision import (
     cache_entry,
     from_nearest_revision,
 )
-from stoker.sources.location import Remote
 from stoker.sources.original import Safetensors
 from stoker.system import storage
 from stoker.system.seals import Seal

@@ -3,18 +3,21 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 from stoker.errors import ModelFileError, StokerError
-from stoker.progress import Progress
-from stoker.sources.conversions import CacheEntry, digest
+from stoker.progress import Progress, silent
+from stoker.sources.conversions import CacheEntry, digest, is_present
 from stoker.system import seals, storage
 
 _RECORD = "revisions-v1.json"
+_LEDGER = "fetched-v1.json"  # the files that Stoker itself put in Hugging Face's cache, which others share
 _Result = TypeVar("_Result")
 _just_listed: dict[str, "Revision"] = {}  # by `file_names`, for the fetch that follows it
+_preferred: dict[str, "Revision"] = {}
 
 
 class NotFetchedError(Exception):
@@ -59,6 +62,7 @@ class Revision:
             from stoker.sources.hub import client
 
             files = [client.File(name, self.sizes[name], self.digests[name]) for name in lacking]
+            _note_fetched(self.repository, [self.snapshot / name for name in lacking], progress)
             client.download(self.repository, self.commit, files, progress)
             for name in lacking:
                 self._seal(self.snapshot, name).make()
@@ -96,7 +100,7 @@ def cache_entry(repository: str) -> CacheEntry:
 def from_nearest_revision(repository: str, use: Callable[[Revision], _Result], progress: Progress) -> _Result:
     """What `use` makes of the first revision that serves it, which is then on record."""
     revision, result = _first_that_serves(repository, use)
-    if revision.online:
+    if revision.online and repository not in _preferred:
         _remember(revision, cache_entry(repository), progress)
     return result
 
@@ -109,9 +113,61 @@ def file_names(repository: str) -> Collection[str]:
     return names
 
 
-def on_record() -> Iterator[Revision]:
+def newest(repository: str) -> Revision:
+    from stoker.sources.hub import client
+
+    commit, files = client.list_files(repository)
+    sizes, digests = {file.name: file.size for file in files}, {file.name: file.digest for file in files}
+    return Revision(repository, commit, sizes, online=True, digests=digests)
+
+
+@contextmanager
+def preferring(revision: Revision) -> Iterator[None]:
+    """Within the block its repository opens at this revision alone, which is on record once that ends."""
+    _preferred[revision.repository] = revision
+    try:
+        yield
+    finally:
+        del _preferred[revision.repository]
+    _remember(revision, cache_entry(revision.repository), silent)
+
+
+def recorded(repository: str) -> list[Revision]:
+    """The latest first."""
+    return _recall(repository, cache_entry(repository).folder)
+
+
+def fetched_by_stoker(repository: str) -> set[Path]:
+    """Paths in its snapshots. Some may have gone since."""
+    with suppress(OSError, ValueError, TypeError):
+        return set(map(Path, json.loads((cache_entry(repository).folder / _LEDGER).read_bytes())))
+    # Earlier releases kept no ledger. They fetched by commit, and other programs leave a branch in refs/.
+    return {
+        revision.snapshot / name
+        for revision in recorded(repository)
+        if revision.snapshot and not (revision.snapshot.parent.parent / "refs").exists()
+        for name in revision.sizes
+        if is_present(revision.snapshot / name)
+    }
+
+
+def _note_fetched(repository: str, paths: Iterable[Path], progress: Progress) -> None:
+    entry = cache_entry(repository)
+    with entry.writing(progress):
+        _write_ledger(repository, paths)
+
+
+def _write_ledger(repository: str, more: Iterable[Path]) -> None:
+    paths = sorted(map(str, fetched_by_stoker(repository).union(more)))
+    with storage.atomic_path(cache_entry(repository).folder / _LEDGER) as partial:
+        partial.write_text(json.dumps(paths, indent=1), encoding="utf-8")
+
+
+def on_record(short_name: str | None = None) -> Iterator[Revision]:
     """Of every repository that was fetched. Its name is read from its folder in Hugging Face's cache."""
     for record in sorted((storage.home().absolute() / "models").glob(f"*/{_RECORD}")):
+        if short_name and not record.parent.name.casefold().startswith(short_name[:60].casefold()):
+            continue
         for revision in _recall("", record.parent):
             folder = revision.snapshot.parent.parent.name if revision.snapshot else ""
             if (name := folder.removeprefix("models--").replace("--", "/")) != folder:
@@ -122,8 +178,8 @@ def _first_that_serves(repository: str, use: Callable[[Revision], _Result]) -> t
     """Tries those on record, then the hub's newest, or failing that those which another program fetched."""
     refusal: StokerError | None = None
     damaged: Path | None = None
-    newest = _just_listed.pop(repository, None)
-    for revision in _recall(repository, cache_entry(repository).folder):
+    listed = _preferred.get(repository) or _just_listed.pop(repository, None)
+    for revision in () if repository in _preferred else recorded(repository):
         try:
             return revision, use(revision)
         except NotFetchedError as error:
@@ -134,7 +190,7 @@ def _first_that_serves(repository: str, use: Callable[[Revision], _Result]) -> t
     from stoker.sources.hub import client
 
     try:
-        newest = newest or _listed(repository)
+        listed = listed or newest(repository)
     except client.HubUnreachableError as unreachable:
         for snapshot in client.cached_snapshots(repository):
             files = (path for path in snapshot.rglob("*") if path.is_file())
@@ -151,17 +207,9 @@ def _first_that_serves(repository: str, use: Callable[[Revision], _Result]) -> t
             raise ModelFileError(message) from None
         raise refusal or unreachable from None
     try:
-        return newest, use(newest)
+        return listed, use(listed)
     except NoSuchChoiceError as error:
         raise error.reason from None
-
-
-def _listed(repository: str) -> Revision:
-    from stoker.sources.hub import client
-
-    commit, files = client.list_files(repository)
-    sizes, digests = {file.name: file.size for file in files}, {file.name: file.digest for file in files}
-    return Revision(repository, commit, sizes, online=True, digests=digests)
 
 
 def _size(path: Path) -> int | None:
@@ -189,6 +237,7 @@ def _recall(repository: str, folder: Path) -> list[Revision]:
 
 def _remember(revision: Revision, entry: CacheEntry, progress: Progress) -> None:
     with entry.writing(progress), storage.atomic_path(entry.folder / _RECORD) as partial:
+        _write_ledger(revision.repository, ())
         earlier = _recall(revision.repository, entry.folder)
         for same in (other for other in earlier if other.commit == revision.commit):
             revision.snapshot = revision.snapshot or same.snapshot

@@ -1,1 +1,1 @@
-"""The models that Ollama has pulled. They are read where they lie, and nothing there is ever written."""
+"""Models in Ollama's layout. Ollama's own are read where they lie, and nothing there is ever written."""

@@ -22,6 +22,7 @@ _MAX_TEXT_BYTES = 16 << 20
 class Layer(NamedTuple):
     kind: str  # model, adapter, projector, template, system, params, messages, license, config and others
     path: Path
+    size: int
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,14 @@ class Manifest:
     name: Name
     path: Path
     blobs: Path
+    is_own: bool = False  # whether Stoker pulled it, into a folder of its own
 
     @cached_property
     def layers(self) -> list[Layer]:
-        listing = self._parsed(self._read(self.path), "manifest", dict)
+        return self.layers_in(self._read(self.path))
+
+    def layers_in(self, text: bytes) -> list[Layer]:
+        listing = self._parsed(text, "manifest", dict)
         entries, config = listing.get("layers") or [], listing.get("config")
         if not isinstance(entries, list):
             raise self._damaged("its manifest has no list of layers")
@@ -63,13 +68,15 @@ class Manifest:
             settings=settings,
             adapter=self._present(adapters[0]) if adapters else None,
             go_template=self._text("template") or self._text("prompt"),
+            license=self._text("license"),
             renderer=str(self._json(_CONFIG, dict).get("renderer") or ""),
         )
 
-    def _layer(self, entry: object) -> Layer:
+    def _layer(self, entry: Any) -> Layer:
         match entry:
             case {"mediaType": str(kind), "digest": str(digest)} if found := _DIGEST.fullmatch(digest):
-                return Layer(kind.removeprefix(_LAYER), self.blobs / f"sha256-{found[1]}")
+                size = entry["size"] if isinstance(entry.get("size"), int) else 0
+                return Layer(kind.removeprefix(_LAYER), self.blobs / f"sha256-{found[1]}", size)
         raise self._damaged("a layer of its manifest has no type or no digest")
 
     def _paths(self, kind: str) -> list[Path]:
@@ -115,4 +122,6 @@ class Manifest:
         return data
 
     def _damaged(self, cause: str) -> ModelFileError:
+        if self.is_own:
+            return ModelFileError(f"{self.name} is damaged: {cause}. Run: stoker pull --update {self.name}")
         return ModelFileError(f"Ollama's {self.name} is damaged: {cause}. Pull or create it again in Ollama.")

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple, Self
 
-_HOST, _NAMESPACE, _TAG = "registry.ollama.ai", "library", "latest"
+HOST, _NAMESPACE, _TAG = "registry.ollama.ai", "library", "latest"
 _PART = r"\w[\w.-]{0,79}"
 _NAME = re.compile(rf"(?:(?:(\w[\w.:-]{{0,349}})/)?(\w[\w-]{{0,79}})/)?({_PART})(?::({_PART}))?", re.ASCII)
 
@@ -20,9 +20,10 @@ class Name(NamedTuple):
     def parse(cls, text: str) -> Self | None:
         if (found := _NAME.fullmatch(text)) is None:
             return None
-        return cls(found[1] or _HOST, found[2] or _NAMESPACE, found[3], found[4] or _TAG)
+        host = HOST if found[1] in (None, "ollama.com") else found[1]
+        return cls(host, found[2] or _NAMESPACE, found[3], found[4] or _TAG)
 
     def __str__(self) -> str:
         """As `ollama list` shows it."""
-        first = 0 if self.host != _HOST else 1 if self.namespace != _NAMESPACE else 2
+        first = 0 if self.host != HOST else 1 if self.namespace != _NAMESPACE else 2
         return f"{'/'.join(self[first:3])}:{self.tag}"

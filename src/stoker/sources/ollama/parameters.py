@@ -1,46 +1,73 @@
 """A Modelfile's parameters, under the names of Stoker's options."""
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from stoker.errors import InputError, warn
 from stoker.options import Loading, Replying, Sampling, options_of
+from stoker.sources.preset import Preset
 
 _OPTIONS = options_of(Loading, Sampling, Replying)
-_NAMES = {
-    **{name: name for name in ("temperature", "top_k", "top_p", "min_p", "seed", "stop")},
-    **{name: name for name in ("presence_penalty", "frequency_penalty")},
+_RENAMED = {
     "repeat_penalty": "repetition_penalty",
     "repeat_last_n": "repetition_window",
     "num_predict": "max_tokens",
     "num_ctx": "context",
 }
-_UNSET_BELOW = {"seed": 0, "num_predict": 1, "num_ctx": 1}
+_OWN = (*options_of(Sampling), "max_tokens", "context", "seed", "stop")
+_NAMES = {name: name for name in _OWN if name != "logit_bias"} | _RENAMED
+_UNSET_BELOW = {"seed": 0, "max_tokens": 1, "context": 1}
 _PASSED_OVER = (
     # These change only the speed, or what Ollama keeps of a full context.
     *("num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap", "draft_num_predict", "num_keep"),
     # Ollama itself no longer reads these.
     *("penalize_newline", "low_vram", "f16_kv", "logits_all", "vocab_only", "use_mlock", "numa", "num_gqa"),
-    *("mirostat", "mirostat_tau", "mirostat_eta", "tfs_z", "rope_frequency_base", "rope_frequency_scale"),
+    *("tfs_z", "rope_frequency_base", "rope_frequency_scale", "embedding_only"),
 )
 
 
 def read_parameters(parameters: Mapping[str, Any], origin: str) -> dict[str, Any]:
-    """One that cannot be followed is left out with a warning, like a bad default in a GGUF file."""
-    settings = {}
-    for theirs, value in parameters.items():
-        if value is None or theirs in _PASSED_OVER or (theirs == "typical_p" and value == 1):
-            continue
-        if type(value) is int and value < _UNSET_BELOW.get(theirs, value):
-            continue
-        if theirs not in _NAMES:
-            warn(f"{origin} sets the parameter {theirs!r:.40}, which Stoker lacks.")
+    """Of a manifest. One that cannot be followed is left out with a warning, like a GGUF file's default."""
+    settings: dict[str, Any] = {}
+    for name, value in parameters.items():
+        if name.startswith("mirostat"):  # older manifests have it, and Ollama runs them without
             continue
         try:
-            settings[_NAMES[theirs]] = _checked(theirs, value)
+            settings |= as_settings(
+                {name: value},
+                lambda name: warn(f"{origin} sets the parameter {name!r:.40}, which Stoker lacks."),
+            )
         except InputError as error:
             warn(f"{origin} has a parameter that is left out: {error}")
     return settings
+
+
+def refuse_parameter(name: str) -> None:
+    near = difflib.get_close_matches(name, _NAMES, 1)
+    raise InputError(f"There is no parameter {name!r:.40}.{f' Did you mean {near[0]}?' if near else ''}")
+
+
+def as_settings(parameters: Mapping[str, Any], unknown: Callable[[str], None]) -> dict[str, Any]:
+    """From Ollama's names or Stoker's own."""
+    settings = {}
+    for theirs, value in parameters.items():
+        if value is None or theirs in _PASSED_OVER:
+            continue
+        if (name := _NAMES.get(theirs)) is None:
+            unknown(theirs)
+            continue
+        if _OPTIONS[name].type is int and isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if type(value) is not int or value >= _UNSET_BELOW.get(name, value):
+            settings[name] = _checked(theirs, value)
+    return settings
+
+
+def as_ollama_names(preset: Preset) -> dict[str, Any]:
+    theirs = {own: name for name, own in _RENAMED.items()}
+    settings = {**preset.settings, "context": preset.context}
+    return {theirs.get(name, name): value for name, value in settings.items() if value is not None}
 
 
 def _checked(theirs: str, value: Any) -> Any:

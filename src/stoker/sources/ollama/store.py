@@ -8,17 +8,31 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from stoker.sources.ollama.manifest import Manifest
 from stoker.sources.ollama.names import Name
-from stoker.system.storage import expanded
+from stoker.system.storage import expanded, home
 
 SERVICE_FOLDER = Path("/usr/share/ollama/.ollama/models")  # of the user that Linux's installer makes
 _MOST_NAMED = 8
 
 
+def own_folder() -> Path:
+    """What Stoker pulls from Ollama's library has the same layout, and comes before Ollama's own."""
+    return home().absolute() / "registry"
+
+
+def own_manifest(name: Name) -> Manifest:
+    """It may be still to pull."""
+    if (found := next(_manifests(name), None)) and found.is_own:
+        return found
+    host = name.host.replace(":", "%3A")  # no name on Windows has a colon
+    return Manifest(name, Path(own_folder(), "manifests", host, *name[1:]), own_folder() / "blobs", True)
+
+
 def folders() -> list[Path]:
-    """Of two that have the same name, the first counts."""
+    """Ollama's own. Of two that have the same name, the first counts."""
     if chosen := os.environ.get("OLLAMA_MODELS", "").strip().strip("\"'"):
         return [expanded(chosen)]
     return [expanded("~/.ollama/models"), *([SERVICE_FOLDER] if sys.platform == "linux" else [])]
@@ -54,14 +68,15 @@ def why_not_found(text: str) -> str:
 
 def _manifests(parts: Sequence[str | None]) -> Iterator[Manifest]:
     """A part that is None stands for any. Names are compared with listings, and never made into paths."""
-    for folder in folders():
+    own = own_folder()
+    for folder in (own, *folders()):
         paths = [folder / "manifests"]
         for part in parts:
             paths = [child for path in paths for child in _children(path, part)]
         for path in paths:
-            name = Name(*path.parts[-4:])
+            name = Name(*map(unquote, path.parts[-4:]))
             if Name.parse(str(name)) and os.path.isfile(path):  # noqa: PTH113 - Path's may raise
-                yield Manifest(name, path, folder / "blobs")
+                yield Manifest(name, path, folder / "blobs", folder == own)
 
 
 def _children(folder: Path, wanted: str | None) -> list[Path]:
@@ -69,4 +84,4 @@ def _children(folder: Path, wanted: str | None) -> list[Path]:
         paths = sorted(folder.iterdir(), key=lambda path: (path.name != wanted, path.name))
     except OSError:
         return []
-    return [path for path in paths if wanted is None or path.name.casefold() == wanted.casefold()]
+    return [path for path in paths if wanted is None or unquote(path.name).casefold() == wanted.casefold()]

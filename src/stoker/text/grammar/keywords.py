@@ -13,12 +13,12 @@ MAX_ITEMS = 10_000
 MAX_MULTIPLE = 100_000  # of multipleOf's digits, without the point: each remainder is a state
 _EXACT = 2**53  # llguidance holds numbers as doubles
 
-_NOTES = """$anchor $comment $defs $id $schema default definitions deprecated description discriminator
-    example examples id readOnly title writeOnly""".split()  # noqa: SIM905
-_REFUSED = """$dynamicAnchor $dynamicRef $recursiveAnchor $recursiveRef $vocabulary contains contentEncoding
-    contentMediaType contentSchema dependencies dependentRequired dependentSchemas else if maxContains
-    minContains not propertyNames then unevaluatedItems unevaluatedProperties uniqueItems
-    x-guidance""".split()  # noqa: SIM905
+_NOTES = """$anchor $comment $defs $id $schema contentEncoding contentMediaType contentSchema default
+    definitions deprecated description discriminator example examples id nullable readOnly title uniqueItems
+    writeOnly""".split()  # noqa: SIM905 - the rewriter warns of uniqueItems
+_REFUSED = """$dynamicAnchor $dynamicRef $recursiveAnchor $recursiveRef $vocabulary contains dependencies
+    dependentRequired dependentSchemas else if maxContains minContains not propertyNames then unevaluatedItems
+    unevaluatedProperties x-guidance""".split()  # noqa: SIM905
 _NUMBER = (int, float)
 COMBINERS = ("$ref", "allOf", "anyOf", "oneOf")
 # In the order that they are written: llguidance applies those before a combiner apart from those after it.
@@ -56,7 +56,7 @@ def checked(given: Schema, is_root: bool) -> Schema:
 
 
 def _known(given: Schema, is_root: bool) -> Schema:
-    idle: dict[str, list[object]] = {"uniqueItems": [False], "propertyNames": [True, {}, {"type": "string"}]}
+    idle: dict[str, list[object]] = {"propertyNames": [True, {}, {"type": "string"}]}
     for key, value in given.items():
         if key in ENFORCED:
             if type(value) not in ENFORCED[key] or (key == "required" and not _all_text(value)):
@@ -65,12 +65,22 @@ def _known(given: Schema, is_root: bool) -> Schema:
             if value not in idle.get(key, ()):
                 raise KeywordError(key, "cannot be enforced. Leave it out, and check the reply")
         elif key not in _NOTES and not key.startswith("x-"):
-            near = difflib.get_close_matches(key[:60], [*ENFORCED, *_NOTES, *_REFUSED], 1)
-            hint = f"It may be a slip for {near[0]!r}" if near else "Begin a note of your own with x-"
-            raise KeywordError(key, f"is not a JSON Schema keyword. {hint}")
+            # Any other is a note, as the standard says. A schema in its place shows a forgotten "properties".
+            if near := difflib.get_close_matches(key[:60], [*ENFORCED, *_REFUSED], 1, 0.75):
+                raise KeywordError(key, f"is not a JSON Schema keyword. It may be a slip for {near[0]!r}")
+            if given.keys().isdisjoint(ENFORCED) or (isinstance(value, dict) and "type" in value):
+                raise KeywordError(
+                    key, "is not a JSON Schema keyword. A key's schema goes under 'properties'"
+                )
     if not is_root and not str(given.get("$id", "#")).startswith("#") and '"$ref"' in json.dumps(given):
         raise KeywordError("$id", "changes what references mean, which is not supported")
-    return {key: value for key, value in given.items() if key in ENFORCED}
+    node = {key: value for key, value in given.items() if key in ENFORCED}
+    if given.get("contentEncoding") == "base64" and "pattern" not in node:
+        node["format"] = "base64"
+    if given.get("nullable") is True and node.get("type") not in (None, "null"):  # OpenAPI's spelling
+        types = node["type"] if isinstance(node["type"], list) else [node["type"]]
+        node["type"] = types + ["null"] * ("null" not in types)
+    return node
 
 
 def _modernize(node: Schema) -> None:

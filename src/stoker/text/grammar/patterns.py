@@ -27,6 +27,7 @@ _LABEL = "[A-Za-z0-9](?:[A-Za-z0-9-]{0,39}[A-Za-z0-9])?"
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
 _HEX = "[0-9a-fA-F]"
 _GROUP = _HEX + "{1,4}"
+_BASE_64 = "(?:d{4})*(?:d{2}==|d{3}=)?"
 _ATOM = "[A-Za-z0-9_%+-]+"
 _URI_PART = f"(?:[A-Za-z0-9._~!$&'()*+,;=:@-]|%{_HEX}{{2}})"
 
@@ -48,11 +49,48 @@ FORMATS = {
     "ipv4": rf"{_OCTET}(?:\.{_OCTET}){{3}}",
     "ipv6": "|".join([_groups(8, 8), *(f"{_groups(n, n)}::{_groups(0, 7 - n)}" for n in range(8))]),
     "uuid": "-".join(f"{_HEX}{{{count}}}" for count in (8, 4, 4, 4, 12)),
+    **{
+        f"uuid{version}": f"{_HEX}{{8}}-{_HEX}{{4}}-{version}{_HEX}{{3}}-[89abAB]{_HEX}{{3}}-{_HEX}{{12}}"
+        for version in range(1, 9)
+    },
+    "base64": _BASE_64.replace("d", r"[A-Za-z0-9+\/]"),
     "uri": (
         rf"[a-z][a-z0-9+.-]*:(?:\/\/[A-Za-z0-9.-]*(?::[0-9]{{1,5}})?|{_URI_PART}+)(?:\/{_URI_PART}*)*"
         rf"(?:\?(?:{_URI_PART}|[\/?])*)?(?:#(?:{_URI_PART}|[\/?])*)?"
     ),
 }
+FORMATS["ipvanyaddress"] = f"{FORMATS['ipv4']}|{FORMATS['ipv6']}"
+FREE_FORMATS = ("binary", "directory-path", "file-path", "password", "path")  # of Pydantic: any string suits
+# What Zod's email and Pydantic's Decimal say with a negative lookahead, said without.
+_AFFIRMED = {r"\.": "^[^.]|^$", r".*\.\.": r"^(?:\.?[^.])*\.?$", "^[-+.]*$": "[^-+.]"}
+
+
+def without_lookaround(pattern: str) -> tuple[list[str], bool]:
+    """Patterns that are all found in whatever this one is found in, and whether only in that."""
+    kept: list[str] = []
+    looks: list[tuple[str, list[str], bool]] = []  # its opening, its parts, and whether it is at the start
+    depth, inside, has_branches = 0, None, False
+    for part in _PART.findall(pattern) if len(pattern) <= MAX_LENGTH else [pattern]:
+        depth += part.startswith("(") - (part == ")")
+        if inside is None and re.fullmatch(r"\(\?<?[=!]", part):
+            inside = depth
+            looks.append((part, [], kept == ["^"]))
+        elif inside is None:
+            kept.append(part)
+            has_branches |= part == "|" and not depth
+        elif depth < inside:
+            inside = None
+        else:
+            looks[-1][1].append(part)
+    if inside is not None:
+        return [pattern], True  # it is never closed, which `whole_match` says
+    more = []
+    for opening, parts, is_first in () if has_branches else looks:
+        if is_first and opening == "(?=" and not {"|", "^", "(?=", "(?!", "(?<=", "(?<!"} & {*parts}:
+            more.append("^" + "".join(parts))
+        elif is_first and opening == "(?!" and "".join(parts) in _AFFIRMED:
+            more.append(_AFFIRMED["".join(parts)])
+    return ["".join(kept), *more], len(more) == len(looks)
 
 
 def whole_match(pattern: str, what: str, *, search: bool) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from stoker.errors import InputError
+from stoker.checks import is_type
+from stoker.errors import InputError, warn
 from stoker.text.grammar.keywords import COMBINERS, ENFORCED, MAX_PROPERTIES, KeywordError, Schema, checked
-from stoker.text.grammar.patterns import FORMATS, whole_match
+from stoker.text.grammar.patterns import FORMATS, FREE_FORMATS, whole_match, without_lookaround
 
 MAX_SIZE = 1 << 20  # characters of a schema, an expression or a grammar
 MAX_DEPTH = 40
@@ -17,12 +18,12 @@ _MAY_ADD_KEYS = ("patternProperties", "then", "else", "dependencies", "dependent
 
 
 def enforceable(schema: object, what: str = "The schema", *, lenient: bool = False) -> Schema:
-    """From a dict, its text, or a Pydantic model. References become entries of one `$defs`.
+    """From a dict, its text, or a Python type. References become entries of one `$defs`.
 
     `lenient` leaves out the keywords that it would refuse.
     """
-    if isinstance(schema, type) and hasattr(schema, "model_json_schema"):
-        schema = schema.model_json_schema()
+    if is_type(schema):
+        schema = _of_type(schema, what)
     try:
         text = schema.lstrip("\ufeff") if isinstance(schema, str) else json.dumps(schema, default=_as_dict)
         if len(text) > MAX_SIZE:
@@ -37,6 +38,17 @@ def enforceable(schema: object, what: str = "The schema", *, lenient: bool = Fal
     if isinstance(root, dict) and root.keys() & {"json_schema", "schema"}:
         raise InputError(f"{what} is wrapped as in OpenAI's response_format. Give what is under 'schema'.")
     return rewriter.run()
+
+
+def _of_type(kind: Any, what: str) -> Any:
+    if hasattr(kind, "model_json_schema"):
+        return kind.model_json_schema()
+    from pydantic import PydanticUserError, TypeAdapter
+
+    try:
+        return TypeAdapter(kind).json_schema()
+    except PydanticUserError as error:
+        raise InputError(f"{what} is a type that JSON cannot hold: {str(error).splitlines()[0]}") from None
 
 
 def resolve(root: object, reference: str) -> Any:
@@ -57,9 +69,12 @@ class _Rewriter:
         self._names: dict[tuple[str, bool], str] = {}
         self._definitions: Schema = {}
         self._copies = self._properties = 0
+        self._unenforced: list[str] = []
 
     def run(self) -> Schema:
         schema = self._node(self._root, "#", 0, True)
+        if self._unenforced and not self._lenient:
+            warn(f"{self._what} is enforced but for {', '.join(self._unenforced[:3])}. Check the reply.")
         schema = schema if isinstance(schema, dict) else {"allOf": [schema]}
         return schema | ({"$defs": self._definitions} if self._definitions else {})
 
@@ -73,6 +88,11 @@ class _Rewriter:
             raise InputError(f"{self._what} should have an object at {path[-100:]}, not {given!r:.40}.")
         if depth > MAX_DEPTH:
             raise InputError(f"{self._what} is nested more than {MAX_DEPTH} deep.")
+        if given.get("not") in ({}, True):  # Zod's way to say that a value may be left out
+            return False
+        given = self._with_named_keys(given)
+        if given.get("uniqueItems") is True and given.get("maxItems") not in (0, 1):
+            self._unenforced.append(f"'uniqueItems' at {path[-100:]}")
         if self._lenient:
             alone = alone and given.keys().isdisjoint(_MAY_ADD_KEYS)
             given = self._loosened(given, path)
@@ -117,12 +137,32 @@ class _Rewriter:
             node.setdefault("additionalProperties", False)
         return {key: node[key] for key in ENFORCED if key in node}
 
+    def _with_named_keys(self, given: Schema) -> Schema:
+        """A dictionary whose keys are an enum or have a form, in the keywords that are enforced."""
+        names, values = given.get("propertyNames"), given.get("additionalProperties", True)
+        if isinstance(names, dict) and names.keys() == {"$ref"}:
+            names = resolve(self._root, str(names["$ref"]))
+        if not isinstance(names, dict) or given.keys() & {"properties", "patternProperties"}:
+            return given
+        rest = {key: value for key, value in given.items() if key != "propertyNames"}
+        rest["additionalProperties"] = False
+        match {key: value for key, value in names.items() if key in ENFORCED and key != "type"}:
+            case {"enum": [*keys], **more} if not more:
+                return rest | {"properties": dict.fromkeys(map(str, keys), values)}
+            case {"pattern": str(pattern), **more} if more.keys() <= {"format"}:
+                return rest | {"patternProperties": {pattern: values}}
+            case {"format": str(name), **more} if name in FORMATS and not more:
+                return rest | {"patternProperties": {f"^(?:{FORMATS[name]})$": values}}
+            case lengths if lengths and lengths.keys() <= {"minLength", "maxLength"}:
+                least, most = lengths.get("minLength", 0), lengths.get("maxLength", "")
+                return rest | {"patternProperties": {f"^.{{{least},{most}}}$": values}}
+        return given
+
     def _loosened(self, given: Schema, path: str) -> Schema:
         node = dict(given)
         named = node.pop("type", [])
         types = [str(name).lower() for name in (named if isinstance(named, list) else [named])]
         if types and _TYPES.issuperset(types):
-            types += ["null"] * (node.get("nullable") is True and "null" not in types)  # OpenAPI's spelling
             node["type"] = types if len(types) > 1 else types[0]
         if "oneOf" in node:
             node.setdefault("anyOf", node.pop("oneOf"))
@@ -131,7 +171,7 @@ class _Rewriter:
         if "$ref" in node and resolve(self._root, str(node["$ref"])) is None:
             del node["$ref"]
         try:
-            self._pattern(str(node.get("pattern", "")), "pattern", path)
+            self._pattern(without_lookaround(str(node.get("pattern", "")))[0][0], "pattern", path)
         except InputError:
             del node["pattern"]
         while True:
@@ -145,15 +185,21 @@ class _Rewriter:
                 del node[error.args[0]]
 
     def _join_patterns(self, node: Schema, path: str) -> None:
+        patterns: list[str] = []
         if "pattern" in node:
-            node["pattern"] = self._pattern(node["pattern"], "pattern", path)
-        if (name := node.pop("format", None)) is None:
-            return
-        if name not in FORMATS:
-            raise self._refusal("format", path, f"cannot be {name!r:.40}. There are: {', '.join(FORMATS)}")
-        if "pattern" in node:
-            node["allOf"] = [*node.get("allOf", ()), {"pattern": node["pattern"]}]
-        node["pattern"] = f"^(?:{FORMATS[name]})$"
+            parts, is_exact = without_lookaround(node["pattern"])
+            patterns = [self._pattern(part, "pattern", path) for part in parts]
+            if not is_exact:
+                self._unenforced.append(f"the lookaround of 'pattern' at {path[-100:]}")
+        if (name := node.pop("format", None)) in FORMATS:
+            patterns.insert(0, f"^(?:{FORMATS[name]})$")
+        elif name not in (None, *FREE_FORMATS) and not patterns and "allOf" not in node:
+            # Zod spells its own formats out in patterns.
+            self._unenforced.append(f"the 'format' {name!r:.40} at {path[-100:]}")
+        if patterns:
+            node["pattern"] = patterns[0]
+        if patterns[1:]:
+            node["allOf"] = [*node.get("allOf", ()), *({"pattern": each} for each in patterns[1:])]
 
     def _pattern(self, pattern: str, key: str, path: str) -> str:
         what = f"{self._what}'s {key!r} at {path[-100:]}"

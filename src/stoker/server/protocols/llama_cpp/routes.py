@@ -1,97 +1,85 @@
-"""Text to tokens and back, as llama.cpp's server offers it."""
+"""llama-server's own routes, and its errors."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
 from fastapi import APIRouter, Response
-from pydantic import Field, PlainValidator
+from pydantic import SkipValidation
 
-from stoker.cancel import stop_if_cancelled
-from stoker.server.config import Kind
-from stoker.server.errors import ApiError
+import stoker
+from stoker.server.errors import ApiError, Json
+from stoker.server.generate import Occasion, template_of
 from stoker.server.http.protocol import Protocol
-from stoker.server.score import Body, check_length, naming, respond
+from stoker.server.http.streaming import SSE, EventStream, sse
+from stoker.server.protocols.llama_cpp import tokens
+from stoker.server.protocols.llama_cpp.completions import (
+    Completing,
+    Completion,
+    CompletionRequest,
+    InfillRequest,
+    sampling_of,
+)
+from stoker.server.score import respond
 from stoker.server.work import Call, Calling
 
-if TYPE_CHECKING:
-    from stoker.text.tokenizers.tokenizer import Tokenizer
-
-_LONGEST_CONTENT, _MOST_TOKENS = 1 << 22, 1 << 20
-_WITH_TOKENIZER: tuple[Kind, ...] = ("chat", "embedding", "rerank")
-_router = APIRouter(tags=["Tokens"])
-LLAMA_CPP = Protocol([_router])
-
-
-def _as_parts(given: object) -> list[Any]:
-    if not isinstance(given, str | list):
-        raise ValueError("Give a string, or a list of strings and token ids")
-    return [given] if isinstance(given, str) else given
+_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    503: "unavailable_error",
+}
+_router = APIRouter(tags=["llama-server"])
 
 
-class TokenizeRequest(Body):
-    content: Annotated[list[Any], PlainValidator(_as_parts, json_schema_input_type=str | list[str | int])] = (
-        Field(examples=["A stoker feeds the boiler."])
+@_router.post("/completion")
+async def complete(body: SkipValidation[CompletionRequest], call: Calling) -> Response:
+    """Continues a text or token ids, with no chat template."""
+    return await _completed(CompletionRequest, body, call)
+
+
+@_router.post("/infill")
+async def infill(body: SkipValidation[InfillRequest], call: Calling) -> Response:
+    """Fills the gap between a prefix and a suffix, with a model that was trained to."""
+    return await _completed(InfillRequest, body, call)
+
+
+@_router.get("/props")
+async def properties(call: Calling, model: str | None = None) -> Response:
+    """Of the first chat model, or of the one that is named. It is loaded for this."""
+    return await respond(call, lambda: _properties(call, model))
+
+
+async def _completed(shape: type[Completing], body: Any, call: Call) -> Response:
+    request = await call.run(shape.model_validate, body)
+    answer = await call.run(lambda: Completion(request, Occasion.of(call, request.model)))
+    return (
+        EventStream(call, map(sse, answer.events())) if request.stream else await respond(call, answer.whole)
     )
-    add_special: bool = False
-    parse_special: bool = True
-    with_pieces: bool = False
 
 
-class DetokenizeRequest(Body):
-    tokens: list[int] = Field(fail_fast=True)
+def _properties(call: Call, name: str | None) -> Json:
+    lease = call.hold("chat", name)
+    model = lease.model
+    limit = model.internals.preset.settings.get("max_tokens") or -1
+    return {
+        "default_generation_settings": {
+            "params": sampling_of(model, {}) | {"n_predict": limit},
+            "n_ctx": model.context,
+        },
+        "total_slots": call.service.limits.queue,
+        "model_alias": lease.name,
+        "model_path": model.path.name,
+        "chat_template": template_of(model),
+        "modalities": {"vision": False, "audio": False},
+        "build_info": f"stoker-{stoker.__version__}",
+        "is_sleeping": False,
+    }
 
 
-@_router.post("/tokenize")
-async def tokenize(body: TokenizeRequest, call: Calling) -> Response:
-    """llama.cpp's shape. `model` may also name an embedder or a reranker."""
-    return await respond(call, lambda: _tokens_of(body, _tokenizer(call, body.model)))
+def _error_body(error: ApiError) -> Json:
+    kind = _TYPES.get(error.status, "server_error" if error.status >= 500 else "invalid_request_error")
+    kind = "exceed_context_size_error" if error.code == "context_length_exceeded" else kind
+    return {"error": {"code": error.status, "message": error.message, "type": kind}}
 
 
-@_router.post("/detokenize")
-async def detokenize(body: DetokenizeRequest, call: Calling) -> Response:
-    """llama.cpp's shape. Control tokens are written out."""
-    return await respond(call, lambda: _text_of(body, _tokenizer(call, body.model)))
-
-
-def _tokenizer(call: Call, name: str | None) -> "Tokenizer":
-    registry = call.service.registry
-    try:
-        kind = registry.kind_of(name or "")
-    except ApiError:  # no name or a placeholder will do, and the lease refuses any other
-        served = {each["kind"] for each in registry.describe()}
-        kind = next((each for each in _WITH_TOKENIZER if each in served), "chat")
-    if kind not in _WITH_TOKENIZER:
-        raise ApiError(400, f"model: {name} takes tensors, and has no tokenizer.", param="model")
-    tokenizer: Tokenizer = call.hold(kind, name).model.tokenizer
-    return tokenizer
-
-
-def _tokens_of(request: TokenizeRequest, tokenizer: "Tokenizer") -> dict[str, Any]:
-    check_length("content", request.content, _MOST_TOKENS)
-    texts = (part for part in request.content if isinstance(part, str))
-    check_length("content", "".join(texts), _LONGEST_CONTENT)
-    tokens: list[int] = []
-    with naming({"The text": "content"}, "content"):
-        for place, part in enumerate(request.content):
-            stop_if_cancelled()
-            if isinstance(part, str):
-                tokens += tokenizer.encode(part, request.add_special and not place, request.parse_special)
-            else:
-                tokenizer.piece(part)  # refuses what is no token id
-                tokens.append(part)
-    if not request.with_pieces:
-        return {"tokens": tokens}
-    entries = {token: {"id": token, "piece": _written(tokenizer.piece(token))} for token in set(tokens)}
-    return {"tokens": [entries[token] for token in tokens]}
-
-
-def _text_of(request: DetokenizeRequest, tokenizer: "Tokenizer") -> dict[str, Any]:
-    check_length("tokens", request.tokens, _MOST_TOKENS)
-    with naming({}, "tokens"):
-        return {"content": tokenizer.decode(request.tokens, special=True)}
-
-
-def _written(piece: bytes) -> str | list[int]:
-    try:
-        return piece.decode()
-    except UnicodeDecodeError:
-        return list(piece)
+LLAMA_CPP = Protocol([_router], error_body=_error_body, streams={"/completion": SSE, "/infill": SSE})
+TOKENS = Protocol([tokens.router])  # its errors have OpenAI's shape, which has every field of llama-server's

@@ -4,10 +4,8 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from stoker import Reply, TextDelta, Tokenizer
 from stoker.server.errors import Json
 from stoker.server.generate import Generation, Occasion
-from stoker.text.events import Event
 
 
 class Answer(ABC):
@@ -49,7 +47,7 @@ def chunks(
 
 def totals(generation: Generation) -> Json:
     """OpenAI's `usage` and llama.cpp's `timings`."""
-    prompt, cached, written, reasoning, later, reading, writing = generation.totals()
+    prompt, cached, written, reasoning, *_ = counted = generation.totals()
     return {
         "usage": {
             "prompt_tokens": prompt,
@@ -58,36 +56,5 @@ def totals(generation: Generation) -> Json:
             "prompt_tokens_details": {"cached_tokens": cached},
             "completion_tokens_details": {"reasoning_tokens": reasoning},
         },
-        "timings": {
-            "cache_n": cached,
-            "prompt_n": prompt - cached,
-            "prompt_ms": reading * 1000,
-            "prompt_per_second": (prompt - cached) / reading if reading else 0.0,
-            "predicted_n": written,
-            "predicted_ms": writing * 1000,
-            "predicted_per_second": later / writing if writing else 0.0,
-        },
+        "timings": counted.timings(),
     }
-
-
-def token_text(tokenizer: Tokenizer, token: int) -> str:
-    """Part of a character is written with escapes, as OpenAI does."""
-    return tokenizer.piece(token).decode(errors="backslashreplace")
-
-
-def logprobs_in(reply: Reply, events: Iterable[Event], tokenizer: Tokenizer) -> list[Json]:
-    """Of the answer's tokens: those of reasoning, calls and a stop string are not among them."""
-
-    def entry(token: int, logprob: float) -> Json:
-        return {
-            "token": token_text(tokenizer, token),
-            "logprob": logprob,
-            "bytes": list(tokenizer.piece(token)),
-        }
-
-    return [
-        entry(each.token, each.logprob) | {"top_logprobs": [entry(*other) for other in each.top]}
-        for event in events
-        if isinstance(event, TextDelta)
-        for each in reply.logprobs_of(event)
-    ]

@@ -8,17 +8,24 @@ from pydantic import ConfigDict, Field, model_validator
 from stoker import Model, ReasoningDelta, TextDelta
 from stoker.server.errors import Json
 from stoker.server.fields import TEXT_ONLY, Echoed, Fields, refuse
-from stoker.server.generate import Effort, Generation, Occasion, Request, effort_variables
-from stoker.server.protocols.openai.answers import Answer, chunks, head_of, logprobs_in, totals
-from stoker.server.protocols.openai.sampling import Limit
-from stoker.server.protocols.openai.turns import (
+from stoker.server.generate import (
     ANY_OBJECT,
     MAX_MESSAGES,
+    Effort,
+    Generation,
+    Occasion,
+    Request,
+    effort_variables,
+)
+from stoker.server.protocols.logprobs import logprobs_in
+from stoker.server.protocols.openai.answers import Answer, chunks, head_of, totals
+from stoker.server.protocols.openai.turns import (
     NamedSchema,
     Parts,
     TurnRequest,
     text_of,
 )
+from stoker.server.protocols.sampling import Limit
 
 
 class CalledFunction(Echoed):
@@ -98,7 +105,7 @@ class ChatRequest(TurnRequest):
         "function_call": "Use tool_choice",
         "web_search_options": "Stoker works offline",
     }
-    hints: ClassVar = {"verbosity": ("medium",)}
+    hints: ClassVar = {**TurnRequest.hints, "verbosity": ("medium",)}
     limits = ("max_completion_tokens", "max_tokens", "n_predict")
 
     messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
@@ -111,6 +118,19 @@ class ChatRequest(TurnRequest):
     reasoning_effort: Effort | None = None
     continue_final_message: bool | None = None
     add_generation_prompt: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_one_effort(cls, given: Any) -> Any:
+        """OpenRouter has an object for it."""
+        match given:
+            case {"reasoning": dict(wanted), **rest}:
+                return {
+                    "reasoning_effort": wanted.get("effort"),
+                    "enable_thinking": wanted.get("enabled"),
+                    **rest,
+                }
+        return given
 
     @model_validator(mode="after")
     def _asks_for_something(self) -> Self:

@@ -2,17 +2,19 @@
 
 import codecs
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
-from stoker import TextDelta, Tokenizer
+from stoker import Model, TextDelta, Tokenizer
 from stoker.api.likelihood import prompt_logprobs
 from stoker.engine.sampler import TokenLogprob
 from stoker.server.errors import ApiError, Json
-from stoker.server.generate import Generation, Occasion, Request
-from stoker.server.protocols.openai.answers import Answer, chunks, head_of, token_text, totals
-from stoker.server.protocols.openai.sampling import MAX_ALTERNATIVES, Limit, Sampled
+from stoker.server.fields import naming
+from stoker.server.generate import Generation, Occasion, Request, infill_prompt
+from stoker.server.protocols.logprobs import token_text
+from stoker.server.protocols.openai.answers import Answer, chunks, head_of, totals
+from stoker.server.protocols.sampling import MAX_ALTERNATIVES, Limit, Sampled
 
 _USUAL_TOKENS = 16  # as OpenAI has it
 _SOME = Field(min_length=1, fail_fast=True)
@@ -21,8 +23,6 @@ Tokens = Annotated[list[int], _SOME]
 
 class CompletionRequest(Sampled):
     model_config = ConfigDict(json_schema_extra={"examples": [{"prompt": "The sky is", "max_tokens": 32}]})
-    neutral: ClassVar = {**Sampled.neutral, "suffix": ("",)}
-    refused: ClassVar = {**Sampled.refused, "suffix": "Stoker does not fill in the middle of a text"}
     limits = ("max_tokens", "n_predict")
 
     prompt: str | Tokens | Annotated[list[str], _SOME] | Annotated[list[Tokens], _SOME]
@@ -30,6 +30,7 @@ class CompletionRequest(Sampled):
     n_predict: Limit | None = None
     n: int = Field(1, ge=1, le=2**31)
     best_of: int | None = Field(None, description="It can only be the same as n.")
+    suffix: str = Field("", description="The text after the gap that is to be filled.")
     echo: bool = False
     logprobs: int | None = Field(None, ge=0, le=MAX_ALTERNATIVES)
 
@@ -38,11 +39,18 @@ class CompletionRequest(Sampled):
         given = self.n_predict if self.max_tokens is None else self.max_tokens
         return _USUAL_TOKENS if given is None else None if given < 0 else given
 
-    def neutral_request(self) -> Request:
+    def neutral_request(self, model: Model) -> Request:
         if self.best_of not in (None, self.n):
             raise ApiError(400, "best_of: Stoker gives every choice that it makes. Use n.", param="best_of")
         one = isinstance(self.prompt, str) or isinstance(self.prompt[0], int)
         prompts: Sequence[Any] = [self.prompt] if one else self.prompt
+        if self.suffix:
+            if self.echo or not all(isinstance(prompt, str) for prompt in prompts):
+                raise ApiError(
+                    400, "suffix: It goes with prompts that are text, and no echo.", param="suffix"
+                )
+            with naming("suffix"):
+                prompts = [infill_prompt(model, prompt, self.suffix, (), self.most) for prompt in prompts]
         return Request(
             lambda model: self.settings(model) | {"logprobs": self.logprobs},
             prompts=prompts,
@@ -58,7 +66,7 @@ class CompletionAnswer(Answer):
     def __init__(self, request: CompletionRequest, occasion: Occasion) -> None:
         self._request, self._occasion, self._tokenizer = request, occasion, occasion.model.tokenizer
         self._scored: dict[int, list[TokenLogprob]] = {}
-        self._generation = Generation(request.neutral_request(), occasion)
+        self._generation = Generation(request.neutral_request(occasion.model), occasion)
         self._head = head_of(occasion, "cmpl", "text_completion")
 
     def whole(self) -> Json:

@@ -1,7 +1,6 @@
 """OpenAI's embeddings."""
 
 import base64
-import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PlainValidator
 
 from stoker.server.errors import ApiError
-from stoker.server.score import Body, check_texts, cut_warnings, naming
+from stoker.server.score import Body, check_texts, cut_warnings, naming, shortened
 
 if TYPE_CHECKING:
     from stoker import Embedder
@@ -61,7 +60,7 @@ def embed(request: EmbeddingRequest, embedder: "Embedder", name: str) -> dict[st
     tokens = 0
     with naming({"texts": "input"}, "input"):
         for index, result in enumerate(results):
-            vector = result.vector if width == embedder.width else _unit(result.vector[:width])
+            vector = result.vector if width == embedder.width else shortened(result.vector, width)
             written = _base64(vector) if request.encoding_format == "base64" else vector.tolist()
             data.append({"object": "embedding", "index": index, "embedding": written, "cut": result.cut})
             tokens += result.tokens
@@ -82,12 +81,6 @@ def _is_framed(ids: list[Any], tokenizer: "Tokenizer") -> bool:
     if tokenizer.padding not in start + end:
         ids = [token for token in ids if token != tokenizer.padding]
     return ids[: len(start)] == start and ids[len(ids) - len(end) :] == end
-
-
-def _unit(vector: NDArray[np.float32]) -> NDArray[np.float32]:
-    """An exact sum gives the same bits on any CPU."""
-    wide = vector.astype(np.float64)
-    return (wide / (math.sqrt(math.fsum((wide * wide).tolist())) or 1)).astype(np.float32)
 
 
 def _base64(vector: NDArray[np.float32]) -> str:

@@ -29,11 +29,13 @@ class ServedModels(BaseModel):
 
 
 @router.get("/v1/models", response_model_exclude_none=True)
-async def list_models(service: Serving) -> ServedModels:
+def list_models(service: Serving) -> ServedModels:
     """The first of each kind answers the requests that name no model."""
+    service.registry.rescan()
     return ServedModels(data=[ServedModel(**each) for each in service.registry.describe()])
 
 
 @router.get("/v1/models/{model:path}", response_model_exclude_none=True)
-async def retrieve_model(model: str, service: Serving) -> ServedModel:
+def retrieve_model(model: str, service: Serving) -> ServedModel:
+    service.registry.refresh(model)
     return ServedModel(**described(service.registry.find(model)))

@@ -8,16 +8,14 @@ from stoker import Model
 from stoker.options import MAX_COUNT
 from stoker.server.errors import ApiError, Json
 from stoker.server.fields import Echoed, Fields, passed_over, refuse
-from stoker.server.generate import Effort, Request, effort_variables
+from stoker.server.generate import MAX_MESSAGES, Effort, Request, effort_variables
 from stoker.server.protocols.openai.turns import (
-    MAX_MESSAGES,
     NamedSchema,
     Parts,
     TurnRequest,
     text_of,
 )
 
-_STATELESS = "Stoker stores no responses. Send the whole conversation as input"
 _NEEDED = {
     "message": ("role", "content"),
     "function_call": ("call_id", "name", "arguments"),
@@ -36,13 +34,12 @@ class Item(Echoed):
     arguments: str | None = None
     output: str | Parts | None = None
     summary: Parts = Field(default=[])
-    encrypted_content: str | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _is_no_reference(cls, given: Any) -> Any:
         if isinstance(given, dict) and (given.get("type") == "item_reference" or given.keys() == {"id"}):
-            refuse("id", _STATELESS)
+            refuse("id", "No such item is stored. Send the item itself")
         return given
 
     @model_validator(mode="after")
@@ -50,8 +47,6 @@ class Item(Echoed):
         for name in _NEEDED[self.type]:
             if getattr(self, name) is None:
                 refuse(name, f"An item of the type '{self.type}' needs it")
-        if self.encrypted_content and not self.content:
-            refuse("encrypted_content", "Only the service that wrote it can read it. Leave the item out")
         return self
 
 
@@ -74,7 +69,7 @@ class TextOptions(Fields):
 class Reasoning(Fields):
     neutral: ClassVar = {"context": ("auto",), "mode": ("standard",)}
     # The whole text is given.
-    hints: ClassVar = dict.fromkeys(("summary", "generate_summary"), ("auto", "detailed"))
+    harmless = frozenset({"summary", "generate_summary"})
 
     effort: Effort | None = None
 
@@ -82,7 +77,7 @@ class Reasoning(Fields):
 class ResponseRequest(TurnRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"input": "Hi", "max_output_tokens": 32}]})
     # max_tool_calls counts only the calls of built-in tools.
-    harmless = TurnRequest.harmless - {"metadata"} | {"max_tool_calls", "client_metadata"}
+    harmless = TurnRequest.harmless - {"metadata", "store"} | {"max_tool_calls", "client_metadata"}
     neutral: ClassVar = {
         **TurnRequest.neutral,
         "background": (False,),
@@ -91,7 +86,8 @@ class ResponseRequest(TurnRequest):
     }
     refused: ClassVar = {
         **TurnRequest.refused,
-        **dict.fromkeys(("previous_response_id", "conversation", "background"), _STATELESS),
+        "conversation": "Stoker has no conversation objects. Use previous_response_id",
+        "background": "Stoker answers while the client waits. Leave it out",
         "prompt": "Stoker stores no prompts. Use instructions and input",
     }
     limits = ("max_output_tokens",)
@@ -101,9 +97,9 @@ class ResponseRequest(TurnRequest):
     max_output_tokens: int | None = Field(None, ge=1, le=MAX_COUNT)
     text: TextOptions = TextOptions()
     reasoning: Reasoning = Reasoning()
-    include: list[Literal["message.output_text.logprobs", "reasoning.encrypted_content"]] = Field(
-        [], fail_fast=True
-    )
+    include: list[str] = Field([], fail_fast=True)  # the others are of built-in tools
+    store: bool = True
+    previous_response_id: str | None = None
     metadata: dict[str, str] = Field({})
 
     @property
@@ -153,6 +149,7 @@ class ResponseRequest(TurnRequest):
         """The items of one turn join to one message, and so do all instructions at the start."""
         items = [Item(role="user", content=self.input)] if isinstance(self.input, str) else self.input
         messages: list[Json] = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        items = [item for item in items if item.type != "reasoning" or item.content or item.summary]
         names: dict[str | None, str | None] = {}
         for index, item in enumerate(items):
             if item.type == "function_call_output":

@@ -1,13 +1,14 @@
-"""Responses, with no state: a reply as a list of items, and as the events that build it."""
+"""Responses: a reply as a list of items, and as the events that build it."""
 
 import itertools
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 from stoker import ReasoningDelta, TextDelta, ToolCallDelta
 from stoker.server.errors import ApiError, Json
 from stoker.server.generate import Generation, Occasion, is_json
-from stoker.server.protocols.openai.answers import Answer, logprobs_in, totals
+from stoker.server.protocols.logprobs import logprobs_in
+from stoker.server.protocols.openai.answers import Answer, totals
 from stoker.server.protocols.openai.response_requests import ResponseRequest
 from stoker.text.events import Event
 
@@ -15,8 +16,11 @@ _Building = Generator[Json, None, Json]  # it gives an item's events, and then t
 
 
 class ResponseAnswer(Answer):
-    def __init__(self, request: ResponseRequest, occasion: Occasion) -> None:
-        self._request, self._occasion = request, occasion
+    def __init__(
+        self, request: ResponseRequest, occasion: Occasion, keep: Callable[[Json], bool] | None = None
+    ) -> None:
+        """`keep` stores the finished response, or says that it cannot."""
+        self._request, self._occasion, self._keep = request, occasion, keep if request.store else None
         self._output: list[Json] = []
         self._numbers = itertools.count()
         self._generation = Generation(request.neutral_request(), occasion)
@@ -40,7 +44,8 @@ class ResponseAnswer(Answer):
         yield self._finish(done)
         status = "incomplete" if cut else "completed"
         details = {"incomplete_details": {"reason": "max_output_tokens"} if cut else None}
-        yield self._event(status, response=self._response(status) | details | self._totals())
+        response = self._response(status) | details | self._totals()
+        yield self._event(status, response=response | {"store": bool(self._keep and self._keep(response))})
 
     def failure(self, error: ApiError) -> list[Json]:
         """The last events of a stream that failed. The `openai` package raises only on the nested form."""
@@ -132,14 +137,17 @@ class ResponseAnswer(Answer):
             "model": occasion.name,
             "status": status,
             "output": list(self._output),
-            **dict.fromkeys(("error", "incomplete_details", "previous_response_id", "usage")),
-            **{name: getattr(request, name) for name in (*asked, "tools", "top_logprobs")},
+            **dict.fromkeys(("error", "incomplete_details", "usage")),
+            **{
+                name: getattr(request, name)
+                for name in (*asked, "tools", "top_logprobs", "previous_response_id")
+            },
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "reasoning": {"effort": request.reasoning.effort, "summary": None},
             "text": {"format": request.text.format.model_dump(by_alias=True, exclude_none=True)},
             "truncation": "disabled",
-            "store": False,
+            "store": self._keep is not None,
         }
 
     def _totals(self) -> Json:

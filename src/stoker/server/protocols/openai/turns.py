@@ -3,18 +3,17 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import AliasChoices, Field, field_validator
+from pydantic import AliasChoices, Field, field_validator, model_validator
 
 from stoker.server.errors import ApiError
 from stoker.server.fields import TEXT_ONLY, Echoed, Fields
-from stoker.server.protocols.openai.sampling import MAX_ALTERNATIVES, Sampled
+from stoker.server.generate import ANY_OBJECT, MAX_MESSAGES, switched
+from stoker.server.protocols.sampling import MAX_ALTERNATIVES, Sampled
 from stoker.text.tools.toolset import MAX_TOOLS, check_tools
 
 if TYPE_CHECKING:
     from stoker import Model
 
-MAX_MESSAGES = 10_000
-ANY_OBJECT = {"type": "object"}
 _TEXTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
 
 
@@ -61,6 +60,18 @@ class TurnRequest(Sampled):
     parallel_tool_calls: bool = True
     top_logprobs: int = Field(0, ge=0, le=MAX_ALTERNATIVES)
     chat_template_kwargs: dict[str, Any] = Field({})
+    enable_thinking: bool | None = Field(None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_one_switch(cls, given: Any) -> Any:
+        """DeepSeek's and GLM's services have an object for it, and Ollama another name."""
+        match given:
+            case {"thinking": {"type": str(kind)}, **rest}:
+                return {"enable_thinking": kind != "disabled", **rest}
+            case {"think": bool(thinks), **rest}:
+                return {"enable_thinking": thinks, **rest}
+        return given
 
     def turn_settings(
         self, model: "Model", tools: list[dict[str, Any]], choice: Any, schema: dict[str, Any] | None
@@ -79,31 +90,8 @@ class TurnRequest(Sampled):
             "tools": tools or None,
             "tool_choice": choice,
             "parallel_tool_calls": self.parallel_tool_calls,
-            "variables": self.chat_template_kwargs,
+            "variables": switched(model, self.enable_thinking) | self.chat_template_kwargs,
         }
-
-
-def conversation_of(field: str, request: dict[str, Any]) -> object:
-    """The client's own word for it, or else its start. The request is not yet checked."""
-    if key := request.get("prompt_cache_key"):
-        return key
-    if isinstance(turns := request.get(field), str):
-        turns = [{"role": "user", "content": turns}]
-    # Up to the first question: a system prompt alone would send all of an application to one replica.
-    start = [request.get("instructions")]
-    for turn in turns if isinstance(turns, list) else ():
-        if isinstance(turn, dict):
-            start.append(_joined(turn.get("content")))
-            if turn.get("role") == "user":
-                return start
-    return None
-
-
-def _joined(content: object) -> object:
-    """Some clients write a message as parts only while it is the newest."""
-    if isinstance(content, list):
-        return "".join(str(part.get("text")) for part in content if isinstance(part, dict))
-    return content
 
 
 def _checked(tool: dict[str, Any], place: str) -> dict[str, Any]:

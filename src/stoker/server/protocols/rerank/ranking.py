@@ -56,6 +56,7 @@ class RerankRequest(_Query):
         Field(examples=[["Bread needs flour.", "A stoker feeds the boiler."]])
     )
     top_n: int | None = Field(None, ge=1)
+    top_k: int | None = Field(None, ge=1, description="Voyage's name for `top_n`.")
     return_documents: bool | None = Field(None, description="By default true in /v1, and false in /v2.")
     rank_fields: list[str] = Field(["text"], min_length=1, max_length=64, fail_fast=True)
     max_tokens_per_doc: int | None = Field(None, ge=1)
@@ -125,7 +126,7 @@ def rerank(
         warnings.append("priority has no effect: requests are served in their order of arrival.")
     returns_documents = version == 1 if request.return_documents is None else request.return_documents
     results = []
-    for each in _best_first(scored)[: request.top_n]:
+    for each in _best_first(scored)[: request.top_n or request.top_k]:
         result: dict[str, Any] = {"index": each.index, "relevance_score": request.written(each.score)}
         if returns_documents:
             document = request.documents[each.index]

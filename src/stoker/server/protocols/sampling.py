@@ -1,4 +1,4 @@
-"""The fields that all three kinds of request share, and the library's settings for them."""
+"""The sampling fields of OpenAI's and llama-server's requests, and the library's settings for them."""
 
 import math
 import secrets
@@ -28,6 +28,16 @@ _NUMBERS = {
     name: (option, option.fields.split() or [name])
     for name, option in options_of(Sampling).items()
     if option.within
+}
+_SWITCHED_OFF: dict[str, dict[str, Any]] = {  # by llama.cpp's names for a sampler
+    "top_k": {"top_k": 0},
+    "top_p": {"top_p": 1},
+    "min_p": {"min_p": 0},
+    "typ_p typical_p typical": {"typical_p": 1},
+    "top_n_sigma": {"top_n_sigma": 0},
+    "xtc": {"xtc_probability": 0},
+    "dry": {"dry_multiplier": 0},
+    "penalties": {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0},
 }
 
 Stop = Annotated[str, Field(min_length=1, max_length=MAX_STOP_LENGTH)]
@@ -59,24 +69,44 @@ else:
     )
 
 
+def unstated_seed(model: "Model") -> int:
+    seed: int = model.internals.preset.settings.get("seed", secrets.randbits(32))
+    return seed
+
+
 class Sampled(_Numbers):
     """A setting that is left out is the model's own."""
 
     harmless = frozenset(
         {"user", "safety_identifier", "metadata", "service_tier", "prediction", "id_slot"}
         | {"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"}
-        # These only tune llama.cpp's samplers that must be off.
-        | {"mirostat_tau", "mirostat_eta", "xtc_threshold", "dynatemp_exponent", "dry_base"}
-        | {"dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers"}
+        | {"store", "n_keep", "n_discard", "n_cache_reuse", "t_max_prompt_ms", "keep_alive"}
     )
     neutral: ClassVar[Mapping[str, tuple[object, ...]]] = {
-        **dict.fromkeys(("mirostat", "xtc_probability", "dynatemp_range", "dry_multiplier"), (0,)),
-        **dict.fromkeys(("min_keep", "n_keep", "n_probs"), (0,)),
-        **dict.fromkeys(("store", "timings_per_token", "return_progress"), (False,)),
-        **dict.fromkeys(("typical_p", "typ_p", "tfs_z"), (1,)),
-        "top_n_sigma": (-1, 0),
+        "n_probs": (0,),
+        "min_keep": (0, 1),
+        "tfs_z": (1,),
+        "lora": ([],),
+        "use_beam_search": (False,),
+        **dict.fromkeys(("stop_token_ids", "bad_words", "allowed_token_ids"), ([],)),
     }
-    refused: ClassVar[Mapping[str, str]] = {"store": "Stoker stores nothing. Send false, or leave it out"}
+    hints: ClassVar[Mapping[str, tuple[object, ...]]] = dict.fromkeys(
+        ("timings_per_token", "return_progress"), (False,)
+    )
+    refused: ClassVar[Mapping[str, str]] = {
+        "lora": "Name the model that has the adapter",
+        **dict.fromkeys(
+            (
+                "schema",
+                "guided_json",
+                "guided_regex",
+                "guided_choice",
+                "guided_grammar",
+                "structured_outputs",
+            ),
+            "Use response_format, json_schema or grammar",
+        ),
+    }
     limits: ClassVar[tuple[str, ...]] = ()  # the fields that are names for the most tokens of a reply
 
     model: str | None = None
@@ -90,6 +120,8 @@ class Sampled(_Numbers):
     cache_prompt: bool = True
     grammar: str | None = Field(None, description="GBNF or Lark.")
     json_schema: dict[str, Any] | None = None
+    dry_sequence_breakers: list[Annotated[str, Field(max_length=256)]] | None = Field(None, max_length=256)
+    samplers: list[str] | None = Field(None, description="Those left out are off. The order is Stoker's.")
 
     @field_validator("logit_bias", mode="before")
     @classmethod
@@ -100,6 +132,12 @@ class Sampled(_Numbers):
         if isinstance(given, dict):
             return {token: _BAN if bias is False else bias for token, bias in given.items()}
         return given
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _without_empty(cls, given: Any) -> Any:
+        """A form's empty box is sent as it is."""
+        return [stop for stop in given if stop != ""] if isinstance(given, list) else given or None
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
@@ -120,20 +158,22 @@ class Sampled(_Numbers):
 
     def settings(self, model: "Model") -> dict[str, Any]:
         """For `generate` or `respond`. Without a seed, its own or the model's, each call draws one."""
-        unstated = model.internals.preset.settings.get("seed", secrets.randbits(32))
         numbers = {
             name: max(value, option.within[0])  # a top_k of -1 is 0
             for name, (option, fields) in _NUMBERS.items()
             for field in fields
             if (value := getattr(self, field)) is not None and option.within
         }
+        for names, off in _SWITCHED_OFF.items() if self.samplers is not None else ():
+            numbers |= off if set(names.split()).isdisjoint(self.samplers or ()) else {}
         return numbers | {
+            "dry_sequence_breakers": self.dry_sequence_breakers,
             "stop": self.stop,
             "grammar": self.grammar or None,
             "max_tokens": self.most,
             "min_tokens": self.min_tokens,
             "logit_bias": self._biases(model),
-            "seed": unstated if self.seed == -1 else self.seed % 2**64,
+            "seed": unstated_seed(model) if self.seed == -1 else self.seed % 2**64,
             "cache": self.cache_prompt,
             "schema": self.json_schema,
         }

@@ -1,0 +1,1 @@
+"""The store: every model that is known by a name. Listing, pulling, creating and removing them."""
