@@ -145,7 +145,8 @@ def test_embeddings_are_those_of_openais_route(server):
     (short,) = client.embed(EMBEDDER, texts[0], dimensions=8).embeddings
     np.testing.assert_allclose(short, expected[0][:8] / np.linalg.norm(expected[0][:8]), rtol=1e-5)
     assert client.embed(EMBEDDER, "").embeddings == []
-    with pytest.raises(ollama.ResponseError, match="context holds"):
+    assert client.embed(EMBEDDER, "A boiler room", options={"num_ctx": 4}).embeddings == expected[:1]
+    with pytest.raises(ollama.ResponseError, match="input length exceeds the context length"):
         client.embed(EMBEDDER, "word " * 600, truncate=False)
 
 

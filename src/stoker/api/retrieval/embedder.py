@@ -1,5 +1,6 @@
 """Texts to vectors."""
 
+import copy
 import os
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -60,6 +61,12 @@ class Embedder:
         self._purpose, self._framer = opened.purpose, Framer(opened.tokenizer)
         self._feeder = Feeder(opened, "texts")
         self._framer.single("", self.context)  # refuses a context with no room for text
+
+    def within(self, context: int) -> "Embedder":
+        """One that shares its weights and batches, and reads no more than this many tokens of a text."""
+        twin = copy.copy(self)
+        twin.context = min(context, self.context)
+        return twin
 
     def embed(
         self,

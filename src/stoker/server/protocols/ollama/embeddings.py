@@ -12,6 +12,7 @@ from stoker.server.protocols.ollama.requests import Served
 from stoker.server.score import check_texts, cut_warnings, naming, respond, shortened
 from stoker.server.work import Call, Calling
 
+_LEAST_CONTEXT = 3  # one token, between the two that mark its ends
 router = APIRouter(prefix="/api", tags=["Ollama"])
 
 
@@ -36,7 +37,9 @@ async def embed(body: EmbedRequest, call: Calling) -> Response:
 @router.post("/embeddings")
 async def embed_one(body: OlderRequest, call: Calling) -> Response:
     """The older route, for one text. Its vector is as the model gives it."""
-    request = EmbedRequest.model_construct(model=body.model, keep_alive=body.keep_alive, input=body.prompt)
+    request = EmbedRequest.model_construct(
+        model=body.model, keep_alive=body.keep_alive, options=body.options, input=body.prompt
+    )
 
     def answer() -> Json:
         return {
@@ -52,6 +55,13 @@ def _embedded(request: EmbedRequest, field: str, call: Call, *, normalised: bool
     lease = call.hold("embedding", request.model)
     lease.keep_for(request.keep_alive)
     embedder, loading = lease.model, time.perf_counter() - call.started
+    if isinstance(context := request.options.get("num_ctx"), int):
+        if context < _LEAST_CONTEXT:
+            message = (
+                f"options.num_ctx: At {context}, any input after truncation exceeds maximum context length."
+            )
+            raise ApiError(400, message, param="options.num_ctx")
+        embedder = embedder.within(context)
     if (width := request.dimensions or embedder.width) > embedder.width:
         raise ApiError(
             400, f"dimensions: The vectors of {lease.name} have {embedder.width}.", param="dimensions"

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from stoker import Model, Tokenizer
 from stoker.api.chat.turns import prompt_budget
 from stoker.errors import InputError, warn
+from stoker.options import MAX_COUNT
 from stoker.server.config import KeepAlive
 from stoker.server.errors import Json
 from stoker.server.fields import TEXT_ONLY, Echoed, Fields, naming, passed_over, refuse
@@ -27,6 +28,7 @@ from stoker.text.templates.ollama.go import as_jinja
 from stoker.text.templates.template import ChatTemplate
 from stoker.text.tools.toolset import MAX_TOOLS
 
+_CONTEXTS_A_REPLY = 10
 _MOST_CHARACTERS_A_TOKEN = 64
 _TOKENS_OF_A_TEMPLATE, _TOKENS_OF_A_TURN = 2048, 64  # more than any adds
 
@@ -66,7 +68,9 @@ class Asking(Served):
             stops = settings.get("stop", ())
             if len(stops) > MAX_STOPS or max(map(len, stops), default=0) > MAX_STOP_LENGTH:
                 raise InputError(f"stop may have {MAX_STOPS} strings of {MAX_STOP_LENGTH} characters.")
-        settings.pop("context", None)  # memory is taken as a reply needs it, up to the model's own context
+        # Memory is taken as a reply needs it, so num_ctx only bounds one that never ends, as in Ollama.
+        if (context := settings.pop("context", None)) and "max_tokens" not in model.internals.preset.settings:
+            settings.setdefault("max_tokens", min(_CONTEXTS_A_REPLY * context, MAX_COUNT))
         return {
             "seed": unstated_seed(model),
             **settings,

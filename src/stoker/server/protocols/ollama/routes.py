@@ -19,6 +19,10 @@ from stoker.server.work import Call, Calling
 
 # Its clients parse every line, an empty one too. A space only begins the next line.
 _LINES = Framing(b"application/x-ndjson", b" ", json_line, by_default=True)
+_KNOWN_WORDS: dict[str | None, str] = {  # of Ollama's, by which clients tell what went wrong
+    "model_not_found": "model not found, try pulling it first. ",
+    "context_length_exceeded": "the input length exceeds the context length. ",
+}
 _router = APIRouter(prefix="/api", tags=["Ollama"])
 
 
@@ -58,9 +62,7 @@ def _loaded(request: ChatRequest | GenerateRequest, call: Call) -> Json:
 
 
 def _error_body(error: ApiError) -> Json:
-    # Some clients look for these words, and then offer to pull it.
-    lead = "model not found, try pulling it first. " if error.code == "model_not_found" else ""
-    return {"error": lead + error.message}
+    return {"error": _KNOWN_WORDS.get(error.code, "") + error.message}
 
 
 OLLAMA = Protocol(
