@@ -112,6 +112,23 @@ def test_a_true_sentence_in_other_words_is_shown(ask, question, says, quote):
 
 
 @pytest.mark.parametrize(
+    ("says", "is_shown"),
+    [("You must fill out a comment card.", True), ("You must pay the clerk.", False)],
+)
+def test_an_answer_that_the_reader_marks_too_is_shown(model, monkeypatch, tmp_path, says, is_shown):
+    """The reranker sees no answer in this sentence."""
+    (tmp_path / "agenda.txt").write_text(
+        "If you would like to address the Board during Public Comments on any agenda item or any item not on "
+        "the agenda, please fill out a comment card available in the hallway and give it to the clerk."
+    )
+    with stoker.Library(tmp_path / "library.db", progress=False) as library:
+        library.add(tmp_path / "agenda.txt")
+        structured_cases.script(monkeypatch, model, says)
+        answer = library.ask("What must I do if I want to speak to the school board?", model)
+        assert (answer.text.startswith(says), answer.declined) == (is_shown, not is_shown)
+
+
+@pytest.mark.parametrize(
     ("says", "taken"),
     [
         ("What is the hotel limit for Paris?", "What is the hotel limit for Paris?"),

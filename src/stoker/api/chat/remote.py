@@ -84,6 +84,8 @@ class Server:
         try:
             models = json.loads(listing)["data"]
             names = [str(model["id"]) for model in models if model.get("kind", "chat") == "chat"]
+            if all(model.get("owned_by") == "stoker" for model in models):
+                del names[1:]  # the first is its default
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             raise self._failure("gave no list of models", listing) from None
         if len(names) != 1:
