@@ -80,7 +80,7 @@ def test_records_hold_the_servers_answers(smollm_q8, encoders, tmp_path):
     assert "line 1: There is no model 'gpt-4o-mini' here" in done.stderr
     assert "line 4: 1 of 2 inputs did not fit" in done.stderr
     lines[-1]["body"]["seed"] = int(hashlib.sha256(b"unseeded").hexdigest()[:8], 16)
-    passing = ("id", "created", "created_at", "timings", "cached_tokens")
+    passing = ("id", "created", "created_at", "timings", "cached_tokens", "store")  # a job stores nothing
     with serving(*flags) as server:
         for line, record in zip(lines, records(output), strict=True):
             answer = server.http.post(line["url"], json=line["body"])

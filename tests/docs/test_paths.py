@@ -11,7 +11,8 @@ PACKAGE = ROOT / "src" / "stoker"
 TREES = ("src", "tests", "tools", "benchmarks", "deploy", ".ci")
 MODULES = {file.name for tree in TREES for file in (ROOT / tree).rglob("*.py")}
 FOLDERS = {file.parent.name for file in PACKAGE.rglob("__init__.py")}
-OF_OTHERS = ("convert_hf_to_gguf.py", "onnx/")  # llama.cpp's converter, and a folder of hub repositories
+# llama.cpp's converter, a folder of hub repositories, and one of the cache.
+OF_OTHERS = ("convert_hf_to_gguf.py", "onnx/", "registry/")
 
 
 def words(text):

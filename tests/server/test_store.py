@@ -195,3 +195,18 @@ def test_on_ollamas_port_local_programs_may_ask_as_they_may_of_ollama(port):
     assert not any(
         map(is_allowed, ("https://example.com", "http://localhost.example.com", "null", "file://"))
     )
+
+
+def test_minus_one_lifts_a_presets_limit_and_seed(world, generated):
+    creating.create("short", {"from": str(generated), "template": TEMPLATE, "num_predict": 2, "seed": 5})
+    with plain_server() as server:
+        options = {"num_predict": -1, "seed": -1, "temperature": 2, "num_ctx": 4}
+        replies = [server.ollama.generate("short", "Hi", options=options) for _ in range(4)]
+        assert max(each.eval_count for each in replies) > 2
+        assert len({each.response for each in replies}) > 1
+        assert (
+            server.http.post("/completions", json={"model": "short", "prompt": "Hi", "n_predict": 1}).json()[
+                "tokens_predicted"
+            ]
+            == 1
+        )

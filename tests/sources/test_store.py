@@ -271,3 +271,34 @@ def test_a_preset_of_format_1_opens_and_a_damaged_one_can_be_removed(registry, h
     assert "cannot be read" in stoker("run", "bad", "Hi").stderr
     done("rm", "bad")
     assert list(listed()) == ["old"]
+
+
+def test_a_path_into_the_store_stands_for_its_model(registry, hub, generated):
+    hub.files = {"m-Q8_0.gguf": generated.read_bytes()}
+    registry.publish("library/tiny/latest", model=generated, template=TEMPLATE)
+    for number, name in enumerate(("org/model", "tiny")):
+        done("create", f"mine{number}", "--from", stoker("pull", name).stdout.strip())
+        assert f"stay for as long as these presets do: mine{number}" in done("rm", name)
+        done("run", f"mine{number}", "Hi", "--raw", "-n", 1)
+
+
+def test_a_preset_under_its_bases_name_is_one_model(registry, home, generated):
+    registry.publish("library/tiny/latest", model=generated, template=TEMPLATE)
+    done("pull", "tiny")
+    assert "Remove it first" in stoker("create", "tiny", "--from", generated).stderr
+    done("create", "tiny", "--from", "tiny", "-sys", "Mine.")
+    assert listed()["tiny"]["bytes"] > generated.stat().st_size
+    done("rm", "tiny")
+    assert listed() == {}
+    assert not list(home.rglob("sha256-*"))
+
+
+def test_a_preset_has_its_own_template_and_can_clear_its_bases_limits(home, smollm_q8):
+    creating.create("short", {"from": str(smollm_q8), "num_predict": 2, "seed": 5, "top_k": 3})
+    template = "In French: {{ .Prompt }}"
+    creating.create("free", {"from": "short", "num_predict": -1, "seed": -1, "template": template})
+    assert preset_of("free").settings == {"top_k": 3}
+    with library.load("free") as model:
+        assert (
+            model.tokenizer.decode(model.chat_prompt([{"role": "user", "content": "Hi"}])) == "In French: Hi"
+        )

@@ -108,7 +108,10 @@ class Internals:
     def template(self) -> "ChatTemplate | None":
         from stoker.text.templates.ollama.choosing import chosen_template
 
-        return chosen_template(self.metadata, self.tokenizer, self.preset.go_template, self.preset.renderer)
+        preset = self.preset
+        return chosen_template(
+            self.metadata, self.tokenizer, preset.go_template, preset.renderer, preset.is_template_given
+        )
 
     @cached_property
     def infill(self) -> Infill:

@@ -20,6 +20,8 @@ class Preset:
     adapter: Path | str | None = None
     go_template: str = ""
     """Its chat format, as Ollama writes one."""
+    is_template_given: bool = False
+    """Whether the user wrote that, so that it beats the file's own."""
     renderer: str = ""
     """Or else the name of a format that is built into Ollama."""
     license: str = ""

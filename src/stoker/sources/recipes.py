@@ -26,7 +26,7 @@ class Recipe:
     base: str  # a lasting name, and never another preset
     system: str | None = None
     messages: Sequence[Mapping[str, Any]] | None = None
-    parameters: Mapping[str, Any] = field(default_factory=dict)  # by the names of Stoker's options
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # by Stoker's names. None clears the base's
     adapter: str | None = None
     template: str | None = None  # in Go
     renderer: str | None = None
@@ -34,7 +34,8 @@ class Recipe:
     keeps_base: bool = False  # the base was removed, and its files go with the last preset that needs them
 
     def over(self, base: Preset) -> Preset:
-        settings = {**base.settings, **self.parameters}
+        merged = {**base.settings, **self.parameters}
+        settings = {name: value for name, value in merged.items() if value is not None}
         given = {
             "name": self.name.removesuffix(":latest"),
             "system": self.system,
@@ -43,6 +44,7 @@ class Recipe:
             "settings": settings,
             "adapter": self.adapter,
             "go_template": self.template,
+            "is_template_given": self.template not in (None, base.go_template),
             "renderer": "" if self.template and self.renderer is None else self.renderer,
             "license": self.license,
         }

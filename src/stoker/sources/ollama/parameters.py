@@ -64,6 +64,16 @@ def as_settings(parameters: Mapping[str, Any], unknown: Callable[[str], None]) -
     return settings
 
 
+def cleared_by(parameters: Mapping[str, Any]) -> set[str]:
+    """The options that are set to none, as by a seed of -1, whatever the model's own value is."""
+    named = ((_NAMES.get(theirs, ""), value) for theirs, value in parameters.items())
+    return {
+        name
+        for name, value in named
+        if name in ("seed", "max_tokens") and type(value) in (int, float) and value < 0
+    }
+
+
 def as_ollama_names(preset: Preset) -> dict[str, Any]:
     theirs = {own: name for name, own in _RENAMED.items()}
     settings = {**preset.settings, "context": preset.context}

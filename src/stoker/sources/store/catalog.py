@@ -57,15 +57,24 @@ def spelt(name: str) -> str:
 def listed() -> list[Stored]:
     """In the order of their names. Nothing is fetched, and no weights are read."""
     readable = readable_recipes()
-    bases = [*map(_of_manifest, store.listed()), *_of_hub()]
+    pulled_ones = bases()
     hidden = {recipe.base for recipe in readable if recipe.keeps_base}
-    presets = [_of_preset(name, bases, hidden) for name in recipes.names()]
+    presets = [_of_preset(name, pulled_ones, hidden) for name in recipes.names()]
     found: dict[str, Stored] = {}
-    for each in (*presets, *(base for base in bases if base.source not in hidden), *_of_folders(readable)):
+    for each in (
+        *presets,
+        *(base for base in pulled_ones if base.source not in hidden),
+        *_of_folders(readable),
+    ):
         if spelt(each.name) in found and each.origin == "hub":  # its short name is taken
             each = replace(each, name=PREFIX.sub("", each.source))
         found.setdefault(spelt(each.name), each)
     return [found[name] for name in sorted(found)]
+
+
+def bases() -> list[Stored]:
+    """What a preset may stand on, also if it is kept only for one."""
+    return [*map(_of_manifest, store.listed()), *_of_hub()]
 
 
 def find(name: str, among: Sequence[Stored] | None = None) -> Stored:

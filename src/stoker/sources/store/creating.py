@@ -14,9 +14,10 @@ from stoker.sources import recipes
 from stoker.sources.adapters import adapter_files
 from stoker.sources.hub import pulled
 from stoker.sources.hub.names import Remote
+from stoker.sources.hub.revision import recorded
 from stoker.sources.location import locate, recipe_of
 from stoker.sources.ollama.modelfile import read_modelfile
-from stoker.sources.ollama.parameters import as_settings, refuse_parameter
+from stoker.sources.ollama.parameters import as_settings, cleared_by, refuse_parameter
 from stoker.sources.recipes import Recipe
 from stoker.sources.resolving import model_files, preset_of
 from stoker.sources.store import catalog, removing
@@ -54,22 +55,41 @@ def create(
     `weights` take the place of the base's own.
     """
     name, parts = recipes.checked_name(name), _checked(definition)
-    source = parts.pop("from")
+    source = _by_name(parts.pop("from"))
     recipe = replace(_over(weights, source) if weights else _recipe_for(source, progress), name=name)
     if adapter := parts.get("adapter"):
         adapter_files(adapter, progress)
         parts["adapter"] = locate(adapter).lasting_name
     parts["parameters"] = {**recipe.parameters, **parts["parameters"]}
     recipe = replace(recipe, **parts)
+    same = next(
+        (each for each in catalog.listed() if each.origin == "library" and each.answers_to(name)), None
+    )
+    if same and same.source != recipe.base:
+        raise InputError(f"{same.name} is a model that you pulled. Remove it first, or choose another name.")
     with removing.changing():
         replaced = None
         with suppress(StokerError):  # a damaged one is replaced too
             replaced = recipes.find(name)
         is_hidden = any(each.keeps_base and each.base == recipe.base for each in catalog.readable_recipes())
-        recipes.write(recipe := replace(recipe, keeps_base=is_hidden))
+        recipes.write(recipe := replace(recipe, keeps_base=is_hidden or bool(same)))
         if replaced:
             removing.release(replaced, removing.Removal())
     return recipe
+
+
+def _by_name(source: str) -> str:
+    """A path into the store becomes its model's name, by which `rm` and `pull` know that it is needed."""
+    if not os.path.lexists(path := expanded(source)):
+        return source
+    path = path.resolve()
+    for stored in catalog.bases():
+        if stored.origin != "ollama" and stored.files and path == stored.files[0].resolve():
+            return stored.source
+    for repository in pulled.repositories():
+        if any(each.snapshot and each.snapshot.resolve() == path for each in recorded(repository)):
+            return Remote(repository).lasting_name
+    return source
 
 
 def _recipe_for(source: str, progress: Progress) -> Recipe:
@@ -109,4 +129,5 @@ def _checked(definition: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(parameters := parts.pop("parameters", {}), dict):
         raise InputError("A preset's parameters should be a table, under [parameters].")
     loose = {key: parts.pop(key) for key in list(parts) if key not in (*_TEXTS, "messages")}
-    return parts | {"parameters": as_settings(loose | parameters, refuse_parameter)}
+    given = loose | parameters
+    return parts | {"parameters": dict.fromkeys(cleared_by(given)) | as_settings(given, refuse_parameter)}

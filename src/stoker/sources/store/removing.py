@@ -107,7 +107,8 @@ def release(recipe: recipes.Recipe, removal: Removal) -> None:
 def show_again(path: Path) -> None:
     """A model that was kept only for its presets is in the store again once it is pulled."""
     for recipe in catalog.readable_recipes():
-        if recipe.keeps_base and path in catalog.find(recipe.name).files:
+        has_its_name = catalog.spelt(recipe.name) == catalog.spelt(recipe.base)
+        if recipe.keeps_base and not has_its_name and path in catalog.find(recipe.name).files:
             with changing():
                 recipes.write(replace(recipe, keeps_base=False))
 

@@ -30,6 +30,7 @@ _TYPES = {
 _router = APIRouter(tags=["llama-server"])
 
 
+@_router.post("/completions", include_in_schema=False)
 @_router.post("/completion")
 async def complete(body: SkipValidation[CompletionRequest], call: Calling) -> Response:
     """Continues a text or token ids, with no chat template."""
@@ -81,5 +82,7 @@ def _error_body(error: ApiError) -> Json:
     return {"error": {"code": error.status, "message": error.message, "type": kind}}
 
 
-LLAMA_CPP = Protocol([_router], error_body=_error_body, streams={"/completion": SSE, "/infill": SSE})
+LLAMA_CPP = Protocol(
+    [_router], error_body=_error_body, streams=dict.fromkeys(("/completion", "/completions", "/infill"), SSE)
+)
 TOKENS = Protocol([tokens.router])  # its errors have OpenAI's shape, which has every field of llama-server's

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import secrets
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
@@ -23,7 +24,7 @@ from stoker.server.generate import (
     switched,
 )
 from stoker.server.protocols.sampling import MAX_ALTERNATIVES, MAX_STOP_LENGTH, MAX_STOPS, unstated_seed
-from stoker.sources.ollama.parameters import as_settings
+from stoker.sources.ollama.parameters import as_settings, cleared_by
 from stoker.text.templates.ollama.go import as_jinja
 from stoker.text.templates.template import ChatTemplate
 from stoker.text.tools.toolset import MAX_TOOLS
@@ -69,10 +70,12 @@ class Asking(Served):
             if len(stops) > MAX_STOPS or max(map(len, stops), default=0) > MAX_STOP_LENGTH:
                 raise InputError(f"stop may have {MAX_STOPS} strings of {MAX_STOP_LENGTH} characters.")
         # Memory is taken as a reply needs it, so num_ctx only bounds one that never ends, as in Ollama.
-        if (context := settings.pop("context", None)) and "max_tokens" not in model.internals.preset.settings:
-            settings.setdefault("max_tokens", min(_CONTEXTS_A_REPLY * context, MAX_COUNT))
+        context, cleared = settings.pop("context", None), cleared_by(self.options)
+        is_bounded = "max_tokens" in model.internals.preset.settings
+        if "max_tokens" in cleared if is_bounded else context:
+            settings.setdefault("max_tokens", min(_CONTEXTS_A_REPLY * (context or model.context), MAX_COUNT))
         return {
-            "seed": unstated_seed(model),
+            "seed": secrets.randbits(32) if "seed" in cleared else unstated_seed(model),
             **settings,
             "schema": ANY_OBJECT if self.format == "json" else None if self.format == "" else self.format,
             "logprobs": self.top_logprobs if self.logprobs else None,

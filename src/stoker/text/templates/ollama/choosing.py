@@ -13,9 +13,9 @@ _NO_FORMAT = ("", "{{.Prompt}}")
 
 
 def chosen_template(
-    metadata: Metadata, tokenizer: Tokenizer, go_template: str, renderer: str
+    metadata: Metadata, tokenizer: Tokenizer, go_template: str, renderer: str, is_given: bool = False
 ) -> ChatTemplate | None:
-    """The file's own is its publisher's, and is best. Only a manifest that marks turns otherwise beats it."""
+    """The file's own is best, unless the user gave another, or a manifest marks turns otherwise."""
     own = ChatTemplate.from_metadata(metadata, tokenizer)
     has_format = "".join(go_template.split()) not in _NO_FORMAT
     is_harmony = has_format and "<|channel|>" in go_template and "<|start|>" in go_template
@@ -24,6 +24,8 @@ def chosen_template(
         return own or (ChatTemplate(source, tokenizer) if source else None)
     if not has_format:
         return own
+    if is_given:
+        return ChatTemplate(as_jinja(go_template), tokenizer)
     try:
         stated = ChatTemplate(as_jinja(go_template), tokenizer)
     except TemplateError:
