@@ -6,6 +6,7 @@ import os
 import reprlib
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,7 +18,7 @@ from stoker.library.index import moving
 from stoker.library.index.indexing import Indexer
 from stoker.library.index.tally import Tally
 from stoker.library.index.uploads import Uploads
-from stoker.library.index.walking import absolute
+from stoker.library.index.walking import absolute, digest_of
 from stoker.library.passage import IndexedDocument, IndexReport, Passage
 from stoker.library.search.freshness import Sources
 from stoker.library.search.searcher import Searcher
@@ -147,6 +148,18 @@ class Library:
             IndexedDocument(store.shown(record.path), record.size, count, record.warnings)
             for record, count in sorted(found, key=lambda each: os.fsencode(each[0].path))
         ]
+
+    @using_library()
+    def file_of(self, source: str) -> Path:
+        """The file of a passage's or citation's `source`, if its bytes are still those that were indexed."""
+        home, stored = self._database.read(lambda db: (store.home(db), store.documents(db)))
+        for record, _ in stored:
+            if store.shown(path := moving.located(record, home, self.path)) == source:
+                with suppress(OSError):
+                    if path.is_file() and digest_of(path) == record.digest:
+                        return path
+                raise InputError(f"{store.shown(path.name)} has changed or gone since it was indexed.")
+        raise InputError("The library no longer has that document.")
 
     @using_library()
     def remove(self, *paths: str | os.PathLike[str]) -> int:

@@ -19,13 +19,15 @@ from stoker.server.http.gate import Gate
 from stoker.server.http.openapi import openapi_document
 from stoker.server.http.protocol import Protocol, route_path
 from stoker.server.protocols.served import PROTOCOLS
-from stoker.server.routes import admin, health, library, page
+from stoker.server.routes import admin, health, library, originals, page
 from stoker.server.service import Service
 
 OWN = Protocol(
-    [library.router, admin.router, health.router, page.router],
+    [library.router, admin.router, health.router, page.router, originals.router],
     Access(
-        keyless=re.compile(r"/((v1/)?health|docs|openapi\.json|favicon\.ico|assets/[\w./-]+)?"),
+        keyless=re.compile(
+            rf"/((v1/)?health|docs|openapi\.json|favicon\.ico|assets/[\w./-]+|{originals.KEYLESS})?"
+        ),
         admin=re.compile("/admin.*", re.DOTALL),
     ),
     streams=library.STREAMS,

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import stoker
+from stoker.errors import InputError
 from stoker.library.passage import IndexedDocument
 from stoker.library.readers import is_supported
 from stoker.library.store import shown
@@ -57,6 +58,12 @@ class Shelf:
         with self._writing, _explaining(name, "deleted"):
             if not self._uploads.delete(name):
                 raise ApiError(404, f"No document was uploaded as {name}.", param="name")
+
+    def original(self, source: str) -> Path:
+        try:
+            return self.library.file_of(source)
+        except InputError as error:
+            raise ApiError(404, str(error), param="source") from None
 
     def _described(self, document: IndexedDocument) -> dict[str, Any]:
         """Only one that was put here has a name, by which it can be replaced or deleted."""

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from contextlib import ExitStack
 
@@ -7,9 +8,22 @@ from support.servers import serving
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 FLAGS += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"]
-PATIENCE = 120_000  # milliseconds
+IS_FIREFOX = os.environ.get("STOKER_TEST_BROWSER") == "firefox"
+PATIENCE = int(os.environ.get("STOKER_TEST_PATIENCE", "120000"))  # milliseconds
 # The browser logs these itself for a refusal or a lost connection, which some tests cause.
 NETWORK_MESSAGE = "Failed to load resource"
+# Firefox lets no test see or change a request's body, so the page's `fetch` does both.
+WATCH_FETCH = """{
+    const own = fetch;
+    window.fetch = (path, options) => {
+        if (!/completions$|ask$/.test(path)) return own(path, options);
+        const sent = [...JSON.parse(sessionStorage.sent ?? "[]"), JSON.parse(options.body)];
+        const body = JSON.stringify({ ...sent.at(-1), ...JSON.parse(sessionStorage.more ?? "{}") });
+        sessionStorage.sent = JSON.stringify(sent);
+        sessionStorage.removeItem("more");
+        return own(path, { ...options, body });
+    };
+}"""
 
 
 @pytest.fixture(scope="package")
@@ -23,14 +37,23 @@ def site(smollm_q8, tmp_path_factory):
 def browser():
     from playwright.sync_api import expect, sync_playwright
 
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "These tests need Chromium on the PATH."
+    names = ("firefox", "firefox-esr") if IS_FIREFOX else ("chromium", "chromium-browser")
+    program = next(filter(None, map(shutil.which, names)), None)
+    assert program, f"These tests need {names[0]} on the PATH."
     expect.set_options(timeout=PATIENCE)
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=program, args=FLAGS) as one,
-    ):
-        yield one
+    with sync_playwright() as playwright:
+        kind, options = playwright.chromium, {"args": FLAGS}
+        if IS_FIREFOX:  # its own build, over WebDriver BiDi
+            prefs = {"network.dns.forceResolve": "127.0.0.1"}  # so that it reaches no other host
+            kind, options = playwright.firefox, {"channel": "moz-firefox", "firefox_user_prefs": prefs}
+        with kind.launch(executable_path=program, **options) as one:
+            yield one
+
+
+@pytest.fixture
+def chromium_only():
+    if IS_FIREFOX:
+        pytest.skip("It needs Chromium's own protocol, or its imitation of a phone.")
 
 
 class Visit:
@@ -43,22 +66,33 @@ class Visit:
         context.on("weberror", lambda fault: self.complaints.append(str(fault.error)))
         context.on("console", lambda line: line.type == "error" and self.complaints.append(line.text))
         self.page = context.new_page()
+        self.page.add_init_script(WATCH_FETCH)
         self.page.goto(url)
+        self.page.locator("body:not([inert])").wait_for(state="attached")
         self.last = self.page.locator(".turn:visible").last
 
     def sent(self):
-        return [each.post_data_json for each in self.requests if each.url.endswith("/chat/completions")]
+        return json.loads(self.page.evaluate("sessionStorage.sent"))
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 
     def say(self, text):
-        box = self.page.locator(".composer textarea:visible")
+        box = self.page.locator("body:not([inert]) .composer textarea:visible")
         box.fill(text)
         box.press("Enter")
 
     def wait(self):
         self.page.locator(".turn:visible:last-child:not(.running)").wait_for()
+
+    def exchange(self, question, reply):
+        self.force(reply)
+        self.say(question)
+        self.last.locator(".markdown").get_by_text(reply).wait_for()
+        self.wait()
+
+    def texts(self):
+        return self.page.locator(".turn:visible :is(.question, .markdown)")
 
     def settings(self, **values):
         self.page.locator("#open-settings").click()
@@ -68,12 +102,8 @@ class Visit:
 
     def force(self, reply):
         """Has the model itself write this next, by a grammar."""
-
-        def add_grammar(route):
-            grammar = f"start: {json.dumps(reply, ensure_ascii=False)}"
-            route.continue_(post_data=json.dumps(route.request.post_data_json | {"grammar": grammar}))
-
-        self.page.route("**/chat/completions", add_grammar, times=1)
+        more = {"grammar": f"start: {json.dumps(reply, ensure_ascii=False)}"}
+        self.page.evaluate("more => { sessionStorage.more = more; }", json.dumps(more))
 
     def answer_with(self, path, *events):
         """Stands in for the server's next stream, for what the small model cannot be made to do."""

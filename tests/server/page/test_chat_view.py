@@ -6,6 +6,8 @@ import re
 
 import pytest
 from playwright.sync_api import expect
+from support.mock_registry import running_registry
+from support.proxies import forget_proxies
 from support.servers import serving
 
 pytestmark = pytest.mark.slow
@@ -77,29 +79,89 @@ def test_markdown_is_drawn_and_html_stays_text(visit, site):
     assert tab.last.locator("img, script, b").count() == 0
 
 
-def test_stop_retry_edit_and_clear(visit, site):
+def test_a_stopped_reply_is_counted_and_has_its_seed(visit, site):
     tab = visit(site)
+    tab.settings(seed=11)
     tab.force("one two three " * 150)
     tab.say("Count.")
     expect(tab.last.locator(".markdown")).to_contain_text("one two")
-    tab.button("Stop").click()
+    tab.page.locator(".composer textarea:visible").fill("A draft")
+    tab.button("Stop").dblclick()
     expect(tab.last).to_contain_text("Stopped.")
-    assert tab.last.inner_text().count("three") < 150
-    tab.force("No.")
-    tab.button("Try again").click()
-    expect(tab.page.locator(".markdown")).to_have_text(["No."])
-    assert [each["messages"] for each in tab.sent()] == [[{"role": "user", "content": "Count."}]] * 2
-    for name, draft in (("Edit the message", "Count."), ("New conversation", "")):
-        tab.button(name).click()
-        expect(tab.page.locator(".turn")).to_have_count(0)
-        expect(tab.page.get_by_role("textbox")).to_have_value(draft)
-        tab.button("Undo").click()
-        expect(tab.page.locator(".markdown")).to_have_text(["No."])
+    expect(tab.last.locator(".figures")).to_have_text(re.compile(r"\d+ tokens .*seed 11"))
+    length = int(tab.last.locator(".figures").inner_text().split()[0])
+    body = {"messages": [{"role": "user", "content": "Count."}], "max_tokens": 1}
+    prompt = site.http.post("/v1/chat/completions", json=body).json()["usage"]["prompt_tokens"]
+    expect(tab.page.locator("#context")).to_have_text(f"Context {prompt + length} / 512")
+    expect(tab.page.get_by_role("textbox")).to_have_value("A draft")
+    assert len(tab.sent()) == 1
 
 
-def test_a_full_context_has_a_way_out(visit, site):
+def test_a_double_click_is_one_click_and_escape_cancels_an_edit(visit, site):
+    tab = visit(site)
+    tab.exchange("One?", "Yes.")
+    tab.force("No. " * 50)
+    tab.page.get_by_role("textbox").fill("Two?")
+    tab.button("Send").dblclick()
+    tab.wait()
+    expect(tab.last.locator(".markdown")).to_have_text("No. " * 50)
+    tab.button("Edit the message").last.dblclick()
+    editor = tab.page.get_by_role("textbox", name="Edit the message")
+    expect(editor).to_be_focused()
+    tab.page.keyboard.type("Or three?")
+    tab.page.reload()
+    expect(editor).to_have_value("Two?Or three?")
+    editor.press("Escape")
+    expect(tab.texts()).to_have_text(["One?", "Yes.", "Two?", "No. " * 50])
+    assert len(tab.sent()) == 2
+
+
+def test_edits_and_new_tries_are_branches(visit, site):
+    tab = visit(site)
+    tab.exchange("One?", "Yes.")
+    tab.exchange("Two?", "No.")
+    tab.force("Perhaps.")
+    tab.button("Try again").last.click()
+    expect(tab.texts()).to_have_text(["One?", "Yes.", "Two?", "Perhaps."])
+    tab.wait()
+    tab.button("Edit the message").first.click()
+    tab.force("Uno.")
+    tab.page.get_by_role("textbox", name="Edit the message").fill("Spanish?")
+    tab.button("Send the change").click()
+    expect(tab.texts()).to_have_text(["Spanish?", "Uno."])
+    tab.wait()
+    assert tab.sent()[-1]["messages"] == [{"role": "user", "content": "Spanish?"}]
+    tab.page.reload()
+    tab.button("Earlier version").click()
+    expect(tab.texts()).to_have_text(["One?", "Yes.", "Two?", "Perhaps."])
+    tab.button("Earlier version").last.click()
+    tab.exchange("Three?", "Maybe.")
+    assert [each["content"] for each in tab.sent()[-1]["messages"]] == [
+        "One?",
+        "Yes.",
+        "Two?",
+        "No.",
+        "Three?",
+    ]
+
+
+def test_an_answer_stays_while_new_tries_fail(visit, site):
     tab = visit(site, refusals=True)
-    tab.answer_with("/chat/completions", chunk(content="word " * 600), "[DONE]")
+    tab.exchange("One?", "Yes.")
+    tab.page.route("**/chat/completions", lambda route: route.abort())
+    for count in (2, 3):
+        with tab.page.expect_event("requestfailed"):
+            tab.button("Try again").click()
+        expect(tab.last).to_contain_text("The connection to the server was lost")
+        expect(tab.texts()).to_have_text(["One?", "Yes."])
+        assert len(tab.sent()) == count
+    tab.page.reload()
+    expect(tab.texts()).to_have_text(["One?", "Yes."])
+
+
+def test_a_full_context_has_a_way_out_and_a_way_back(visit, site):
+    tab = visit(site, refusals=True, viewport={"width": 900, "height": 400})
+    tab.answer_with("/chat/completions", chunk(content="word\n\n" * 250), "[DONE]")
     tab.say("Ramble.")
     tab.wait()
     tab.say("Hello.")
@@ -107,8 +169,92 @@ def test_a_full_context_has_a_way_out(visit, site):
     tab.force("Hi.")
     tab.button("Leave out older messages").click()
     expect(tab.last.locator(".markdown")).to_have_text("Hi.")
+    expect(tab.last.locator(".markdown")).to_be_in_viewport()
     expect(tab.page.locator(".turn").first).to_contain_text("no longer sees")
     assert tab.sent()[-1]["messages"] == [{"role": "user", "content": "Hello."}]
+    tab.wait()
+    tab.force("one two three " * 200)
+    tab.say("Count.")
+    expect(tab.last).to_contain_text("cut short")
+    tab.force("One.")
+    tab.button("Leave out older messages").click()
+    expect(tab.last.locator(".markdown")).to_have_text("One.")
+    assert tab.sent()[-1]["messages"] == [{"role": "user", "content": "Count."}]
+    tab.wait()
+    tab.button("Send them again from now on").click()
+    tab.say("All?")
+    tab.wait()
+    assert tab.sent()[-1]["messages"][0]["content"] == "Ramble."
+
+
+def test_what_is_too_long_by_itself_is_named_and_marked_as_unseen(visit, site):
+    tab = visit(site, refusals=True)
+    tab.exchange("One?", "Yes.")
+    tab.say("word " * 700)
+    expect(tab.last.locator(".notice")).to_contain_text("This message is too long")
+    expect(tab.button("Leave out older messages")).to_have_count(0)
+    tab.exchange("Two?", "No.")
+    expect(tab.page.locator(".turn").nth(1)).to_contain_text("The model has not seen this message")
+    assert [each["content"] for each in tab.sent()[-1]["messages"]] == ["One?", "Yes.", "Two?"]
+    tab.settings(system="word " * 700)
+    tab.say("Three?")
+    expect(tab.last.locator(".notice")).to_contain_text("The system prompt is too long")
+
+
+def test_a_message_that_was_stopped_at_once_goes_with_the_next(visit, site):
+    tab = visit(site)
+    tab.page.route("**/chat/completions", lambda route: None, times=1)  # it never arrives
+    with tab.page.expect_request("**/chat/completions"):
+        tab.say("The report.")
+    tab.page.keyboard.press("Escape")
+    expect(tab.last).to_contain_text("Stopped.")
+    tab.exchange("Sum it up.", "Good.")
+    assert tab.sent()[-1]["messages"] == [{"role": "user", "content": "The report.\n\nSum it up."}]
+
+
+def test_a_reload_during_a_reply_keeps_it_and_names_the_cause(visit, site):
+    tab = visit(site, refusals=True)
+    tab.force("one two three " * 150)
+    tab.say("Count.")
+    expect(tab.last.locator(".markdown")).to_contain_text("one two")
+    tab.page.reload()
+    expect(tab.last.locator(".notes")).to_have_text("The page was closed before this reply was finished.")
+    expect(tab.last.locator(".markdown")).to_contain_text("one two")
+
+
+def test_values_stay_as_written_and_formulas_are_drawn(visit, site):
+    values = r"2*3*4 sun*flower*99 \\nas01\backup __init__.py"
+    tab = visit(site)
+    reply = f"{values}\n\n**注意：**这是\n\n$$\\frac{{a}}{{b}} \\href{{https://example.org}}{{c}}$$"
+    tab.answer_with("/chat/completions", chunk(content=reply), "[DONE]")
+    tab.say("Well?")
+    expect(tab.last.locator(".markdown p").first).to_have_text(values)
+    expect(tab.last.locator("strong")).to_have_text("注意：")
+    above, below = (
+        part.evaluate("part => part.getBoundingClientRect().toJSON()")
+        for part in tab.last.locator("mfrac mi").all()
+    )
+    assert above["top"] < above["bottom"] <= below["top"]
+    assert tab.last.locator("[href]").count() == 0
+
+
+def test_small_windows_and_a_reset_that_is_undone(visit, site):
+    tab = visit(site, viewport={"width": 740, "height": 340})
+    tab.exchange("Count.", "One, two, three, four.")
+    tab.button("Probabilities").click()
+    expect(tab.page.locator(".alternatives")).to_be_in_viewport(ratio=0.99)
+    tab.page.set_viewport_size({"width": 1366, "height": 640})
+    tab.settings(system="Be brief.")
+    tab.button("Settings").click()
+    sheet = tab.page.locator("#settings")
+    sheet.dispatch_event("pointerdown", {"clientX": 1362, "clientY": 300})  # as its scrollbar does
+    tab.button("Reset").click()
+    expect(tab.page.get_by_label("System prompt")).to_have_value("")
+    tab.button("Undo").click()
+    tab.page.mouse.click(100, 300)
+    expect(sheet).to_be_hidden()
+    tab.page.reload()
+    expect(tab.page.locator("[name=system]")).to_have_value("Be brief.")
 
 
 def test_reasoning_is_folded_and_each_failure_is_named(visit, site):
@@ -130,7 +276,7 @@ def test_reasoning_is_folded_and_each_failure_is_named(visit, site):
     expect(tab.page.get_by_label("Top-p")).to_be_focused()
 
 
-def test_chinese_labels_and_an_enter_that_picks_a_character(visit, site):
+def test_chinese_labels_and_an_enter_that_picks_a_character(visit, site, chromium_only):
     tab = visit(site, locale="zh-CN")
     box = tab.page.get_by_role("textbox", name="消息")
     expect(box).to_be_focused()
@@ -162,6 +308,7 @@ def test_a_server_with_a_key_two_models_and_no_library_that_goes_away(visit, smo
         expect(tab.page.get_by_role("alert")).to_have_text("The server did not accept that key.")
         tab.button("Cancel").click()
         tab.say("Hello.")
+        expect(tab.last).to_contain_text("Ask whoever started the server for its key")
         tab.button("Enter the API key").click()
         tab.force("*Hi.*")
         key.fill(" sesame ")
@@ -169,9 +316,8 @@ def test_a_server_with_a_key_two_models_and_no_library_that_goes_away(visit, smo
         expect(tab.last.locator("em")).to_have_text("Hi.")
         tab.page.reload()
         expect(tab.last.locator("em")).to_have_text("Hi.")
-        tab.button("Settings").click()
-        tab.page.locator("[name=model]").select_option("two")
-        tab.button("Close").click()
+        tab.button("Models").click()
+        tab.button("two").click()
         tab.page.route("**/chat/completions", lambda route: None, times=1)  # it never arrives
         tab.say("And you?")
         expect(tab.last).to_contain_text("Loading the model")
@@ -184,6 +330,23 @@ def test_a_server_with_a_key_two_models_and_no_library_that_goes_away(visit, smo
     tab.say("Still there?")
     expect(tab.last).to_contain_text("The connection to the server was lost")
     expect(tab.page.get_by_text("The server is not answering")).to_be_visible()
+
+
+def test_a_model_is_pulled_and_chosen(visit, generated, home, tmp_path, monkeypatch):
+    forget_proxies(monkeypatch)
+    with running_registry(tmp_path / "published") as registry:
+        registry.publish("library/tiny/1b", model=generated, template="{{ .System }}|{{ .Prompt }}>")
+        places = {"STOKER_OLLAMA_REGISTRY": registry.url, "HF_ENDPOINT": registry.url}
+        with serving(
+            **places, OLLAMA_MODELS=str(tmp_path / "ollama"), HF_HOME=str(tmp_path / "hf")
+        ) as server:
+            tab = visit(server, refusals=True, locale="zh-CN")
+            tab.button("模型").click()
+            for name, told in (("absent", "未能下载 absent.*找不到模型"), ("tiny:1b", "tiny:1b 已就绪")):
+                tab.page.get_by_label("获取其他模型").fill(name)
+                tab.button("下载").click()
+                expect(tab.page.locator("#models .notice")).to_have_text(re.compile(told))
+            expect(tab.page.locator("#model-name")).to_have_text("tiny:1b")
 
 
 def test_the_reference_can_try_a_route(visit, site):

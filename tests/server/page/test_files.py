@@ -1,8 +1,10 @@
 """The page's files, as they are served."""
 
+import ast
 import mimetypes
 import re
 from importlib.resources import files
+from pathlib import Path
 from urllib.parse import urljoin
 
 import pytest
@@ -61,4 +63,35 @@ def test_both_languages_have_every_label_and_all_are_used():
     assert english == chinese
     used = set(re.findall(r"\blabels\.(?!js)(\w+)", "".join(scripts.values())))
     used |= set(re.findall(r'data-(?:text|name|hint)="(\w+)"', (page / "index.html").read_text("utf-8")))
-    assert used | {"stopped", "interrupted"} == {name for indent, name in english if len(indent) == 2}
+    assert used == {name for indent, name in english if len(indent) == 2}
+
+
+def spelt(node):
+    if isinstance(node, ast.JoinedStr):
+        return "".join(each.value if isinstance(each, ast.Constant) else "{}" for each in node.values)
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def test_the_chinese_causes_are_the_servers_and_cover_what_a_file_can_cause():
+    script = files("stoker.server.page").joinpath("scripts/causes-zh.js").read_text("utf-8")
+    english = [ast.literal_eval(key) for key in re.findall(r"""^  (".*?"|'.*?'):""", script, re.M)]
+    root = Path(str(files("stoker")))
+    trees = {path: ast.parse(path.read_text("utf-8")) for path in root.rglob("*.py")}
+    written = "\n".join(spelt(node) for tree in trees.values() for node in ast.walk(tree))
+    pairs = {pair for each in english for pair in re.findall(r"(?=\b([a-z]{4,} [a-z]{4,})\b)", each)}
+    assert {pair for pair in pairs if pair not in written} <= {
+        "changed since",
+        "gone since",
+        "unreadable since",
+        "should have",
+    }
+    known = re.compile("|".join(".*".join(map(re.escape, each.split("{}"))) for each in english))
+    raised = [
+        spelt(node.args[0])
+        for path, tree in trees.items()
+        for node in ast.walk(tree)
+        if "readers" in path.parts
+        and isinstance(node, ast.Call)
+        and getattr(node.func, "id", "") == "InputError"
+    ]
+    assert [each for each in raised if each and not known.fullmatch(each)] == ["{} is {}."]

@@ -25,7 +25,7 @@ Some *slanted*, **bold** and `a < b` text, with [a link](https://example.org/?a=
 | 1 | 2 |
 """
 PIECES = ["# h", "- a", "  - b", "1. c", "2", ".", "```", "```py", "    d", "> q", "| a |", "| - |", "a | b"]
-PIECES += ["---", "===", "*e*", "#", "🐼", " ", "\n", "\n", "\n\n", "\r\n", "\r"]
+PIECES += ["---", "===", "*e*", "$$", "#", "🐼", " ", "\n", "\n", "\n\n", "\r\n", "\r"]
 
 
 def whole(text):
@@ -105,3 +105,75 @@ def test_streaming_gives_the_same_blocks(pieces):
 
 def test_only_the_last_block_is_sent_again():
     assert render(SAMPLE + "\nOne\nmore", finished=False)["rest"] == "One\nmore"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("2*3*4", "sun*flower*99", "2**3**4", "(a+b)*(c+d)*(e)", "长*宽*高", "*.txt and *.md", "a_b_c"),
+        *(
+            r"\\nas01\backup",
+            r"C:\_old\*.txt",
+            r"see .\src\_main.py",
+            r"^\d+\.\d+$",
+            "__init__.py and __main__",
+        ),
+        *(
+            "$5 or $10",
+            "from $5-$10",
+            "$HOME/$USER",
+            "US$3 and US$4",
+            "5$ and 6$",
+            "$ 5 or $ 6",
+            r"$\unheard{x}$",
+        ),
+    ],
+)
+def test_values_stay_as_written(text):
+    assert [node["tag"] for node in elements(whole(text))] == ["p"]
+    assert text_of(whole(text)) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("**注意：**这是", "<strong>注意：</strong>这是"),
+        ("叫**“名字”**的和**乙**。", "叫<strong>“名字”</strong>的和<strong>乙</strong>。"),
+        ("**Note:**this, **5**kg", "<strong>Note:</strong>this, <strong>5</strong>kg"),
+        ("__Bold__ _a_ *2*3*4*", "<strong>Bold</strong> <em>a</em> <em>2*3*4</em>"),
+        (r"\*a\* my\_name", "*a* my_name"),
+    ],
+)
+def test_marks_that_are_meant_as_marks(text, expected):
+    assert as_html(whole(text)[0]) == f"<p>{expected}</p>"
+
+
+@pytest.mark.parametrize(
+    ("text", "display"),
+    [
+        (r"So $\frac{a_1}{b}$.", "inline"),
+        (r"是\(\frac{a_1}{b}\)。", "inline"),
+        (r"So $ \frac{a_1}{b} $.", "inline"),
+        (r"So $$\frac{a_1}{b}$$", "block"),
+        ("So\n\\[\n\\frac{a_1}{b}\n=\n- 1\n\\]", "block"),
+        ("1. So\n   $$\n   \\begin{aligned}x &= \\frac{a_1}{b}\\\\ y &< 2\\end{aligned}\n   $$", "block"),
+    ],
+)
+def test_a_formula_is_mathml(text, display):
+    found = {node["tag"]: node for node in elements(whole(text))}
+    assert found["math"]["attributes"]["display"] == display
+    assert [text_of([part]) for part in found["mfrac"]["children"]] == ["a1", "b"]
+    assert not set("\\&$") & set(text_of(whole(text)))
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.sampled_from(
+            [*"{}^_&\\ x1", r"\frac", r"\left(", r"\right", r"\begin{cases}", r"\text", r"\sqrt["]
+        ),
+        max_size=12,
+    )
+)
+def test_any_formula_is_drawn_or_shown(pieces):
+    assert whole(f"a \\({''.join(pieces)}\\)")[0]["tag"] == "p"

@@ -2,11 +2,14 @@
 
 import re
 from typing import TypedDict
+from xml.etree import ElementTree
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from stoker.server.page.colouring import coloured
+from stoker.server.page.formulas import mathml, read_formulas
+from stoker.server.page.literal import keep_values
 
 _DEEPEST = 24  # elements; what lies deeper keeps its text
 _LINE_START = re.compile(r"\A|\r\n?|\n")
@@ -34,6 +37,7 @@ class _Parser(MarkdownIt):
 # Entities and references would hide text, and `[1]` is a citation. Without its rule, an image is a link.
 _PARSER = _Parser("commonmark", {"html": False, "maxNesting": _DEEPEST}).enable(["strikethrough", "table"])
 _PARSER.disable(["entity", "image", "reference"])
+_PARSER.use(keep_values).use(read_formulas)
 
 
 def render(text: str, finished: bool) -> Rendering:
@@ -89,11 +93,19 @@ def _leaf(token: Token, colour: bool) -> Element | str:
             runs = coloured(code, language) if colour else [("", code)]
             spans = [_element("span", [run], role=role) if role else run for role, run in runs]
             return _element("pre", spans, language=language)
+        case "formula":
+            formula = mathml(token.content, token.meta["is_displayed"])
+            return token.markup if formula is None else _copied(formula, title=token.content.strip())
         case "code_inline":
             return _element("code", [token.content])
         case "softbreak" | "hardbreak" | "hr":  # a poem keeps its lines
             return _element(token.tag, [])
     return token.content
+
+
+def _copied(element: ElementTree.Element, **attributes: str) -> Element:
+    children: list[Element | str] = [element.text] if element.text else []
+    return _element(element.tag, [*children, *map(_copied, element)], **element.attrib | attributes)
 
 
 def _attributes(token: Token) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import { forThisTab } from "./storage.js";
 
-const KINDS = { 401: "key", 429: "busy", 503: "unready" };
+const KINDS = { 401: "key", 413: "large", 429: "busy", 503: "unready" };
 const TYPES = { rate_limit_error: 429, server_error: 500 }; // an error inside a stream has no status
 
 let key = forThisTab.read("key");
@@ -37,27 +37,49 @@ export async function request(path, { body, method = body ? "POST" : "GET", sign
   const response = await fetch(path, { method, headers, body: sent, signal, cache: "no-store" }).catch(lost);
   if (response.ok) return response;
   const answer = await response.json().catch(() => null);
-  throw refusal({ message: `HTTP ${response.status}`, ...answer?.error }, response.status);
+  const error = typeof answer?.error === "string" ? { message: answer.error } : answer?.error; // Ollama's is a string
+  throw refusal({ message: `HTTP ${response.status}`, ...error }, response.status);
 }
 
 export const requestJson = async (path, options) => (await request(path, options)).json().catch(lost);
 
-export const warningsOf = (response) => [response.headers.get("Stoker-Warning")].filter(Boolean);
+/** A header is ASCII, so the server writes other characters as Python's escapes. */
+export function warningsOf(response) {
+  const character = (escape) => String.fromCodePoint(parseInt(escape.slice(2), 16));
+  const warning = response.headers.get("Stoker-Warning");
+  return warning ? [warning.replace(/\\(x[89a-f][\da-f]|u[\da-f]{4}|U000[\da-f]{5})/g, character)] : [];
+}
 
-/** The objects of a stream of server-sent events. Its reader returns at the last, so an end is a loss. */
-export async function* events(response) {
+/** Tries once more if a key is wanted and `askForKey` gets one. */
+export async function withKey(action, askForKey) {
+  try {
+    return await action();
+  } catch (error) {
+    if (error.kind === "key" && (await askForKey())) return action();
+    throw error;
+  }
+}
+
+/** A stream's reader returns at the last line that it expects, so an end is a loss. */
+export async function* lines(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let begun = ""; ;) {
     const { value, done } = await reader.read().catch(lost);
     if (done) lost();
-    const lines = (begun + value).split("\n");
-    begun = lines.pop();
-    for (const line of lines.filter((line) => line.startsWith("data:"))) {
-      const data = line.slice("data:".length).trim();
-      if (data === "[DONE]") return;
-      const event = JSON.parse(data);
-      if (event.error) throw refusal(event.error);
-      yield event;
-    }
+    const whole = (begun + value).split("\n");
+    begun = whole.pop();
+    yield* whole;
+  }
+}
+
+/** The objects of a stream of server-sent events. */
+export async function* events(response) {
+  for await (const line of lines(response)) {
+    if (!line.startsWith("data:")) continue;
+    const data = line.slice("data:".length).trim();
+    if (data === "[DONE]") return;
+    const event = JSON.parse(data);
+    if (event.error) throw refusal(event.error);
+    yield event;
   }
 }

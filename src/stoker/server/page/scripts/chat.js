@@ -1,9 +1,10 @@
 // The chat, over /v1/chat/completions.
 
-import { events, request, warningsOf } from "./api.js";
+import { events, request, requestJson, warningsOf } from "./api.js";
 import { Conversation } from "./conversation.js";
 import { find } from "./dom.js";
 import { figure, labels } from "./labels.js";
+import { isUnseen, messagesOf, promptLength, skipsThatFit } from "./prompt.js";
 import { chosenModel, requestSettings, setting } from "./settings.js";
 import { tokenReader } from "./tokens.js";
 
@@ -19,12 +20,12 @@ export class Chat extends Conversation {
     }
   }
 
-  async exchange(turn, signal, progress) {
+  async exchange(turn, earlier, signal, progress) {
     const body = {
       seed: Math.floor(Math.random() * SEEDS), // chosen here, so that it can be shown and used again
       ...requestSettings(),
       ...(setting("probabilities") && { logprobs: true, top_logprobs: ALTERNATIVES }),
-      messages: this.#messages(turn.question),
+      messages: messagesOf(earlier, turn),
       stream: true,
       stream_options: { include_usage: true },
     };
@@ -54,42 +55,47 @@ export class Chat extends Conversation {
     }
   }
 
-  waysOut(turn) {
-    const leaveOut = () => {
-      const seen = this.#seen();
-      for (const each of seen.slice(0, Math.ceil(seen.length / 2))) each.leftOut = true;
+  /** The server counts only a reply that it finished, and does not say which part of a prompt is too long. */
+  async review(turn, earlier) {
+    const { figures } = turn;
+    const { id: model, context } = chosenModel();
+    figures.context = context;
+    if (turn.failure?.kind === "context") {
+      if ((await promptLength([], turn)) < context) return;
+      const isSystem = 2 * (await promptLength([], { question: "." })) > context;
+      turn.failure.kind = isSystem ? "system" : "message";
+    } else if (!figures.used && !turn.failure && context) {
+      const content = turn.reasoning + turn.answer;
+      figures.length = turn.tokens.length || (await requestJson("tokenize", { body: { model, content } })).tokens.length;
+      figures.used = figures.length + (await promptLength(earlier, turn));
+    }
+  }
+
+  waysOut(turn, failure) {
+    const earlier = this.tree.upTo(turn.parent);
+    const isFull = failure ? failure.kind === "context" : turn.cutShort && turn.figures.used >= turn.figures.context;
+    const leaveOut = async () => this.retry(turn, await skipsThatFit(earlier, turn));
+    return isFull && earlier.length > turn.skips ? [[labels.leaveOut, leaveOut]] : [];
+  }
+
+  remarks(turn, place, path) {
+    const skips = this.skips ?? path.at(-1).skips;
+    const bringBack = () => {
+      this.skips = 0;
       this.draw();
-      this.retry();
     };
-    const helps = turn.failure?.kind === "context" && this.#seen().some((each) => each !== turn);
-    return helps ? [[labels.leaveOut, leaveOut]] : [];
+    if (place < skips) return [[labels.leftOut, place === skips - 1 ? [[labels.bringBack, bringBack]] : []]];
+    return isUnseen(turn) && turn !== path.at(-1) ? [[labels.unseen, []]] : [];
   }
 
   changed() {
     const meter = find("#context");
-    const used = this.turns.findLast((turn) => turn.figures.used)?.figures.used ?? 0;
+    const used = this.tree.path.findLast((turn) => turn.figures.used)?.figures.used ?? 0;
     const all = chosenModel()?.context;
     meter.hidden = !all;
     if (!all) return;
     meter.classList.toggle("tight", used > TIGHT * all);
     find("progress", meter).value = used / all;
     find("span", meter).textContent = labels.context(figure(used), figure(all));
-  }
-
-  /** Templates want roles to alternate, so a question with no answer is not sent again. */
-  #seen() {
-    return this.turns.filter((turn) => turn.answer && !turn.leftOut);
-  }
-
-  #messages(question) {
-    const system = setting("system").toWellFormed();
-    return [
-      ...(system.trim() ? [{ role: "system", content: system }] : []),
-      ...this.#seen().flatMap((turn) => [
-        { role: "user", content: turn.question },
-        { role: "assistant", content: turn.answer },
-      ]),
-      { role: "user", content: question },
-    ];
   }
 }

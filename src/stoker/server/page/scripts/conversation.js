@@ -1,143 +1,189 @@
-// A list of turns: asking, stopping, trying again, editing and keeping. Subclasses do the exchange.
+// A thread of turns: asking, stopping, and the branches that trying again and editing make.
+// Subclasses do the exchange.
 
 import { Failure } from "./api.js";
-import { fill } from "./dom.js";
+import { whenAnotherTabWrites } from "./database.js";
+import { Keeper } from "./keeper.js";
 import { labels } from "./labels.js";
-import { announce, hideToast, toast } from "./notices.js";
+import { announce, hideToast } from "./notices.js";
 import { Pane } from "./pane.js";
 import { askForKey, look } from "./server.js";
 import { settingsAreValid } from "./settings.js";
-import { whenAnotherTabWrites } from "./storage.js";
+import { forThisTab } from "./storage.js";
 import { TurnView } from "./turn-view.js";
-import { keepTurns, newTurn, readTurns } from "./turns.js";
+import { isEmpty, newTurn } from "./turns.js";
+
+const KEEP_MILLISECONDS = 700;
+const STALE_MILLISECONDS = 5000; // a running turn that was not kept for so long has lost its tab
+const LEAVING_MILLISECONDS = 1500; // some browsers end the requests before they say that the page goes
 
 export class Conversation {
-  #running = null; // its AbortController
-  #name;
+  #running = null; // { controller, tree, turn, ended }
+  #setback = null; // { id, failure }: an attempt that gave nothing, told of under the turn that stays
+  #views = new Map(); // by turn
   #cites;
+  #leftAt = -Infinity;
+  #staleTimer;
+  skips = null; // for the next turn, if not those of the last
 
-  constructor(name, root, { cites = false } = {}) {
-    [this.#name, this.#cites] = [name, cites];
-    this.turns = readTurns(name);
-    this.pane = new Pane(
-      name,
-      root,
-      (text) => this.ask(text),
-      () => this.#running?.abort(),
-    );
-    whenAnotherTabWrites(name, () => {
-      if (this.#running) return;
-      this.turns = readTurns(name);
-      this.draw();
+  constructor(kind, root, { cites = false } = {}) {
+    [this.kind, this.#cites] = [kind, cites];
+    this.keeper = new Keeper(kind);
+    this.pane = new Pane(kind, root, (text) => this.ask(text), () => this.#running?.controller.abort());
+    whenAnotherTabWrites(() => this.keeper.refresh().then(() => this.draw()));
+    addEventListener("beforeunload", () => (this.#leftAt = performance.now()));
+    addEventListener("pagehide", () => {
+      this.#leftAt = performance.now();
+      const { tree, turn, controller } = this.#running ?? {};
+      if (turn) this.keeper.keepAtOnce(tree, Object.assign(turn, { state: "interrupted" }));
+      controller?.abort();
     });
-    addEventListener("pagehide", () => this.#running && keepTurns(name, this.turns));
   }
 
-  /** Fills `turn` in, and calls `progress` with a status whenever it has. */
-  async exchange(turn, signal, progress) {}
+  /** Fills `turn` in, and calls `progress` with a status whenever it has. `earlier` are those to be sent. */
+  async exchange(turn, earlier, signal, progress) {}
 
-  /** Ways out of a turn's failure, besides trying again and editing. */
-  waysOut(turn) {
+  /** Completes a turn that has ended, in whatever way. */
+  async review(turn, earlier) {}
+
+  /** Ways on from a turn, besides trying again and editing. */
+  waysOut(turn, failure) {
+    return [];
+  }
+
+  /** Remarks on a turn at this place of the path, each a text and any ways. */
+  remarks(turn, place, path) {
     return [];
   }
 
   changed() {}
 
-  draw() {
-    if (this.#running) return;
-    fill(this.pane.thread, []);
-    for (const turn of this.turns) this.#finish(turn, this.#view(turn));
+  get tree() {
+    return this.keeper.tree;
+  }
+
+  /** With no head, a new one. */
+  async open(head) {
+    this.#running?.controller.abort();
+    await this.#running?.ended;
+    await this.keeper.open(head);
+    this.#setback = this.skips = null;
+    this.pane.follow();
+    this.draw();
+    this.pane.focus();
+  }
+
+  /** With `anew`, the replies are formatted again. */
+  draw(anew = false) {
+    const path = this.tree.path;
+    const isKept = (turn) => !anew || turn === this.#running?.turn;
+    const viewOf = (turn) => (isKept(turn) && this.#views.get(turn)) || new TurnView(turn, this.#cites);
+    this.#views = new Map(path.map((turn) => [turn, viewOf(turn)]));
+    this.pane.show([...this.#views.values()].map((view) => view.element));
+    const drawn = path.map((turn, place) => turn !== this.#running?.turn && this.#finish(turn, place, path));
     this.changed();
+    return Promise.all(drawn);
   }
 
   /** Whether it could begin. */
   ask(question) {
+    const last = this.tree.path.at(-1);
+    return this.#begin(newTurn(question, last?.id, this.skips ?? last?.skips));
+  }
+
+  retry(old, skips = this.skips ?? old.skips) {
+    const most = this.tree.upTo(old.parent).length;
+    return this.#begin(newTurn(old.question, old.parent, Math.min(skips, most)), old);
+  }
+
+  /** `old` is the turn that it repeats. */
+  #begin(turn, old) {
     if (this.#running || !settingsAreValid()) return false;
-    this.#run(newTurn(question));
+    const { tree } = this;
+    this.#running = { controller: new AbortController(), tree, turn };
+    this.#setback = this.skips = null;
+    hideToast();
+    this.keeper.add(turn);
+    if (old && isEmpty(old) && old.state !== "running" && !tree.after(old.id).length) this.keeper.discard(tree, old);
+    this.pane.running = true;
+    this.draw();
+    this.#running.ended = this.#run(this.#running, old && !isEmpty(old) ? old : null);
     return true;
   }
 
-  async retry() {
-    if (this.#running || !settingsAreValid()) return;
-    const [before, old] = [[...this.turns], this.#dropLast()];
-    const turn = newTurn(old.question);
-    await this.#run(turn);
-    const lost = old.answer && !turn.answer && this.turns.at(-1) === turn;
-    if (lost) toast(labels.replaced, () => this.#replace(before));
-  }
-
-  clear() {
-    const before = this.turns;
-    if (before.length) toast(labels.cleared, () => this.#replace(before));
-    this.#running?.abort();
-    this.#running = null;
-    this.pane.running = false;
-    this.#replace([]);
-    this.pane.focus();
-  }
-
-  async #run(turn) {
-    const controller = (this.#running = new AbortController());
-    const view = this.#view(turn);
-    hideToast();
-    this.turns.push(turn);
-    this.pane.running = true;
-    this.#keep();
+  async #run({ controller, tree, turn }, standing) {
+    const earlier = tree.upTo(turn.parent).slice(turn.skips);
+    const keeping = setInterval(() => this.keeper.keep(tree, turn), KEEP_MILLISECONDS);
     try {
-      await this.exchange(turn, controller.signal, (status) => view.update(status));
+      await this.exchange(turn, earlier, controller.signal, (status) => this.#views.get(turn)?.update(status));
       turn.state = "done";
     } catch (error) {
-      turn.state = controller.signal.aborted ? "stopped" : "failed";
       const kind = error instanceof Failure ? error.kind : "broken";
+      const isLeaving = kind === "gone" && performance.now() - this.#leftAt < LEAVING_MILLISECONDS;
+      turn.state = isLeaving ? "interrupted" : controller.signal.aborted ? "stopped" : "failed";
       if (turn.state === "failed") turn.failure = { kind, message: error.message };
+      if (isLeaving) this.keeper.keepAtOnce(tree, turn);
       controller.abort();
     }
-    if (this.#running !== controller) return;
+    clearInterval(keeping);
+    this.keeper.keep(tree, turn);
+    const reviewed = look().then(() => this.review(turn, earlier)).catch(() => {}); // the turn stands without it
+    if (turn.failure?.kind === "context") await reviewed;
+    if (standing && isEmpty(turn) && turn.state !== "done") {
+      this.keeper.discard(tree, turn);
+      this.keeper.show(standing.id);
+      this.#setback = { id: standing.id, failure: turn.failure };
+    }
     this.#running = null;
     this.pane.running = false;
-    this.#keep();
-    look();
-    await this.#finish(turn, view);
-    announce(view.spoken);
+    await this.draw();
+    announce(this.#views.get(tree.get(turn.id) ?? standing)?.spoken ?? "");
+    reviewed.then(() => tree.get(turn.id) && this.keeper.keep(tree, turn).then(() => this.draw()));
   }
 
-  #view(turn) {
-    const view = new TurnView(turn, this.#cites);
-    this.pane.thread.append(view.element);
-    return view;
-  }
-
-  #finish(turn, view) {
-    const [retry, edit] = [() => this.retry(), () => this.#edit()];
+  #finish(turn, place, path) {
+    if (turn.state === "running" && Date.now() - turn.touched < STALE_MILLISECONDS) {
+      clearTimeout(this.#staleTimer);
+      this.#staleTimer = setTimeout(() => this.draw(), STALE_MILLISECONDS);
+      return this.#views.get(turn).update(labels.elsewhere);
+    }
+    const failure = (this.#setback?.id === turn.id && this.#setback.failure) || turn.failure;
+    const [retry, edit] = [() => this.retry(turn), () => this.#edit(turn, turn.question)];
     const enterKey = async () => (await askForKey()) && retry();
-    const first = turn.failure?.kind === "key" ? [labels.keyNeeded, enterKey] : [labels.retry, retry];
-    return view.finish({ retry, edit, ways: [...this.waysOut(turn), first, [labels.edit, edit]] });
-  }
-
-  #edit() {
-    const [before, draft] = [[...this.turns], this.pane.draft];
-    this.pane.draft = [this.#dropLast().question, draft].filter(Boolean).join("\n\n");
-    this.#keep();
-    this.pane.input.focus();
-    toast(labels.editing, () => {
-      this.pane.draft = draft;
-      this.#replace(before);
+    const first = failure?.kind === "key" ? [labels.keyNeeded, enterKey] : [labels.retry, retry];
+    const branches = this.tree.after(turn.parent);
+    const drawn = this.#views.get(turn).finish({
+      retry,
+      edit,
+      failure,
+      ways: [...this.waysOut(turn, failure), ...(failure ? [first, [labels.edit, edit]] : [])],
+      remarks: this.remarks(turn, place, path),
+      branches: branches.map((each) => each !== turn && (() => this.#switchTo(each))),
     });
+    const edited = forThisTab.read(`${this.kind}.edit`)?.[turn.id];
+    if (edited !== undefined && !this.#views.get(turn).isEditing) this.#edit(turn, edited);
+    return drawn;
   }
 
-  #dropLast() {
-    this.pane.thread.lastChild.remove();
-    return this.turns.pop();
-  }
-
-  #replace(turns) {
-    this.turns = turns;
-    this.#keep();
+  #switchTo(turn) {
+    if (this.#running) return;
+    this.keeper.show(turn.id);
+    this.#setback = this.skips = null;
     this.draw();
+    this.#views.get(turn).focusBranches();
   }
 
-  #keep() {
-    keepTurns(this.#name, this.turns);
-    this.changed();
+  #edit(turn, text) {
+    const name = `${this.kind}.edit`;
+    const remember = (draft) => forThisTab.write(name, { ...forThisTab.read(name), [turn.id]: draft });
+    remember(text);
+    this.#views.get(turn).edit(text, {
+      onChange: remember,
+      onSend: (question) => this.#begin(newTurn(question, turn.parent, turn.skips)),
+      onEnd: () => {
+        remember(undefined);
+        this.pane.focus();
+      },
+    });
   }
 }

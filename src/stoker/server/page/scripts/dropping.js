@@ -23,14 +23,16 @@ export function whenDropped(listener) {
   });
 }
 
-/** Hidden ones are passed over, as by `stoker index`. What cannot be read gives just its name. */
+const UNWANTED = /^(\.|~\$|(thumbs\.db|desktop\.ini|__MACOSX)$)/i; // hidden, or an open Office file's lock
+
+/** Unwanted ones are passed over, as by `stoker index`. What cannot be read gives just its name. */
 async function filesUnder(entry) {
   try {
     if (entry.isFile) return [await new Promise((resolve, reject) => entry.file(resolve, reject))];
     const [reader, found] = [entry.createReader(), []];
     const nextBatch = () => new Promise((resolve, reject) => reader.readEntries(resolve, reject));
     for (let batch = await nextBatch(); batch.length; batch = await nextBatch()) {
-      found.push(...batch.filter(({ name }) => !name.startsWith(".")).map(filesUnder));
+      found.push(...batch.filter(({ name }) => !UNWANTED.test(name)).map(filesUnder));
     }
     return (await Promise.all(found)).flat();
   } catch {

@@ -7,10 +7,18 @@ import zh from "./labels-zh.js";
 const LANGUAGES = { en, zh };
 const language = navigator.languages.find((tag) => Object.hasOwn(LANGUAGES, tag.split("-")[0])) ?? "en";
 
+export const isChinese = language.startsWith("zh");
 export const labels = LANGUAGES[language.split("-")[0]];
 
 export const figure = (value, digits = 0) =>
   value.toLocaleString(language, { minimumFractionDigits: digits, maximumFractionDigits: digits });
+
+export function size(bytes) {
+  const [unit, scale] = bytes >= 1e9 ? ["GB", 1e9] : bytes >= 1e6 ? ["MB", 1e6] : ["kB", 1e3];
+  return `${figure(bytes / scale, bytes < 10 * scale ? 1 : 0)} ${unit}`;
+}
+
+export const moment = (time) => new Date(time).toLocaleString(language, { dateStyle: "medium", timeStyle: "short" });
 
 export function labelPage() {
   document.documentElement.lang = language;

@@ -3,6 +3,7 @@
 import { requestJson } from "./api.js";
 import { copyButton } from "./copying.js";
 import { make } from "./dom.js";
+import { formula } from "./formulas.js";
 import { labels } from "./labels.js";
 
 const PLAIN_TAGS = new Set("p br hr ul li blockquote strong em s code thead tbody tr".split(" "));
@@ -57,6 +58,7 @@ export class MarkdownView {
   }
 
   #nodes(node, verbatim = false) {
+    if (node.tag === "math") return [formula(node)];
     if (typeof node === "string") return verbatim ? [node] : this.#decorate(node);
     verbatim ||= ["pre", "code", "a"].includes(node.tag);
     return [

@@ -1,7 +1,8 @@
 // Telling the user something: in place, in passing, or through a screen reader alone.
 
+import { worded } from "./causes.js";
 import { fill, find, make } from "./dom.js";
-import { labels } from "./labels.js";
+import { labels, size } from "./labels.js";
 
 const TOAST_MILLISECONDS = 12_000;
 let toastTimer;
@@ -14,11 +15,18 @@ export function notice(tone, title, detail, ways = []) {
     {},
     make("strong", {}, title),
     detail && make("p", {}, detail),
-    buttons.length && make("div.ways.if-last", {}, ...buttons),
+    buttons.length && make("div.ways", {}, ...buttons),
   );
 }
 
-export const failureDetail = ({ kind, message }) => (kind === "gone" ? labels.goneHelp : message);
+/** Some of the server's messages are for programs, and a reader is told what to do instead. */
+export function failureNotice({ kind, message }, title = labels.failures[kind], ways = []) {
+  const limit = kind === "large" && Number(message.replace(/\D/g, ""));
+  const detail = limit ? labels.tooLarge(size(limit)) : (labels.helps[kind] ?? worded(message));
+  return notice("bad", title, detail, ways);
+}
+
+export const warningNotice = (warning) => notice("warn", labels.warning, worded(warning));
 
 export function toast(text, undo) {
   const onclick = () => {

@@ -14,22 +14,14 @@ export class Pane {
     this.name = name;
     this.root = root;
     this.thread = find(".thread", root);
-    this.input = find("textarea", root);
-    const form = find("form", root);
+    this.input = find(".composer textarea", root);
+    const form = find(".composer", root);
     form.onsubmit = (event) => {
       event.preventDefault();
       if (this.input.value.trim() && onSend(this.input.value.toWellFormed())) this.draft = "";
     };
     find(".stop", root).onclick = onStop;
-    root.addEventListener("keydown", (event) => {
-      if (event.isComposing || event.keyCode === COMPOSING || event.target !== this.input) return;
-      if (event.key === "Escape") onStop();
-      // A touch keyboard has no Shift+Enter, so its Enter starts a line.
-      const sends = event.ctrlKey || event.metaKey || !(event.shiftKey || isTouchScreen());
-      if (event.key !== "Enter" || !sends) return;
-      event.preventDefault();
-      form.requestSubmit();
-    });
+    whenKeyed(this.input, onStop);
     this.input.oninput = () => this.#drafted();
     this.draft = forThisTab.read(`${name}.draft`) ?? "";
     this.#watchScrolling(find(".scroller", root));
@@ -51,7 +43,21 @@ export class Pane {
     );
     if (hadFocus && (running || document.activeElement === hidden)) this.focus();
     [hidden.hidden, shown.hidden] = [true, false];
-    if (running) this.#following = true;
+    if (running) this.follow();
+  }
+
+  follow() {
+    this.#following = true;
+  }
+
+  /** Those that are there already are not moved, so they keep the focus and their place in the view. */
+  show(elements) {
+    const wanted = new Set(elements);
+    for (const old of [...this.thread.children]) if (!wanted.has(old)) old.remove();
+    for (const [place, element] of elements.entries()) {
+      const present = this.thread.children[place];
+      if (present !== element) this.thread.insertBefore(element, present ?? null);
+    }
   }
 
   /** On a touch screen, that would raise the keyboard over the reply. */
@@ -66,15 +72,16 @@ export class Pane {
   }
 
   #watchScrolling(scroller) {
-    let last = 0;
+    let [last, lastHeight] = [0, 0];
     scroller.onscroll = () => {
       const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_PIXELS;
-      if (atEnd || scroller.scrollTop < last) this.#following = atEnd;
-      last = scroller.scrollTop;
+      // A thread that grew shorter moves the view up as well, and that is not the user's wish.
+      if (atEnd || (scroller.scrollTop < last && scroller.scrollHeight >= lastHeight)) this.#following = atEnd;
+      [last, lastHeight] = [scroller.scrollTop, scroller.scrollHeight];
     };
     // What the user unfolds stays where it is.
     const stay = ({ target }) =>
-      target.closest("summary, .marker, [aria-pressed]") && (this.#following = false);
+      target.closest("summary, .marker, [aria-pressed], .branches, .edit") && (this.#following = false);
     this.thread.addEventListener("click", stay, { capture: true });
     const observer = new ResizeObserver(() => {
       if (this.#following && this.thread.firstChild) scroller.scrollTop = scroller.scrollHeight;
@@ -84,3 +91,15 @@ export class Pane {
 }
 
 const isTouchScreen = () => matchMedia("(hover: none) and (pointer: coarse)").matches;
+
+/** Enter sends the text's form. A touch keyboard has no Shift+Enter, so its Enter starts a line. */
+export function whenKeyed(input, onEscape) {
+  input.addEventListener("keydown", (event) => {
+    if (event.isComposing || event.keyCode === COMPOSING) return;
+    if (event.key === "Escape") onEscape();
+    const sends = event.ctrlKey || event.metaKey || !(event.shiftKey || isTouchScreen());
+    if (event.key !== "Enter" || !sends) return;
+    event.preventDefault();
+    input.form.requestSubmit();
+  });
+}

@@ -1,6 +1,7 @@
 // The settings sheet. Its fields are the settings, and the numeric ones have the API's names.
 
-import { fill, find, make } from "./dom.js";
+import { closeFromOutside } from "./clicks.js";
+import { find } from "./dom.js";
 import { server } from "./server.js";
 import { forGood } from "./storage.js";
 
@@ -8,10 +9,12 @@ const dialog = find("#settings");
 const form = find("form", dialog);
 const fields = [...form.querySelectorAll("[name]")];
 const property = (field) => (field.type === "checkbox" ? "checked" : "value");
+const kept = { ...forGood.read("settings") };
+let onChange;
 
 export const setting = (name) => form.elements[name][property(form.elements[name])];
 
-export const chosenModel = () => server.models.find((model) => model.id === setting("model"));
+export const chosenModel = () => server.models.find((model) => model.id === kept.model) ?? server.models[0];
 
 /** The model, and the numbers that are filled in. */
 export function requestSettings() {
@@ -25,29 +28,41 @@ export function settingsAreValid() {
   return form.reportValidity();
 }
 
-export function startSettings(onChange) {
-  const kept = { ...forGood.read("settings") };
-  const apply = () => {
+export function choose(model) {
+  kept.model = model;
+  forGood.write("settings", { ...forGood.read("settings"), model });
+  onChange();
+}
+
+export function startSettings(listener) {
+  onChange = () => {
     document.documentElement.dataset.theme = setting("theme");
+    listener();
+  };
+  const values = () => Object.fromEntries(fields.map(({ name }) => [name, setting(name)]));
+  const show = (given) => fields.forEach((field) => field.name in given && (field[property(field)] = given[field.name]));
+  const keep = (changed) => {
+    forGood.write("settings", { ...forGood.read("settings"), ...changed });
     onChange();
   };
-  const keep = () => {
-    for (const { name } of fields) if (name !== "model" || chosenModel()) kept[name] = setting(name);
-    forGood.write("settings", kept);
-    apply();
-  };
-  for (const field of fields) if (field.name in kept) field[property(field)] = kept[field.name];
-  form.oninput = keep;
+  const undo = find("#undo-reset");
+  show(kept);
+  form.oninput = ({ target: { name } }) => keep({ [name]: setting(name) });
   find("#reset-settings").onclick = () => {
+    const before = values();
     form.reset();
-    keep();
+    keep(values());
+    if (JSON.stringify(before) === JSON.stringify(values())) return;
+    undo.hidden = false;
+    undo.onclick = () => {
+      show(before);
+      keep(before);
+      undo.hidden = true;
+      find("#reset-settings").focus();
+    };
   };
   find("#open-settings").onclick = () => dialog.showModal();
-  dialog.onpointerdown = (event) => event.target === dialog && dialog.close();
-  server.addEventListener("change", () => {
-    const option = ({ id }) => make("option", { value: id, selected: id === kept.model }, id);
-    fill(form.elements.model, server.models.map(option));
-    apply();
-  });
-  apply();
+  closeFromOutside(dialog);
+  server.addEventListener("change", onChange);
+  onChange();
 }

@@ -1,19 +1,18 @@
 // The library's documents: listing, adding and removing.
 
-import { Failure, request, requestJson } from "./api.js";
-import { fileName } from "./citations.js";
+import { request, requestJson, withKey } from "./api.js";
+import { fileName, worded } from "./causes.js";
 import { fill, find, icon, iconButton, make } from "./dom.js";
 import { whenDropped } from "./dropping.js";
 import { figure, labels } from "./labels.js";
-import { failureDetail, notice } from "./notices.js";
+import { failureNotice } from "./notices.js";
 import { askForKey, server } from "./server.js";
+import { address, upload } from "./uploads.js";
 
 const MOST_LISTED = 200;
 const FILTER_FROM = 10;
-const address = (name) => `v1/documents/${encodeURIComponent(name)}`;
 const reports = find("#reports");
 let documents = [];
-let adding = Promise.resolve();
 
 export function startShelf() {
   const picker = find("#picker");
@@ -26,7 +25,7 @@ export function startShelf() {
   find("#filter").oninput = draw;
   // Where the list lies above the answers, it makes room for them.
   const makeRoom = () => find("#asking").offsetLeft === 0 && (find("#shelf details").open = false);
-  find("#asking textarea").addEventListener("input", makeRoom);
+  find("#asking .composer textarea").addEventListener("input", makeRoom);
   server.addEventListener("change", showShelf);
   addEventListener("hashchange", showShelf);
 }
@@ -43,8 +42,9 @@ async function list() {
     ({ documents } = await requestJson("v1/documents"));
     draw();
   } catch (error) {
-    reports.append(notice("bad", labels.failures[error.kind], failureDetail(error)));
+    reports.append(failureNotice(error));
   }
+  return documents;
 }
 
 function draw() {
@@ -62,13 +62,13 @@ function draw() {
 function row({ name, source, passages, warnings }) {
   const details = [
     make("small", {}, labels.passages(figure(passages))),
-    ...warnings.map((w) => make("small.warn", {}, w)),
+    ...warnings.map((w) => make("small.warn", {}, worded(w))),
   ];
   return make(
     "li",
     {},
     icon("file"),
-    make("div", { title: source }, name ?? fileName(source), ...details),
+    make("div", { title: name ?? source }, name ?? fileName(source), ...details),
     name && iconButton("remove", labels.remove(name), () => remove(name)),
   );
 }
@@ -76,10 +76,10 @@ function row({ name, source, passages, warnings }) {
 async function remove(name) {
   if (!confirm(labels.confirmRemove(name))) return;
   try {
-    await withKey(() => request(address(name), { method: "DELETE" }));
+    await withKey(() => request(address(name), { method: "DELETE" }), askForKey);
     fill(reports, [make("p.aside", {}, labels.removed(name))]);
   } catch (error) {
-    fill(reports, [notice("bad", labels.failures[error.kind], failureDetail(error))]);
+    fill(reports, [failureNotice(error)]);
   }
   find("#add-documents").focus();
   await list();
@@ -89,55 +89,5 @@ function add(files) {
   location.hash = "#documents";
   if (server.library === false) return;
   find("#shelf details").open = true;
-  if (!find(".waiting", reports)) fill(reports, []);
-  adding = adding.then(() => addEach(files));
-}
-
-async function addEach(files) {
-  const status = reports.appendChild(make("p.waiting"));
-  const names = new Set();
-  let added = 0;
-  let lockedOut; // the key is asked for once, not once a file
-  await list();
-  for (const [place, file] of files.entries()) {
-    status.textContent = labels.adding(file.name, figure(place + 1), figure(files.length));
-    try {
-      if (lockedOut) throw lockedOut;
-      if (names.has(file.name)) throw new Failure("refused", labels.sameName);
-      names.add(file.name);
-      const { warnings } = await upload(file);
-      reports.append(...warnings.map((warning) => notice("warn", labels.warning, warning)));
-      added += 1;
-    } catch (error) {
-      if (error.kind === "key") lockedOut = error;
-      reports.append(notice("bad", labels.notAdded(file.name), failureDetail(error)));
-    }
-  }
-  await list();
-  const dismiss = iconButton("close", labels.dismiss, () => {
-    fill(reports, [...reports.querySelectorAll(".waiting")]);
-    find("#add-documents").focus();
-  });
-  status.replaceWith(make("p.aside.outcome", {}, labels.added(figure(added)), dismiss));
-}
-
-async function upload(file) {
-  try {
-    await file.slice(0, 1).arrayBuffer(); // to `fetch`, this fault looks like a lost connection
-  } catch {
-    throw new Failure("refused", labels.unreadable);
-  }
-  if (documents.some(({ name }) => name === file.name.normalize()) && !confirm(labels.replace(file.name))) {
-    throw new Failure("refused", labels.notReplaced);
-  }
-  return withKey(() => requestJson(address(file.name), { method: "PUT", body: file }));
-}
-
-async function withKey(action) {
-  try {
-    return await action();
-  } catch (error) {
-    if (error.kind === "key" && (await askForKey())) return action();
-    throw error;
-  }
+  upload(files, list);
 }

@@ -1,4 +1,4 @@
-// What the browser keeps. It may be full, or forbidden, and the page works without it.
+// The small things that the browser keeps. It may be full, or forbidden, and the page works without it.
 
 const PREFIX = "stoker.1."; // the version of what is stored
 
@@ -20,12 +20,11 @@ function store(area) {
         return false;
       }
     },
+    remove(name) {
+      if (this.read(name) !== null) area().removeItem(PREFIX + name);
+    },
   };
 }
 
 export const forGood = store(() => localStorage);
 export const forThisTab = store(() => sessionStorage);
-
-export function whenAnotherTabWrites(name, listener) {
-  addEventListener("storage", (event) => event.key === PREFIX + name && listener());
-}

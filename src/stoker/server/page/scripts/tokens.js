@@ -11,6 +11,7 @@ const SHADES = [
 ];
 const STEPS = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -10, ArrowDown: 10, Home: -Infinity, End: Infinity };
 const MARGIN = 8; // pixels
+const TIGHT_PIXELS = 280; // the height of a view that needs a smaller card
 let views = 0;
 
 /** Turns the API's entries into what is kept. A character can span tokens, and goes with its last. */
@@ -99,12 +100,16 @@ function rows(choices) {
   });
 }
 
-/** Below the token where there is room, and otherwise above it. It scrolls with the tokens. */
+/** Below the token where there is room, or above it, or else beside it. It scrolls with the tokens. */
 function placeBeside(card, span) {
   const [token] = span.getClientRects();
-  const frame = card.parentElement.getBoundingClientRect();
-  const fits =
-    token.bottom + MARGIN + card.offsetHeight < span.closest(".scroller").getBoundingClientRect().bottom;
-  card.style.left = `${Math.min(token.left, frame.right - card.offsetWidth) - frame.left}px`;
-  card.style.top = `${(fits ? token.bottom + MARGIN : token.top - MARGIN - card.offsetHeight) - frame.top}px`;
+  const [frame, view] = [card.parentElement, span.closest(".scroller")].map((part) => part.getBoundingClientRect());
+  card.classList.toggle("tight", view.height < TIGHT_PIXELS);
+  const [width, height] = [card.offsetWidth, card.offsetHeight];
+  const tops = [token.bottom + MARGIN, token.top - MARGIN - height];
+  const top = tops.find((each) => each >= view.top && each + height <= view.bottom);
+  const beside = token.right + MARGIN + width <= frame.right ? token.right + MARGIN : token.left - MARGIN - width;
+  const left = top === undefined ? Math.max(beside, frame.left) : Math.min(token.left, frame.right - width);
+  card.style.left = `${left - frame.left}px`;
+  card.style.top = `${(top ?? Math.max(view.top, Math.min(token.top, view.bottom - height))) - frame.top}px`;
 }

@@ -2,14 +2,18 @@
 
 import { Citations } from "./citations.js";
 import { copyButton } from "./copying.js";
-import { fill, icon, iconButton, make } from "./dom.js";
+import { fill, find, icon, iconButton, make } from "./dom.js";
+import { editor } from "./editor.js";
 import { figure, labels } from "./labels.js";
 import { MarkdownView } from "./markdown.js";
-import { failureDetail, notice } from "./notices.js";
+import { failureNotice, warningNotice } from "./notices.js";
 import { tokenView } from "./tokens.js";
 
 export class TurnView {
   #turn;
+  #question;
+  #editor = null;
+  #shown = ""; // what the notes and actions were made from
   #citations;
   #markdown;
   #thoughts = new Text();
@@ -26,13 +30,14 @@ export class TurnView {
 
   constructor(turn, cites) {
     this.#turn = turn;
+    this.#question = make("p.question", { dir: "auto" }, turn.question);
     this.#citations = cites ? new Citations() : null;
     this.#markdown = new MarkdownView(cites ? (text) => this.#citations.withMarkers(text) : undefined);
     this.element = make(
       "article.turn",
       {},
       make("h2.unseen", {}, labels.you + turn.question.slice(0, 80)),
-      make("p.question", { dir: "auto" }, turn.question),
+      this.#question,
       this.#reasoning,
       this.#markdown.element,
       this.#tokens,
@@ -49,36 +54,60 @@ export class TurnView {
     return `${this.#markdown.element.innerText}\n${this.#notes.innerText}`;
   }
 
+  get isEditing() {
+    return Boolean(this.#editor);
+  }
+
+  edit(text, { onEnd, ...others }) {
+    const end = () => {
+      this.#editor.replaceWith(this.#question);
+      this.#editor = null;
+      onEnd();
+    };
+    if (!this.#editor) this.#question.replaceWith((this.#editor = editor(text, { ...others, onEnd: end })));
+    find("textarea", this.#editor).focus();
+  }
+
+  focusBranches() {
+    find(".branches button:enabled", this.element)?.focus({ preventScroll: true });
+  }
+
   /** Shows what has come so far, and `status` under it. Resolves when that is on the page. */
   update(status = "") {
-    const { state, answer, reasoning, citations, declined } = this.#turn;
-    this.element.classList.toggle("running", state === "running");
+    const { answer, reasoning, citations, nearest, declined } = this.#turn;
+    this.element.classList.toggle("running", Boolean(status));
     this.#waiting.textContent = status;
     this.#reasoning.hidden = !reasoning.trim();
     this.#thoughts.appendData(reasoning.trimStart().slice(this.#thoughts.length));
     this.#citations?.show(citations);
-    this.#markdown.element.hidden = declined;
-    return this.#markdown.show(answer, state !== "running");
+    this.#citations?.showNearest(nearest);
+    this.#markdown.element.hidden = declined || Boolean(this.#tokens.firstChild);
+    return this.#markdown.show(answer, !status);
   }
 
-  /** `ways` lead out of its failure. */
-  finish({ retry, edit, ways }) {
+  /** `ways` lead on from its `failure` or its cut. `branches` switch to each of its siblings. */
+  finish({ retry, edit, failure, ways, remarks, branches }) {
     const turn = this.#turn;
-    this.element.classList.toggle("left-out", turn.leftOut);
-    fill(this.#notes, notes(turn, ways));
-    const lastOnly = [iconButton("retry", labels.retry, retry), iconButton("edit", labels.edit, edit)];
-    for (const button of lastOnly) button.classList.add("if-last");
+    const state = JSON.stringify([turn.state, turn.figures, failure, ways, remarks, branches.map(Boolean)]);
+    if (state === this.#shown) return this.update(); // new buttons would lose the focus, and a click
+    this.#shown = state;
+    this.element.classList.toggle("left-out", remarks.length > 0);
+    fill(this.#notes, notes(turn, failure, ways, remarks));
+    const editButton = iconButton("edit", labels.edit, edit);
+    editButton.classList.add("edit");
     fill(this.#actions, [
+      branches.length > 1 && switcher(branches),
       turn.answer && copyButton(labels.copy, turn.answer),
-      ...(turn.failure ? [] : lastOnly),
+      ...(failure ? [] : [iconButton("retry", labels.retry, retry), editButton]),
       turn.tokens.length && this.#tokenButton(),
-      make("span.figures", { title: turn.figures.model ?? "" }, ...figures(turn.figures)),
+      make("span.figures", { title: turn.figures.model ?? "" }, ...figures(turn.figures, turn.failure)),
     ]);
     return this.update();
   }
 
   #tokenButton() {
-    const button = make("button.icon", { ariaPressed: "false" }, icon("tokens"), labels.probabilities);
+    const ariaPressed = String(Boolean(this.#tokens.firstChild));
+    const button = make("button.icon", { ariaPressed }, icon("tokens"), labels.probabilities);
     button.onclick = () => {
       const shown = button.ariaPressed === "false";
       button.ariaPressed = String(shown);
@@ -90,27 +119,45 @@ export class TurnView {
   }
 }
 
-function notes({ state, answer, warnings, failure, cutShort, declined, leftOut }, ways) {
+function switcher(branches) {
+  const place = branches.indexOf(false);
+  const step = (name, title, onclick) => {
+    const button = Object.assign(iconButton(name, title, onclick), { disabled: !onclick });
+    button.classList.add("repeats");
+    return button;
+  };
+  return make(
+    "span.branches",
+    {},
+    step("back", labels.earlierBranch, branches[place - 1]),
+    `${figure(place + 1)} / ${figure(branches.length)}`,
+    step("forward", labels.laterBranch, branches[place + 1]),
+  );
+}
+
+function notes({ state, answer, warnings, cutShort, declined }, failure, ways, remarks) {
   const asides = [
-    ["stopped", "interrupted"].includes(state) && labels[state],
-    cutShort && labels.cutShort,
-    state === "done" && !answer.trim() && !cutShort && !declined && labels.silent,
-    leftOut && labels.leftOut,
+    [state === "stopped" && labels.stopped],
+    [["interrupted", "running"].includes(state) && labels.interrupted],
+    [cutShort && labels.cutShort, failure ? [] : ways],
+    [state === "done" && !answer.trim() && !cutShort && !declined && labels.silent],
+    ...remarks,
   ];
+  const button = ([label, onclick]) => make("button.plain", { onclick }, label);
   return [
     declined && make("p.declined", {}, labels.declined),
-    ...warnings.map((warning) => notice("warn", labels.warning, warning)),
-    failure && notice("bad", labels.failures[failure.kind], failureDetail(failure), ways),
-    ...asides.map((text) => text && make("p.aside", {}, text)),
+    ...warnings.map(warningNotice),
+    failure && failureNotice(failure, labels.failures[failure.kind], ways),
+    ...asides.map(([text, others = []]) => text && make("p.aside", {}, text, ...others.map(button))),
   ];
 }
 
-function figures({ length, speed, wait, seed }) {
+function figures({ length, speed, wait, seed }, failure) {
   const parts = [
     length && labels.length(figure(length)),
     speed && labels.writing(figure(speed, 1)),
     wait && labels.firstToken(figure(wait, wait < 1 ? 2 : 1)),
-    length && seed !== undefined && labels.seeded(seed),
+    (length || !failure) && seed !== undefined && labels.seeded(seed),
   ];
   return parts.filter(Boolean).flatMap((part, place) => [place && " · ", make("span", {}, part)]);
 }
