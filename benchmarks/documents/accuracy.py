@@ -2,8 +2,9 @@
 
 python benchmarks/documents/accuracy.py FOLDER --half reported
 
-FOLDER holds the public files that files.jsonl lists, each under its `name`. The files of one half make one
-library, with both languages in it. Settings are chosen on the tuning half, and only the other is reported.
+FOLDER holds the public files that files.jsonl lists, each under its `name`. The files of one part make one
+library, with both languages in it. Settings are chosen on the tuning part, and only the other is reported.
+Once its failures have been read, make it part of the tuning files, and report on new ones.
 
 The questions in questions.jsonl are model-labelled. `answer` is a pattern, or null if the files hold no
 answer. `passage` is a pattern for the answering passage, where `answer` would match others too. An answer is
@@ -21,7 +22,6 @@ import warnings
 from pathlib import Path
 
 import stoker
-from stoker.sources.defaults import DEFAULT_MODEL
 
 HERE = Path(__file__).parent
 LONGEST_ANSWER = 450  # bytes: about 75 English words, or 150 Chinese characters
@@ -106,6 +106,8 @@ def report(results):
 
 
 def main():
+    from stoker.sources.defaults import DEFAULT_MODEL  # not at the top: other versions import this file
+
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--half", choices=["tuning", "reported"], default="tuning")

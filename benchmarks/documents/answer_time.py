@@ -3,7 +3,7 @@
 python benchmarks/documents/answer_time.py FOLDER OTHER_CHECKOUT/src
 
 Each version runs in a process of its own with its own defaults, and they answer each question in turn.
-FOLDER is that of accuracy.py. Only files that every version reads are taken.
+FOLDER is that of accuracy.py. It takes the files that every version reads, without the long company reports.
 """
 
 import argparse
@@ -19,12 +19,13 @@ from pathlib import Path
 from accuracy import checked_paths, listed
 
 import stoker
-from stoker.sources.defaults import DEFAULT_MODEL
 
 FILES = {
     file["name"]: file
     for file in listed("files.jsonl")
-    if file["half"] == "tuning" and file["kind"] != "scan" and file["name"].endswith((".pdf", ".md", ".docx"))
+    if file["half"] == "tuning"
+    and file["kind"] not in ("scan", "company")
+    and file["name"].endswith((".pdf", ".md", ".docx"))
 }
 QUESTIONS = [question for question in listed("questions.jsonl") if question["file"] in FILES]
 
@@ -33,7 +34,7 @@ def serve(given):
     """Answers the question of each number on stdin, and prints its seconds."""
     warnings.simplefilter("ignore", stoker.StokerWarning)
     clock = time.process_time if given.cpu_time else time.perf_counter
-    model = stoker.load(DEFAULT_MODEL, given.threads, 4096, progress=False)
+    model = stoker.load(given.serve, given.threads, 4096, progress=False)
     with (
         tempfile.TemporaryDirectory() as scratch,
         stoker.Library(Path(scratch, "library.db"), threads=given.threads, progress=False) as library,
@@ -48,8 +49,8 @@ def serve(given):
             print(clock() - started, flush=True)
 
 
-def started(source):
-    command = [sys.executable, *sys.argv, "--serve"]
+def started(source, model):
+    command = [sys.executable, *sys.argv, "--serve", model]
     environment = os.environ | {"PYTHONPATH": str(source)}
     worker = subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
@@ -63,17 +64,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("other", type=Path, help="the folder that holds the other version's package")
+    parser.add_argument("--other-model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="its default")
     parser.add_argument("-n", "--questions", type=int, default=20)
     parser.add_argument("-t", "--threads", type=int)
     parser.add_argument("--cpu-time", action="store_true", help="with -t 1, for a busy machine")
-    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--serve", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.serve:
         serve(given)
         return
     if not (given.other / "stoker").is_dir():
         sys.exit(f"{given.other} holds no package named stoker.")
-    ours, theirs = started(Path(stoker.__file__).parent.parent), started(given.other.resolve())
+    from stoker.sources.defaults import DEFAULT_MODEL  # which the other version may lack
+
+    ours = started(Path(stoker.__file__).parent.parent, DEFAULT_MODEL)
+    theirs = started(given.other.resolve(), given.other_model)
     pairs = {"en": [], "zh": []}
     with ours, theirs:
         for turn in range(given.questions):

@@ -155,3 +155,14 @@ def test_the_default_model_answers_follow_ups(library):
 def test_a_history_of_another_shape_is_refused(library, model, history):
     with pytest.raises(stoker.InputError, match="history"):
         library.ask("And in Paris?", model, history=history)
+
+
+def test_a_figure_of_another_year_is_no_answer(model, monkeypatch, tmp_path):
+    rows = "| Shop | Sales in 2022 |\n| --- | --- |\n| Harbour | 310 |\n| Station | 95 |\n"
+    (tmp_path / "shops.md").write_text(f"# Shops\n\n{rows}", encoding="utf-8")
+    with stoker.Library(tmp_path / "library.db", progress=False) as library:
+        library.add(tmp_path / "shops.md")
+        for year in (2021, 2022):
+            structured_cases.script(monkeypatch, model, f"The sales of the Harbour shop in {year} were 310.")
+            answer = library.ask(f"What were the sales of the Harbour shop in {year}?", model)
+            assert (answer.declined, "310" in answer.text) == (year == 2021, year == 2022)

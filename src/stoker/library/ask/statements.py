@@ -19,6 +19,7 @@ _MOST_WEIGHED = 32
 _SURE = 0.5
 _POSSIBLE = -3.0
 _FAR_BEHIND = 3.0  # twenty times less likely than the best
+_YEAR = re.compile(r"(?<![\d.,])(?:19|20)\d\d(?!\d|[.,]\d{3})")
 _ROW = re.compile(r"^.* \| .*$", re.MULTILINE)
 
 
@@ -39,7 +40,11 @@ class Statement:
         return f"{label_of(self.passage)}\n{self.text}"
 
     def is_about(self, question: str) -> bool:
-        """Not a row that the question does not name. Models take its columns' names for a match."""
+        """Not one of another year, nor a row that the question does not name. Models overlook both."""
+        asked_years = set(_YEAR.findall(question))
+        for scope in (self.text * self.is_row, labelled(self.passage)):
+            if asked_years and (years := set(_YEAR.findall(scope))) and years.isdisjoint(asked_years):
+                return False
         if not self.is_row or crosses_scripts(question, self.labelled):
             return True
         asked = words_of(question)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from stoker.library.ask.citations import MOST_QUOTES, Quote, Quotes
 from stoker.library.ask.readings import Reading
-from stoker.library.ask.statements import Statement, statements_in
+from stoker.library.ask.statements import Statement, names_a_stranger, statements_in
 from stoker.library.ask.words import (
     contradicts,
     coverage,
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 _LONGEST_QUOTED = 450  # bytes: more is a passage, not an answer
 _SHORT = 150  # bytes
+_HALF = 0.5
+_CLOSE = 2 / 3  # of the question's words, in a passage
 _RESTATED = 0.8  # of the question's words
 # A request that no one statement answers.
 _SURVEY = re.compile(
@@ -67,21 +69,31 @@ class Support:
     @property
     def is_hopeless(self) -> bool:
         """Whether nothing that the model might write could be shown."""
-        return not self.passages or not (self.is_sure or self._checker is None or is_english(self.question))
+        if not self.passages:
+            return True
+        return not (
+            self.is_sure or self._checker is None or is_english(self.question) or self._is_first_close
+        )
+
+    @property
+    def _is_first_close(self) -> bool:
+        return coverage(self._asked, words_of(labelled(self.passages[0]))) >= _CLOSE
 
     def last_resort(self) -> tuple[str, list[Quote]] | None:
         """The statement that is itself the answer where the model's wording fails, with its quotes."""
         if not self._answering or not self.needs_answer or (readings := self._readings()) is None:
             return self.best()
         marked = [each.statements[0] for each in readings if each.is_sure and not each.statements[1:]]
-        return self.best([each for each in marked if each in self._answering])
+        return self.best([each for each in marked if each == self._answering[0]])
 
     def agreed(self, claim: str) -> tuple[str, list[Quote]] | None:
         """The answer, if the model gives the one that the reader marks: two that err seldom err alike.
 
         It is the model's sentence if that follows from the text, and else the text's own words.
         """
-        for reading in self._readings() or ():
+        if (readings := self._readings()) is None:
+            return self._located(claim)
+        for reading in readings:
             passage = reading.statements[0].passage
             overlaps = (q for q in self._quotes if q.start < reading.end and reading.start < q.end)
             quotes = [quote for quote in overlaps if quote.passage == passage][:MOST_QUOTES]
@@ -90,10 +102,22 @@ class Support:
             premise = f"{label_of(passage)}. {' '.join(each.text for each in reading.statements)}"
             if self._has_numbers(claim, premise) and self._entails(premise, claim):
                 return claim, quotes
-            if reading.is_sure:
+            is_named = coverage(self._asked, words_of(labelled(passage))) >= _HALF
+            if reading.is_sure and is_named:
                 is_whole = self._answering[:1] == reading.statements and not reading.statements[0].is_row
                 return (is_whole and self.best()) or (reading.text, quotes)
         return None
+
+    def _located(self, claim: str) -> tuple[str, list[Quote]] | None:
+        """Where no reader can agree: the one sentence of a close passage that has the model's numbers."""
+        stated = self._numbers_added(claim)
+        if not (stated and self._checker and self._is_first_close) or names_a_stranger(
+            self.question, self.passages
+        ):
+            return None
+        found = [each for each in statements_in(self.passages[0]) if self._has_numbers(claim, each.text)]
+        is_plain = len(found) == 1 and not found[0].is_row and found[0].is_about(self.question)
+        return self.best(found) if is_plain else None
 
     def best(self, among: Sequence[Statement] | None = None) -> tuple[str, list[Quote]] | None:
         for statement in (self._answering if among is None else among)[:1]:
