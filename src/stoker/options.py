@@ -152,6 +152,12 @@ class Loading(_Record):
     draft: Any = _option(  # a source, or a loaded model
         None, str, "A small model of the same family, to guess ahead.", "-md --draft --model-draft",
         metavar="MODEL")
+    mmproj: Any = _option(  # a path
+        None, str, "The GGUF file of the model's vision tower, if it does not lie beside the model.",
+        "--mmproj -mm", metavar="FILE", format="GGUF", changes_bits=True)
+    image_tokens: int | None = _option(
+        None, int, "The most tokens of one image. Fewer are faster, and show the model less.",
+        "--image-tokens --image-max-tokens", within=(1, 16384), format="GGUF", changes_bits=True)
     lora: Any = _option(  # a source
         None, str, "A LoRA adapter: PEFT's folder, a hub name, or a GGUF file.", "--lora",
         metavar="ADAPTER", format="GGUF", changes_bits=True)

@@ -13,6 +13,7 @@ class Job:
     made: int = 0
     seen: int = 0
     wanted: bool = True
+    indivisible: int = 0
 
     known = property(lambda self: self.prompt + self.made)
     ready = property(lambda self: self.known - self.seen)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Generator, Iterator, Mapping, 
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
+from stoker.api.eyes import Eyes
 from stoker.api.reply import FinishReason, Outcome, Reply, Usage
 from stoker.engine.prompt import Prompt, Tokens
 from stoker.engine.requests.generation import Constraint, Generation, Request
@@ -22,6 +23,7 @@ from stoker.text.blame import blaming
 from stoker.text.events import Event, call_ids
 from stoker.text.harmony.reader import HarmonyReader
 from stoker.text.stream import Stops
+from stoker.text.templates.pictures import Illustrated
 from stoker.text.tokenizers.tokenizer import Tokenizer
 from stoker.text.turn import Layout, TurnReader
 
@@ -36,7 +38,8 @@ _JSON_LAYOUT = re.compile(r'("(?:\\.|[^"\\])*+"?)|(?<![\w.+-])[ \t\r\n]+|[ \t\r\
 class Asker:
     """Threads may share one."""
 
-    def __init__(self, tokenizer: Tokenizer, runner: Runner, defaults: Replying) -> None:
+    def __init__(self, tokenizer: Tokenizer, runner: Runner, defaults: Replying, eyes: Eyes) -> None:
+        self._eyes = eyes
         self._tokenizer, self._runner, self._defaults = tokenizer, runner, defaults
         # A reply's text never shows a control token, so a stop string that spells one ends it as a token.
         spelt = {stop: tokenizer.encode(stop, parse_special=True) for stop in defaults.stop or ()}
@@ -49,7 +52,7 @@ class Asker:
         self.adapter: Adapter | None = None
 
     def with_defaults(self, defaults: Replying) -> "Asker":
-        twin = Asker(self._tokenizer, self._runner, defaults)
+        twin = Asker(self._tokenizer, self._runner, defaults, self._eyes)
         twin.adapter, twin._read_pieces = self.adapter, self._read_pieces
         return twin
 
@@ -60,7 +63,8 @@ class Asker:
 
     def prompt(self, tokens: Tokens) -> Prompt:
         """The key of the state that its requests have after these tokens."""
-        return Prompt(tokens, adapter=self.adapter.digest if self.adapter else None)
+        spans = self._eyes.spans(tokens.runs) if isinstance(tokens, Illustrated) else ()
+        return Prompt(tokens, spans, self.adapter.digest if self.adapter else None)
 
     def ask(
         self,
@@ -106,6 +110,9 @@ class Asker:
             adapter=self.adapter,
             piece=self._tokenizer.piece,
         )
+        if request.prompt.spans:
+            self._runner.batcher.engine.check_fits(len(prompt), "The prompt")  # before the slow part
+            self._eyes.open()
         return Reply(_LocalSource(self._runner.submit(request), reader), asked.get("schema"))
 
     def _ends(self, own: Any, layout: Layout, *, is_held: bool) -> tuple[Sequence[str], frozenset[int]]:

@@ -1,11 +1,12 @@
 """What lies behind a `Model`, for chats, libraries, measurements and batch jobs."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from stoker.api.asker import Asker
+from stoker.api.eyes import Eyes
 from stoker.api.formats.opened import Writer
 from stoker.api.tokenizer import Tokenizer
 from stoker.engine.prompt import Prompt
@@ -23,12 +24,20 @@ from stoker.sources.preset import Preset
 from stoker.text.infill import Infill
 
 if TYPE_CHECKING:
+    from stoker.families.vision.base import Vision
     from stoker.text.templates.prompter import Prompter
     from stoker.text.templates.template import ChatTemplate
 
 
 class Internals:
-    def __init__(self, opened: Writer, preset: Preset, cache_memory: int, draft: "Internals | None") -> None:
+    def __init__(
+        self,
+        opened: Writer,
+        preset: Preset,
+        options: Loading,
+        draft: "Internals | None",
+        towers: Callable[[], Iterable["Vision"]],
+    ) -> None:
         path, metadata, engine = opened.path, opened.metadata, opened.engine
         self.path = path
         self.name = preset.name or path.name
@@ -43,9 +52,10 @@ class Internals:
         self.engine = engine
         if draft:
             _check_same_tokens(self, draft)
-        drafts = DraftModel(draft.engine, engine, min(cache_memory, 1)) if draft else None
-        self.runner = Runner(Batcher(engine, cache_memory, drafts))
-        self.asker = Asker(self.tokenizer, self.runner, Replying().changed(**preset.settings))
+        drafts = DraftModel(draft.engine, engine, min(options.cache_memory, 1)) if draft else None
+        self.runner = Runner(Batcher(engine, options.cache_memory, drafts))
+        self.eyes = Eyes(self.name, towers, engine, self.tokenizer, options.image_tokens)
+        self.asker = Asker(self.tokenizer, self.runner, Replying().changed(**preset.settings), self.eyes)
 
     def adapted(self, options: Loading, progress: Progress) -> "Internals":
         """With the adapter of `options`, if any, in place of its own. The two share weights and steps."""
@@ -102,7 +112,7 @@ class Internals:
 
         if self.template is None:
             raise TemplateError(f"{self.lack_of_template()}. It can only continue raw text.")
-        return Prompter(self.template, self.preset.conversation)
+        return Prompter(self.template, self.preset.conversation, self.eyes)
 
     @cached_property
     def template(self) -> "ChatTemplate | None":

@@ -1,8 +1,11 @@
 """From a model's name and the settings of `stoker.load` to a model that runs."""
 
 import os
+from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from stoker.api.formats import format_of
 from stoker.api.internals import Internals
@@ -13,8 +16,13 @@ from stoker.errors import warn
 from stoker.options import Loading, refuse_unknown
 from stoker.progress import Progress, reporting
 from stoker.sources.default_model import default_model
+from stoker.sources.hub.names import Remote
+from stoker.sources.location import Local, locate
 from stoker.sources.preset import Preset
 from stoker.sources.resolving import by_its_name, preset_of, read_metadata
+
+if TYPE_CHECKING:
+    from stoker.families.vision.base import Vision
 
 
 def load(
@@ -42,7 +50,12 @@ def load(
         opener, draft = format_of(source, options), _draft(options, report)
         with opener.open_writer(source, options, draft.engine if draft else None, report) as opened:
             engine = opened.engine
-            model = Model(Internals(opened, preset, options.cache_memory, draft))
+            towers = partial(
+                _towers, locate(source), opened.path.absolute(), options.mmproj or preset.projector, progress
+            )
+            model = Model(Internals(opened, preset, options, draft, towers))
+        if options.mmproj is not None:
+            model.internals.eyes.vision()  # a wrong one is refused now
         if options.lora is not None:
             model = Model(model.internals.adapted(options, report))
     count_weights(engine, opened.weight_bytes)  # a draft's engine outlives its model
@@ -53,6 +66,16 @@ def load(
             "was trained for. Past those, its answers degrade."
         )
     return model
+
+
+def _towers(
+    location: Local | Remote, model: Path, mmproj: Any, progress: Progress | bool
+) -> Iterator["Vision"]:
+    from stoker.sources import vision
+
+    with reporting(progress) as report:
+        found = [vision.from_projector(mmproj)] if mmproj else vision.candidates(location, model, report)
+        yield from found
 
 
 def _with_preset(options: Loading, source: str | os.PathLike[str], preset: Preset) -> Loading:

@@ -31,6 +31,7 @@ from stoker.models.sequences import DENSE, KEYS, POOLING_TYPES, RANK_POOLING_TYP
 from stoker.progress import Progress
 
 CONFIG = "config.json"
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")  # which say how images are cut
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.txt", "sentencepiece.bpe.model")
 _GENERATION_CONFIG = "generation_config.json"
 

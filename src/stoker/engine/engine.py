@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from stoker.engine.cache.pages import PagePool
 from stoker.engine.cache.states import new_state
 from stoker.engine.cache.stream import Stream
+from stoker.engine.prompt import Span, with_spans
 from stoker.errors import ContextError, KvMemoryError, ModelFileError
 from stoker.models.decoder import Decoder
 from stoker.models.device import Brake, Device, Feed
@@ -33,6 +34,7 @@ class Advance:
     tokens: Sequence[int]
     outputs: int
     adapter: Adapter | None = None  # the same for all of a stream's tokens
+    spans: Sequence[Span] = ()  # of its whole prompt
 
 
 class Sizes(Protocol):
@@ -156,7 +158,8 @@ class Engine:
             for state in stream.states.values():
                 state.reserve(stream.length, stream.length + len(advance.tokens))
             pages = {spec: state.pages for spec, state in stream.states.items()}
-            feeds.append(Feed(advance.tokens, stream.length, pages, advance.outputs, advance.adapter))
+            feed = Feed(advance.tokens, stream.length, pages, advance.outputs, advance.adapter)
+            feeds.append(with_spans(feed, advance.spans) if advance.spans else feed)
         logits = cast(Decoder, self.decoder).step(feeds, brake).copy()
         bounds = itertools.accumulate((advance.outputs for advance in batch), initial=0)
         return [logits[start:stop] for start, stop in itertools.pairwise(bounds)]

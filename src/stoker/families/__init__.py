@@ -38,6 +38,7 @@ _DECODERS: tuple[type[Family], ...] = (
     *(granite.Granite, granite.GraniteMoe, granite_hybrid.GraniteHybrid),
     *(lfm2.Lfm2, lfm2.Lfm2Moe),
     *(llama.Llama, llama.Mistral, llama.Mistral3, llama.Ministral3, llama.Mixtral, llama.SmolLM3),
+    llama.SmolVlm,
     phi3.Phi3,
     *(qwen.Qwen2, qwen.Qwen3, qwen.Qwen3Moe, qwen35.Qwen35, qwen35.Qwen35Moe),
     *(qwen3_vl.Qwen3Vl, qwen3_vl.Qwen3VlMoe),

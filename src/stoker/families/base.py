@@ -32,7 +32,8 @@ from stoker.models.state import KeysAndValues
 MAX_HEAD_SIZE = 4096
 MAX_LAYERS = 4096
 NOT_FOR_TEXT = re.compile(
-    r"(model\.)?(vision_(tower|embedder)|visual|multi_modal_projector|embed_vision|audio_tower|embed_audio|mtp)\."
+    r"(model\.)?(vision_(tower|embedder|model)|visual|multi_modal_projector|connector|embed_vision"
+    r"|audio_tower|embed_audio|mtp)\."
 )
 _YARN_BETAS = {"rope.scaling.yarn_beta_fast": 32, "rope.scaling.yarn_beta_slow": 1}
 _WITHOUT_HEAD = re.compile(r"^(?=(embed_tokens|layers|norm)\.)")

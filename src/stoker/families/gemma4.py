@@ -23,6 +23,7 @@ from stoker.models.description import Description
 from stoker.models.parts import Linear, Norm, Vector
 
 _KEYS_OR_VALUES = re.compile(r"model\.layers\.(\d{1,4})\.self_attn\.[kv]_(proj|norm)\.weight")
+_BATCH = 288  # an image's 280 tokens may have to share a step
 
 
 class Gemma4(Gemma):
@@ -80,7 +81,10 @@ class Gemma4(Gemma):
                 blocks.append(Block(None, gated, model.norm(f"{prefix}.post_norm")))
             blocks[-1] = replace(blocks[-1], scale=model.optional(f"{prefix}.layer_output_scale.weight", 1))
         return replace(
-            model.decoder(blocks, spare), embedding_scale=math.sqrt(model.width), layer_inputs=inputs
+            model.decoder(blocks, spare),
+            embedding_scale=math.sqrt(model.width),
+            layer_inputs=inputs,
+            usual_batch=_BATCH,
         )
 
     def read_rope(self) -> Rope:

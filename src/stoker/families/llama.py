@@ -19,7 +19,7 @@ _LLAMA3_END = 128009
 
 class Llama(Family):
     architecture = "llama"
-    classes = ("LlamaForCausalLM", "LlamaModel")
+    classes: ClassVar[tuple[str, ...]] = ("LlamaForCausalLM", "LlamaModel")
     defaults = sizes(32000, 32, 4096, 11008, 32, 2048)
     scalings = _EVERY_SCALING
     refused = ()
@@ -35,6 +35,13 @@ class Llama(Family):
 
     def has_bias(self, linear: str) -> bool:
         return self.config.flag("mlp_bias" if linear.startswith("mlp") else "attention_bias", False)
+
+
+class SmolVlm(Llama):
+    classes = ("Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration")
+
+    def plain_name(self, name: str) -> str:
+        return super().plain_name(name.replace("text_model.", "", 1))
 
 
 class Mistral(Family):

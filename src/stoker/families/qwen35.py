@@ -15,6 +15,7 @@ from stoker.families.checkpoints.layers import LINEAR, all_but_last, layers_of_t
 from stoker.families.checkpoints.placement import Placement, Reordered, Source, copied, minus_exp
 from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
 from stoker.families.headers.ollama import OllamaHeader
+from stoker.families.qwen3_vl import with_axes
 from stoker.files.metadata import Metadata
 from stoker.models import description
 from stoker.models.blocks.base import Block, Mechanism
@@ -65,7 +66,7 @@ class Qwen35(Family):
                 Block(model.norm(f"blk.{layer}.attn_norm"), mixer),
                 Block(model.norm(f"blk.{layer}.post_attention_norm"), _network(model, layer)),
             ]
-        return model.decoder(blocks)
+        return with_axes(model.decoder(blocks), model, (11, 11, 10))
 
     @classmethod
     def reordered(cls, mechanism: Mechanism) -> Iterator[Reordered]:
@@ -141,7 +142,6 @@ class Qwen35Moe(Qwen35):
 
 
 def _attention(model: Description, layer: int) -> Mechanism:
-    # Text has the same position on all axes of its multimodal RoPE, which leaves the plain one.
     heads = model.heads(layer)
     return model.attention(layer, KeysAndValues(heads), model.rope(heads), head_norms=True, gated=True)
 

@@ -1,6 +1,6 @@
-"""The text side of Qwen3-VL. Text has one position on all axes of its RoPE, which leaves Qwen3."""
+"""The text side of Qwen3-VL: Qwen3, with a RoPE whose pairs take turns at the axes of an image."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +15,14 @@ from stoker.families.checkpoints.placement import Placement, Source
 from stoker.families.checkpoints.rope import rope_settings
 from stoker.families.headers.ollama import OllamaHeader
 from stoker.families.qwen import Qwen3Moe
+from stoker.models.blocks.attention import Attention
+from stoker.models.blocks.base import Block
+from stoker.models.decoder import DecoderSpec
+from stoker.models.description import Description
+from stoker.models.rope import AXES
+
+_TAPS = 3
+_SECTIONS = ("rope.dimension_sections", "rope.mrope_section", "mrope_sections")  # the last two are Ollama's
 
 
 class Qwen3Vl(Family):
@@ -26,6 +34,10 @@ class Qwen3Vl(Family):
         "rope_theta": 500000.0,
     }
     head_norms = True
+
+    @classmethod
+    def spec(cls, model: Description) -> DecoderSpec:
+        return replace(with_axes(super().spec(model), model, (24, 20, 20)), taps=_TAPS)
 
     def keys(self) -> dict[str, Any]:
         """llama.cpp needs the sections, even for text."""
@@ -73,6 +85,22 @@ class Qwen3VlMoe(Qwen3Vl):
                 change=partial(_transposed, columns, slice(first, first + place.shape[1])),
                 rows_together=columns,
             )
+
+
+def with_axes(spec: DecoderSpec, model: Description, usual: Sequence[int]) -> DecoderSpec:
+    """Pairs go to time, row and column in turn. Those that rows and columns have no room for go to time."""
+    metadata = model.file.metadata
+    keys = (f"{metadata.text('general.architecture')}.{key}" for key in _SECTIONS)
+    sections = [*next((metadata.numbers(key).tolist() for key in keys if key in metadata), usual), 0, 0, 0]
+
+    def turned(block: Block) -> Block:
+        if not isinstance(attention := block.mechanism, Attention):
+            return block
+        pairs = range(attention.rope.pairs.count)
+        axes = tuple(pair % AXES if pair < AXES * sections[pair % AXES] else 0 for pair in pairs)
+        return replace(block, mechanism=replace(attention, rope=replace(attention.rope, axes=axes)))
+
+    return replace(spec, blocks=tuple(map(turned, spec.blocks)))
 
 
 def _transposed(height: int, kept: slice, rows: NDArray[np.float32]) -> NDArray[np.float32]:

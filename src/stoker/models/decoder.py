@@ -35,6 +35,8 @@ class DecoderSpec:
     logit_scale: float = 1.0
     logit_cap: float = 0.0
     experts_used: int = 0
+    taps: int = 0  # how many of the first layers may have more of an image added after them
+    usual_batch: int = _BATCH
     spare_tensors: frozenset[str] = frozenset()  # which the family's files may hold, and text does not need
 
     @cached_property
@@ -65,7 +67,9 @@ class DecoderSpec:
             for linear in self.linears
             if linear not in tables
         )
-        return max(1, min(_BATCH, max(file_bytes, _FREE_BUFFER_BYTES) // (_BYTES_A_COLUMN * widest)))
+        return max(
+            1, min(self.usual_batch, max(file_bytes, _FREE_BUFFER_BYTES) // (_BYTES_A_COLUMN * widest))
+        )
 
 
 class Decoder:
@@ -150,10 +154,13 @@ class Decoder:
         graph.embed(spec.embedding, rows)
         if spec.embedding_scale != 1:
             graph.scale(rows, spec.embedding_scale)
+        graph.splice(rows, 0)
         if spec.layer_inputs:
             spec.layer_inputs.build(graph, rows)
-        for block in spec.blocks[: self._writing]:
+        for place, block in enumerate(spec.blocks[: self._writing], 1):
             block.build(graph, rows, rows)
+            if place % 2 == 0 and place // 2 <= spec.taps:  # a layer is two blocks
+                graph.splice(rows, place // 2)
         # From here on nothing is kept for later tokens, so only those that give logits go on.
         wanted: Rows = graph.rows("residual", graph.outputs, rows.width)
         graph.gather((rows, wanted))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,9 @@ Count = Any  # of the rows that a buffer has in this step
 Source = Any  # how a projection's input is computed, so that a device can encode it in the same pass
 Routing = Any  # which experts each token goes to
 PageTable = Any  # where a sequence's pages are
+
+Foresight = Literal["none", "windows", "all"]
+"""In which layers an image's tokens also see its later ones."""
 
 MOST_CANDIDATES, MOST_BANNED = 256, 64  # of a `Draw`
 NO_NOISE = -1  # as a key: the highest score wins
@@ -84,6 +87,9 @@ class Feed:
     pages: Mapping[StateSpec, PageTable]
     outputs: int
     adapter: Adapter | None = None  # changes `embed` and `project`, for these tokens alone
+    given: Sequence[tuple[int, Floats]] = ()  # for `splice`: where among the tokens each block of rows starts
+    shifts: Ids | None = None  # [token, axis]: what a `Rope` with axes adds to its position
+    foresight: Foresight = "none"  # if it has any, its tokens are those of one image
 
 
 class Rows(Protocol):
@@ -107,6 +113,9 @@ class DecoderOperations(Protocol[R]):
 
     def embed(self, table: Linear, out: R) -> None:
         """Looks up each token's row."""
+
+    def splice(self, rows: R, part: int) -> None:
+        """A given row has parts as wide as `rows`. The first replaces its token's row, and others add."""
 
     def gather(self, *pairs: tuple[R, R], first: int = 0) -> None:
         """From each buffer of all tokens to its pair: the tokens that this has, from the column `first`."""
@@ -230,6 +239,8 @@ class EncoderOperations(Protocol[R]):
     def norm(self, norm: LayerNorm | Norm, rows: R, out: R) -> None:
         """`out` may be `rows` itself."""
 
+    def clamp(self, rows: R, least: float, most: float, out: R) -> None: ...
+
     def add_normed(self, norm: Norm, rows: R, out: R) -> None: ...
 
     def project(self, rows: R, *outputs: tuple[Linear, R], add: bool = False) -> None: ...
@@ -248,6 +259,12 @@ class EncoderOperations(Protocol[R]):
     def finish(self, out: R) -> None: ...
 
     def run(self, ids: list[int], types: list[int], lengths: list[int], long: bool) -> Floats: ...
+
+    def run_given(self, given: Sequence[tuple[R, Floats]], places: Ids) -> Iterator[None]:
+        """One sequence whose rows are given, with each one's position on two axes. It pauses often."""
+
+    def read(self, rows: R) -> Floats:
+        """A copy."""
 
 
 Graph = DecoderOperations[Any]

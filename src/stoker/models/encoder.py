@@ -1,6 +1,7 @@
 """An encoder: whole sequences in, a row for each out, in one run of its graph."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -80,8 +81,8 @@ def _build(graph: EncoderGraph, spec: EncoderSpec) -> Rows:
     for number, (attention, network) in enumerate(spec.layers, 1):
         if early and number == len(spec.layers):
             graph.pool(pooling, tokens, wanted := items)
-        _attend(graph, attention, tokens, wanted)
-        _feed_forward(graph, network, wanted)
+        attend(graph, attention, tokens, wanted)
+        feed_forward(graph, network, wanted)
     if spec.final_norm:
         graph.norm(spec.final_norm, wanted, wanted)
     if pooling == "none":
@@ -100,28 +101,28 @@ def _build(graph: EncoderGraph, spec: EncoderSpec) -> Rows:
     return items
 
 
-def _attend(graph: EncoderGraph, layer: SelfAttention, tokens: Rows, wanted: Rows) -> None:
+def attend(graph: EncoderGraph, layer: SelfAttention, tokens: Rows, wanted: Rows) -> None:
     keys, values = (graph.rows(role, tokens.count, layer.key.rows) for role in ("keys", "values"))
     queries, mixed = (graph.rows(role, wanted.count, layer.query.rows) for role in ("queries", "mixed"))
     source, seen = _input(graph, layer.norms, tokens), ((layer.key, keys), (layer.value, values))
     if wanted is tokens:
-        graph.project(source, (layer.query, queries), *seen)
+        _project(graph, source, (layer.query, queries), *seen)
     else:
-        graph.project(source, *seen)
+        _project(graph, source, *seen)
         graph.project(_input(graph, layer.norms, wanted), (layer.query, queries))
     graph.attend(layer.sight, queries, keys, values, mixed)
     _join(graph, layer.norms, mixed, layer.output, wanted)
 
 
-def _feed_forward(graph: EncoderGraph, network: Network, residual: Rows) -> None:
+def feed_forward(graph: EncoderGraph, network: Network, residual: Rows) -> None:
     source = _input(graph, network.norms, residual)
     hidden = graph.rows("hidden", residual.count, network.up.rows)
     if network.gate:
         up = graph.rows("up", residual.count, network.up.rows)
-        graph.project(source, (network.gate, hidden), (network.up, up))
+        _project(graph, source, (network.gate, hidden), (network.up, up))
         graph.activate(network.activation, hidden, times=up)
     else:
-        graph.project(source, (network.up, hidden))
+        _project(graph, source, (network.up, hidden))
         graph.activate(network.activation, hidden)
     _join(graph, network.norms, hidden, network.down, residual)
 
@@ -137,9 +138,21 @@ def _input(graph: EncoderGraph, norms: Norms, residual: Rows) -> Rows:
 def _join(graph: EncoderGraph, norms: Norms, source: Rows, linear: Linear, residual: Rows) -> None:
     if norms.result:
         result = graph.rows("normed", residual.count, residual.width)
-        graph.project(source, (linear, result))
+        _project(graph, source, (linear, result))
         graph.add_normed(norms.result, result, residual)
     else:
         graph.project(source, (linear, residual), add=True)
     if norms.after:
         graph.norm(norms.after, residual, residual)
+
+
+def _project(graph: EncoderGraph, source: Rows, *outputs: tuple[Linear, Rows]) -> None:
+    if not any(linear.limits for linear, _ in outputs):
+        graph.project(source, *outputs)
+        return
+    clamped: Rows = graph.rows("clamped", source.count, source.width)
+    for linear, out in outputs:
+        least, most, least_out, most_out = linear.limits or (-math.inf, math.inf) * 2
+        graph.clamp(source, least, most, clamped)
+        graph.project(clamped, (linear, out))
+        graph.clamp(out, least_out, most_out, out)

@@ -27,6 +27,7 @@ class Sight:
     bias: DistanceBias | None = None
     query_norm: Norm | None = None
     key_norm: Norm | None = None
+    value_norm: Norm | None = None
 
     @property
     def knows_positions(self) -> bool:

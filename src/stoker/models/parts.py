@@ -25,6 +25,7 @@ class Linear:
     experts: int = 0
     first: int = 0
     fused_rows: int = 0
+    limits: tuple[float, ...] = ()  # in an encoder: the least and the most input, and the same of the output
 
     @property
     def tensor(self) -> str:

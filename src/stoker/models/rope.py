@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stoker.models.parts import Vector
 
+AXES = 3  # time, row and column
 _TAU = Decimal("6.283185307179586476925286766559005768")
 _CONTEXT = decimal.Context(prec=34, rounding=decimal.ROUND_HALF_EVEN)
 
@@ -20,6 +21,7 @@ class Pairs:
 
     count: int
     neighbours: bool
+    sections: int = 1  # with more, each is paired within itself
 
     @property
     def angle_width(self) -> int:
@@ -48,14 +50,17 @@ class Rope:
     # Queries grow by 1 + sharpening * ln(1 + position // period).
     sharpening: float = 0.0
     period: int = 1
+    axes: tuple[int, ...] = ()  # for each pair, which of an image's positions turns it
+    restarts: int = 1  # how many times the pairs run from the fastest to the slowest
 
     def turns(self, slowdowns: NDArray[np.float32] | None) -> NDArray[np.float64]:
         """Each pair's angle for one position."""
         turns = np.zeros(self.pairs.count)
         with decimal.localcontext(_CONTEXT):
-            ratio = (-Decimal(self.base).ln() / max(self.pairs.count, 1)).exp()
-            angle = 1 / _TAU
+            run = max(self.pairs.count // self.restarts, 1)
+            ratio, angle = (-Decimal(self.base).ln() / run).exp(), Decimal()
             for pair, share in enumerate(self._slowed_shares()):
+                angle = angle if pair % run else 1 / _TAU
                 slowed = angle * (1 - share + share / Decimal(self.slowdown))
                 turns[pair] = float(slowed if slowdowns is None else slowed / Decimal(float(slowdowns[pair])))
                 angle *= ratio

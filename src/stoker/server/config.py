@@ -90,7 +90,7 @@ class _Settings(BaseModel):
 
 
 class Limits(_Settings):
-    body_bytes: Size = 16 << 20
+    body_bytes: Size = 64 << 20  # a conversation sends all its photographs again
     upload_bytes: Size = 128 << 20  # of a document that is PUT
     stored_bytes: Size = 64 << 20  # of the responses that later requests may refer to
     nesting: Annotated[int, Field(ge=8, le=200)] = 64

@@ -13,7 +13,7 @@ from stoker.errors import StokerError, warn
 from stoker.server.errors import as_api_error
 from stoker.text.blame import blamed
 
-TEXT_ONLY = "Stoker reads and writes only text"
+TEXT_ONLY = "Stoker writes only text, and reads text and images"
 _MOST_NOTED = 8
 
 

@@ -14,6 +14,7 @@ from stoker.server.registry.slots import Lease
 from stoker.server.work import Call
 from stoker.text.events import Event
 from stoker.text.reasoning import can_reason
+from stoker.text.templates.pictures import words_of
 from stoker.text.tools.toolset import check_tools
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -168,7 +169,7 @@ class Generation:
         """A template may leave out some of the tools and of the assistant's turns, such as old reasoning."""
         messages, tools = self._request.messages, self._request.tools
         own = [each for each in messages if each["role"] == "assistant"]
-        texts = [each["content"] for each in messages if each["role"] != "assistant"]
+        texts = [words_of(each) for each in messages if each["role"] != "assistant"]
         self._check_length(texts, sum(len(json.dumps(each, ensure_ascii=False)) for each in (*own, *tools)))
 
     def _check_length(self, texts: Sequence[str], more_characters: int = 0) -> None:

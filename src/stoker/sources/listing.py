@@ -12,6 +12,7 @@ _HEADS = r"MTP|DFLASH|DSPARK|EAGLE[0-9]"  # which guess tokens for a model, and 
 _NEVER = re.compile(rf"(^|/)(\.|({_HEADS})[-_./])|MMPROJ[^/]*$")
 # A whole model may be named for the head that it includes, or for the adapter that was merged into it.
 _DOUBTFUL = re.compile(rf"(?<![A-Z0-9])({_HEADS}|EAGLE|DRAFT(ER)?|LORA|ADAPTERS?)(?![A-Z0-9])")
+_NO_NAME = re.compile(r"MMPROJ|MODEL|GGUF|[^A-Z0-9]")
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,26 @@ def gguf_models(names: Collection[str]) -> list[Listed]:
     """Without projectors, importance matrices, draft heads and adapters."""
     possible = [each for each in gguf_files(names) if not _is_side_file(each)]
     return [each for each in possible if not _DOUBTFUL.search(normal(each.files[0]))] or possible
+
+
+def projectors_for(model: str, names: Collection[str]) -> list[str]:
+    """llama.cpp's files of vision towers: those named after it, then those with no name.
+
+    Beside one model alone, any will do.
+    A model in floats gets one in floats. Any other gets Q8_0, which is twice as fast.
+    """
+    if not (own := next(iter(gguf_files([model])), None)):
+        return []
+    is_alone = len({each.stem for each in gguf_models(names)}) <= 1
+    floats: tuple[str | None, ...] = ("F16", "BF16", "F32")
+    best = [*floats, "Q8_0"] if own.type_name in floats else ["Q8_0", *floats]
+    ranked = []
+    for each in (each for each in gguf_files(names) if re.match(r"(?!\.).*MMPROJ", normal(each.name))):
+        stem, wanted = _NO_NAME.sub("", each.stem), _NO_NAME.sub("", own.stem)
+        if wanted.startswith(stem) or is_alone:
+            closeness = len(stem) if wanted.startswith(stem) else -1
+            ranked.append((-closeness, [*best, each.type_name].index(each.type_name), each.files[0]))
+    return [name for *_, name in sorted(ranked)]
 
 
 def is_type(word: str) -> bool:

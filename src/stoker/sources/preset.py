@@ -18,6 +18,7 @@ class Preset:
     """Fields of `Sampling` and `Replying`."""
     context: int | None = None
     adapter: Path | str | None = None
+    projector: str | None = None
     go_template: str = ""
     """Its chat format, as Ollama writes one."""
     is_template_given: bool = False

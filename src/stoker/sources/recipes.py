@@ -31,6 +31,7 @@ class Recipe:
     template: str | None = None  # in Go
     renderer: str | None = None
     license: str | None = None
+    projector: str | None = None  # the path of a vision tower
     keeps_base: bool = False  # the base was removed, and its files go with the last preset that needs them
 
     def over(self, base: Preset) -> Preset:
@@ -43,6 +44,7 @@ class Recipe:
             "context": settings.pop("context", None),
             "settings": settings,
             "adapter": self.adapter,
+            "projector": self.projector,
             "go_template": self.template,
             "is_template_given": self.template not in (None, base.go_template),
             "renderer": "" if self.template and self.renderer is None else self.renderer,

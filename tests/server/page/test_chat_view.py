@@ -1,10 +1,12 @@
 """The chat, in Chromium against a real server."""
 
+import base64
 import json
 import math
 import re
 
 import pytest
+from api.images.looking import GOLDEN as VISION
 from playwright.sync_api import expect
 from support.mock_registry import running_registry
 from support.proxies import forget_proxies
@@ -326,7 +328,7 @@ def test_a_server_with_a_key_two_models_and_no_library_that_goes_away(visit, smo
         assert [each["model"] for each in tab.sent()[1:]] == ["one", "two"]
         tab.page.get_by_role("link", name="Documents").click()
         expect(tab.page.get_by_text("stoker serve --library")).to_be_visible()
-        tab.page.go_back()
+        tab.page.get_by_role("link", name="Chat").click()
     tab.say("Still there?")
     expect(tab.last).to_contain_text("The connection to the server was lost")
     expect(tab.page.get_by_text("The server is not answering")).to_be_visible()
@@ -355,3 +357,30 @@ def test_the_reference_can_try_a_route(visit, site):
     tab.button("Try it out").click()
     tab.button("Execute").click()
     expect(tab.page.locator(".live-responses-table")).to_contain_text('"library": true')
+
+
+def test_images_are_pasted_dropped_sent_and_kept(visit):
+    data = base64.b64encode((VISION / "wide.png").read_bytes()).decode()
+    give = """(box, [data, kind]) => {
+        const files = new DataTransfer();
+        const bytes = Uint8Array.from(atob(data), (c) => c.charCodeAt());
+        files.items.add(new File([bytes], "a.png", { type: "image/png" }));
+        const event = new Event(kind, { bubbles: true, cancelable: true });
+        box.dispatchEvent(Object.assign(event, { clipboardData: files, dataTransfer: files }));
+    }"""
+    with serving("-m", f"{VISION / 'gemma3'}:F32") as server:
+        tab = visit(server)
+        for count, kind in enumerate(("paste", "drop"), 1):
+            tab.page.get_by_role("textbox").evaluate(give, [data, kind])
+            expect(tab.page.locator(".composer img")).to_have_count(count)
+        tab.button("Remove this image").first.click()
+        tab.exchange("What?", "A sign.")
+        tab.page.reload()
+        expect(tab.last.get_by_role("img", name="Image")).to_have_js_property("naturalWidth", 801)
+        tab.exchange("More?", "No.")
+        image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
+        assert [each["content"] for each in tab.sent()[-1]["messages"]] == [
+            [image, {"type": "text", "text": "What?"}],
+            "A sign.",
+            "More?",
+        ]

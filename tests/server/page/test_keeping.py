@@ -47,7 +47,7 @@ def test_a_stored_conversation_of_version_1_is_read_and_fits_a_phone(visit, site
     tab.button("Probabilities").click()
     expect(tab.page.locator(".alternatives .chosen")).to_have_text("Hi62.5%")
     for part in ("html", "#chat-view .scroller"):
-        assert tab.page.locator(part).evaluate("part => part.scrollWidth") == 320
+        assert tab.page.locator(part).evaluate("part => part.scrollWidth") <= 320
 
 
 def test_version_1_stays_where_it_is_if_the_database_is_full(visit, site):

@@ -12,12 +12,14 @@ from stoker.api.chat.prompts import Prompts
 from stoker.api.chat.saved_file import Saved, read_conversation, write_conversation
 from stoker.api.chat.saved_state import restore_state, state_to_save
 from stoker.api.chat.turns import (
+    ImageSource,
     Message,
     Turn,
     brought_back,
     removable,
     seen_messages,
     tool_messages,
+    user_message,
     without_oldest,
 )
 from stoker.api.internals import Internals
@@ -66,15 +68,24 @@ class Chat:
         """A copy of every turn, those that left the context too."""
         return copy.deepcopy(self._so_far())
 
-    def send(self, text: str, max_tokens: int | None = None, *, pin: bool = False, **settings: Any) -> Reply:
-        """The last reply is first computed if none of it was read, and otherwise ends where reading did."""
+    def send(
+        self,
+        text: str,
+        max_tokens: int | None = None,
+        *,
+        images: Sequence[ImageSource] = (),
+        pin: bool = False,
+        **settings: Any,
+    ) -> Reply:
+        """The last reply is first computed if none of it was read, and otherwise ends where reading did.
+
+        `images` are files, or their bytes. The conversation keeps a copy of each.
+        """
         check_text(text, "A message")
         turns = self._settled()
         if turns and turns[-1].open_calls:
             raise InputError("The last reply called tools. Send their results first, or undo that turn.")
-        return self._ask(
-            [*turns, Turn(({"role": "user", "content": text},), bool(pin))], max_tokens, settings
-        )
+        return self._ask([*turns, Turn((user_message(text, images),), bool(pin))], max_tokens, settings)
 
     def send_tool_results(
         self, results: Mapping[str, object] | Sequence[object], max_tokens: int | None = None, **settings: Any

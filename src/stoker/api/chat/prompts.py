@@ -9,6 +9,7 @@ from stoker.api.functions import described
 from stoker.api.internals import Internals
 from stoker.checks import whole_number
 from stoker.engine.prompt import common_length
+from stoker.text.templates.pictures import start_of
 
 
 @dataclass(frozen=True)
@@ -51,4 +52,4 @@ class Prompts:
         for text in ("a", "\n-"):
             results = [tool_message(call, text) for call in calls]
             probes.append(self.tokens(turns, *results or [{"role": "user", "content": text}]))
-        return probes[0][: max(common_length(*probes) - 1, 0)]  # the last may yet merge with the text
+        return start_of(probes[0], max(common_length(*probes) - 1, 0))  # the last may yet merge with the text

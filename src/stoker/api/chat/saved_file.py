@@ -17,7 +17,7 @@ from stoker.errors import InputError
 from stoker.models.device import Bytes
 from stoker.system.storage import atomic_path, expanded, sweep
 
-VERSION = 1
+VERSION = 2  # which only a conversation with images is given, so that earlier releases open the others
 MAX_TEXT_BYTES = 256 << 20
 _FIRST_LINE = re.compile(rb"Stoker conversation, version (\d{1,9})\s*")
 _STATE_LINE = b"%016x %08x\n"  # the pages' bytes, and their CRC-32
@@ -59,7 +59,8 @@ def write_conversation(
         with atomic_path(destination) as partial, open(partial, "xb", opener=_private) as file:
             state = make_state()
             text = _as_json(saved, state)
-            file.write(b"Stoker conversation, version %d\n%08x\n%b\n" % (VERSION, zlib.crc32(text), text))
+            version = VERSION if any(turn.has_images for turn in saved.turns) else 1
+            file.write(b"Stoker conversation, version %d\n%08x\n%b\n" % (version, zlib.crc32(text), text))
             if state:
                 _write_pages(file, state.pages)
     except OSError as error:
@@ -77,9 +78,9 @@ def read_conversation(path: str | os.PathLike[str]) -> Iterator[tuple[Saved, Inc
             version = _version(file)
             if version is None:
                 raise InputError(f"{name} is not a saved conversation, or its start is damaged.")
-            if version != VERSION:
+            if not 1 <= version <= VERSION:
                 raise InputError(
-                    f"{name} is a conversation of version {version}, but this Stoker reads {VERSION}. "
+                    f"{name} is a conversation of version {version}, but this Stoker reads up to {VERSION}. "
                     "Upgrade Stoker."
                 )
             saved, label = _from_json(_checked_text(file, name), name)
@@ -108,7 +109,7 @@ def _refuse_to_replace_other_file(path: Path, name: str) -> None:
         return
     if path.is_file():
         with path.open("rb") as file:
-            if not file.peek(1) or (version := _version(file)) == VERSION:
+            if not file.peek(1) or (version := _version(file)) in range(1, VERSION + 1):
                 return
         if version is not None:
             raise InputError(f"{name} is a conversation of version {version}. Save under another name.")
@@ -172,7 +173,11 @@ def _check_turn(turn: Turn, *, is_last: bool) -> None:
         if message["role"] != expected.pop(0):
             raise ValueError
         calls = _of(message.get("tool_calls", []), list)
-        _of(message["content"], str | None if calls else str)
+        if message["role"] == "user" and isinstance(message["content"], list):
+            for part in message["content"]:
+                _of(part["text"] if part["type"] == "text" else part["image_url"]["url"], str)
+        else:
+            _of(message["content"], str | None if calls else str)
         for call in calls:
             for text in (call["id"], call["function"]["name"], call["function"]["arguments"]):
                 _of(text, str)

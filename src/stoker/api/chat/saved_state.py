@@ -19,6 +19,7 @@ from stoker.errors import StokerError, warn
 from stoker.models import device
 from stoker.models.device import Bytes
 from stoker.options import Sampling
+from stoker.text.templates.pictures import start_of
 from stoker.text.turn import Layout
 
 _MOST_TOPPED_UP = 1024  # tokens that a save computes, or as many as the cache already has
@@ -42,7 +43,9 @@ def state_to_save(prompts: Prompts, turns: Sequence[Turn]) -> OutgoingState | No
         with suppress(StokerError):  # the messages must be saved regardless
             list(model.asker.ask(tokens, 1, Sampling(temperature=0), {}, Layout()))
         length, pages = model.dump_state(model.asker.prompt(tokens))
-    return OutgoingState(_label(model, model.asker.prompt(tokens[:length])), pages) if length else None
+    return (
+        OutgoingState(_label(model, model.asker.prompt(start_of(tokens, length))), pages) if length else None
+    )
 
 
 def restore_state(prompts: Prompts, turns: Sequence[Turn], state: IncomingState) -> str | None:
@@ -52,7 +55,7 @@ def restore_state(prompts: Prompts, turns: Sequence[Turn], state: IncomingState)
         return f"A model in {model.engine.target_name} cannot use a saved state"
     if type(length) is not int or length < 1 or (extent := state.extent()) is None:
         return "The saved state is damaged or cut short"
-    prompt = model.asker.prompt(_next_start(prompts, turns)[:length])
+    prompt = model.asker.prompt(start_of(_next_start(prompts, turns), length))
     ours = _label(model, prompt)
     for key, origin in (
         ("arithmetic", "by another release of Stoker"),

@@ -3,13 +3,17 @@
 import bisect
 import dataclasses
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from stoker.errors import InputError
+from stoker.files.images import data_url, image_bytes
 
 Message = dict[str, Any]
+ImageSource = str | os.PathLike[str] | bytes
 _MOST_ROOM = 4096
 
 
@@ -30,6 +34,10 @@ class Turn:
         """The tool calls that wait for their results."""
         return list(self.messages[-1].get("tool_calls") or ())
 
+    @property
+    def has_images(self) -> bool:
+        return not isinstance(self.messages[0]["content"], str)
+
     def extended(self, *messages: Message) -> "Turn":
         return dataclasses.replace(self, messages=(*self.messages, *messages))
 
@@ -37,6 +45,15 @@ class Turn:
 def seen_messages(system: str | None, turns: Sequence[Turn]) -> list[Message]:
     first = [] if system is None else [{"role": "system", "content": system}]
     return first + [message for turn in turns if turn.in_context for message in turn.messages]
+
+
+def user_message(text: str, images: Sequence[ImageSource] = ()) -> Message:
+    """The images come first, as models were trained to have them. A string is a path, or a data URL."""
+    if not isinstance(images, list | tuple):
+        raise InputError("images should be a list of files, or of their bytes.")
+    sources = (Path(x) if isinstance(x, str) and not x.startswith("data:") else x for x in images)
+    parts = [{"type": "image_url", "image_url": {"url": data_url(image_bytes(each))}} for each in sources]
+    return {"role": "user", "content": [*parts, {"type": "text", "text": text}] if parts else text}
 
 
 def tool_message(call: Mapping[str, Any], text: str) -> Message:

@@ -7,6 +7,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
 
 from stoker.api.chat.chat import Backend, Chat
@@ -20,12 +21,15 @@ from stoker.cli.flags.reading import stdin_is_piped
 from stoker.cli.output.display import note
 from stoker.cli.output.streaming import rate, warnings_after
 from stoker.errors import InputError, StokerError, StokerWarning
+from stoker.files.images import decoded, image_bytes
 from stoker.system.storage import expanded
+from stoker.text.templates.pictures import words_of
 
 _HELP = r"""/system [TEXT]     Show or change the system prompt; "" removes it
 /set [NAME VALUE]  List the settings, or change one; "default" resets it
 /show              Show the model, the system prompt and what is set
 /model NAME        Go on with another model
+/image [FILE]      Send an image with the next message; alone, drop those
 /retry             Answer the last message again
 /undo              Take back the last turn
 /reset             Forget every turn
@@ -52,6 +56,7 @@ class Session:
         self._chat, self._known, self._markdown = chat, known, markdown
         self._last: Reply | None = None
         self._file = ""
+        self._images: list[bytes] = []  # for the next message
         self._leaving = self.failed = False
         self._plain: dict[str, Callable[[], None]] = {
             "undo": self._undo,
@@ -69,6 +74,7 @@ class Session:
             "save": self._save,
             "load": self._load,
             "show": self._show,
+            "image": self._attach,
             "model": self._change_model,
         }
 
@@ -116,7 +122,20 @@ class Session:
 
     def _send(self, text: str) -> None:
         self._last = None
-        self._read(self._chat.send(text))
+        reply = self._chat.send(text, images=self._images)
+        self._images = []
+        self._read(reply)
+
+    def _attach(self, file: str) -> None:
+        if not (file := chat_settings.without_quotes(file)):
+            self._images = []
+            note("The next message has no images.")
+            return
+        # A terminal puts a backslash before each space of a file that is dropped on it.
+        data = image_bytes(Path(file if os.path.lexists(expanded(file)) else file.replace("\\ ", " ")))
+        self._model.internals.eyes.lay(data) if self._model else decoded(data)
+        self._images.append(data)
+        note(f"The next message has {len(self._images)} image{'s' * (len(self._images) > 1)}.")
 
     def _retry(self) -> None:
         self._last = None
@@ -275,5 +294,5 @@ def _counted(turns: list[Turn]) -> str:
 
 
 def _start(turn: Turn) -> str:
-    text = " ".join(turn.messages[0]["content"].split())
+    text = " ".join(words_of(turn.messages[0]).split())
     return text if len(text) <= 50 else f"{text[:47]}..."

@@ -27,6 +27,10 @@ ChatModelOption = Annotated[
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
 PromptOption = Annotated[str | None, Option("-p", "--prompt", help="Another way to give the text.")]
+ImageOption = Annotated[
+    list[str] | None,
+    Option("--image", metavar="FILE", help="An image for the model to see. Repeat it for more."),
+]
 EscapeOption = Annotated[bool, Option("-e", "--escape", help=r"Read \n, \r, \t and \\ in typed text.")]
 FileOption = Annotated[
     str | None,

@@ -43,7 +43,6 @@ _BY_FLAGS = {
     "--log-file": _Flag(_ANY, "the log goes to standard error"),
     "--samplers --sampling-seq": _Flag(_ANY, "the samplers have one order, and each is off at its default"),
     "--reasoning-format": _Flag(_ANY, "reasoning always comes apart from the answer", same="auto|deepseek"),
-    "--mmproj -mm --image": _Flag(_ANY, "Stoker reads only text", True),
     "--chat-template --chat-template-file --no-jinja": _Flag(
         _ANY, "Stoker uses the model's template. For another, give stoker create a TEMPLATE", True
     ),

@@ -75,7 +75,9 @@ def show(
         return
     entry = _described(stored)
     entry |= {
-        "abilities": abilities_of(entry["kind"], opened_header(stored), preset) if stored.files else [],
+        "abilities": abilities_of(entry["kind"], opened_header(stored), preset, stored.source)
+        if stored.files
+        else [],
         "parameters": {**preset.settings, **({"context": preset.context} if preset.context else {})},
         "adapter": str(preset.adapter or ""),
         "system": preset.system,

@@ -42,6 +42,7 @@ def command(
     model: common.ChatModelOption = None,
     prompt: common.PromptOption = None,
     file: common.FileOption = None,
+    images: common.ImageOption = None,
     escape: common.EscapeOption = False,
     system: common.SystemOption = None,
     raw: Annotated[
@@ -60,6 +61,8 @@ def command(
     """Stream a model's answer to a prompt. Sampling defaults are the model's, where it states them."""
     if raw and system is not None:
         raise InputError("--system needs the chat template, which --raw leaves out.")
+    if raw and images:
+        raise InputError("--image needs the chat template, which --raw leaves out.")
     if logprobs is not None and not as_json:
         raise InputError("--logprobs needs --json, which is where they are printed.")
     common.refuse_idle_draft(loading, settings)
@@ -67,7 +70,7 @@ def command(
     named_first = None
     if words and model is None and begins_with_model(words):
         named_first, model, words = words[0], words[0], words[1:]
-    is_bare = named_first and not words and prompt is None and file is None and not (raw or as_json)
+    is_bare = named_first and not words and prompt is None and file is None and not (raw or as_json or images)
     if is_bare and sys.stdin is not None and not stdin_is_piped() and sys.stdout.isatty():  # as in Ollama
         del settings["logprobs"]
         chat.command(model, system=system, escape=escape, form=form, settings=settings, loading=loading)
@@ -76,12 +79,15 @@ def command(
         words, file = None, "-"
     text = _prompt_text(typed_text(words, prompt, "", escape=escape), file, raw, named_first)
     system = system and argument_text(system, escape=escape)
+    from stoker.api.chat.turns import user_message
+
+    asked = user_message(text, list(map(Path, images or [])))
     loaded = stoker.load(model, **loading)
-    if not raw and system is None and not loaded.has_chat_template:
+    if not raw and system is None and not images and not loaded.has_chat_template:
         note(f"{loaded.internals.lack_of_template()}, so it continues the text, as with --raw.")
         raw = True
     messages = [{"role": "system", "content": system}] if system is not None else []
-    messages.append({"role": "user", "content": text})
+    messages.append(asked)
     if verbose_prompt:
         encode = partial(loaded.tokenizer.encode, add_special=True, parse_special=True)
         _list_tokens(loaded, encode(text) if raw else loaded.chat_prompt(messages))

@@ -1,5 +1,7 @@
 """An encoder's operations as kernel calls, in one plan. `EncoderOperations` says what each computes."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from stoker.devices.cpu.jit.kernel import Call, Extent
@@ -14,10 +16,10 @@ from stoker.devices.cpu.kernels.matmul.inputs import Encoding
 from stoker.devices.cpu.kernels.matmul.loops import matmul
 from stoker.devices.cpu.kernels.matmul.panels import look_up
 from stoker.devices.cpu.targets.base import Target
-from stoker.models.device import Floats
+from stoker.models.device import Floats, Ids
 from stoker.models.encoder_spec import DistanceBias, Sight
 from stoker.models.parts import Activation, LayerNorm, Linear, Norm, Vector
-from stoker.models.rope import Rope
+from stoker.models.rope import AXES, Rope
 from stoker.models.sequences import Pooling
 from stoker.models.weights import Weights
 
@@ -29,6 +31,7 @@ class CpuEncoderGraph:
         self._bounds = np.zeros(batch + 1, np.int64)  # each item's first row, then the end
         self._chunks = {chunks.tokens: chunks for chunks in (dense.Chunks(batch), dense.Chunks(batch))}
         self.tokens, self.items = self._chunks
+        self._shifts = np.zeros((batch, AXES), np.int64)
         self._longest = longest
         self._spans: dict[tuple[Extent, int | None], Spans] = {}
         self._angles: dict[tuple[Extent, Rope], Rows] = {}
@@ -66,6 +69,9 @@ class CpuEncoderGraph:
             bias = self._weights.vector(norm.bias) if norm.bias else _zeros(out)
             self._then(encoder_rows.layer_norm(self._target, rows, weights, bias, norm.epsilon, out))
 
+    def clamp(self, rows: Rows, least: float, most: float, out: Rows) -> None:
+        self._then(residual.clamp(self._target, rows, least, most, out))
+
     def add_normed(self, norm: Norm, rows: Rows, out: Rows) -> None:
         self._then(
             residual.post_norm(self._target, rows, self._weights.norm(norm), norm.epsilon, out, add=True)
@@ -102,7 +108,12 @@ class CpuEncoderGraph:
 
     def attend(self, sight: Sight, queries: Rows, keys: Rows, values: Rows, out: Rows) -> None:
         heads = ((queries, sight.query_norm), (keys, sight.key_norm))
-        self._then(*[self._prepared(sight, rows, norm) for rows, norm in heads if norm or sight.rope])
+        prepared = [
+            self._prepared(sight.size, rows, norm, sight.rope) for rows, norm in heads if norm or sight.rope
+        ]
+        if sight.value_norm:
+            prepared.append(self._prepared(sight.size, values, sight.value_norm, None))
+        self._then(*prepared)
         if (out.count, sight.reach) not in self._spans:
             self._spans[out.count, sight.reach] = Spans(out.count, self.tokens, self._longest, sight.reach)
         spans, bias = self._spans[out.count, sight.reach], self._bias(sight.bias) if sight.bias else None
@@ -124,10 +135,7 @@ class CpuEncoderGraph:
 
     def run(self, ids: list[int], types: list[int], lengths: list[int], long: bool) -> Floats:
         tokens, items = len(ids), len(lengths)
-        self._chunks[self.tokens].set(tokens)
-        self._chunks[self.items].set(items)
-        for spans in self._spans.values():
-            spans.set([(length if spans.queries is self.tokens else 1, length) for length in lengths])
+        self._set_lengths(lengths)
         self._ids[:tokens], self._types[:tokens] = ids, types
         ends = self._bounds[1 : items + 1] = np.cumsum(lengths)
         self._positions[:tokens] = np.arange(tokens) - np.repeat(self._bounds[:items], lengths)
@@ -135,17 +143,36 @@ class CpuEncoderGraph:
         self._plan.run(self._threads, long=long)
         return self._out.values
 
-    def _prepared(self, sight: Sight, rows: Rows, norm: Norm | None) -> Call:
-        turning = (sight.rope.pairs, self._angles_of(sight.rope, rows.count)) if sight.rope else None
+    def run_given(self, given: Sequence[tuple[Rows, Floats]], places: Ids) -> Iterator[None]:
+        self._set_lengths([len(places)])
+        self._shifts[: len(places), :2] = places
+        for rows, values in given:
+            rows.values[:] = values
+        for phase in filter(None, self._phases):
+            Plan([phase]).run(self._threads)
+            yield
+
+    def read(self, rows: Rows) -> Floats:
+        return rows.values.copy()
+
+    def _set_lengths(self, lengths: list[int]) -> None:
+        self._chunks[self.tokens].set(sum(lengths))
+        self._chunks[self.items].set(len(lengths))
+        for spans in self._spans.values():
+            spans.set([(length if spans.queries is self.tokens else 1, length) for length in lengths])
+
+    def _prepared(self, size: int, rows: Rows, norm: Norm | None, rope: Rope | None) -> Call:
+        turning = (rope.pairs, self._angles_of(rope, rows.count)) if rope else None
         norming = (self._weights.norm(norm), norm.epsilon) if norm else None
-        return encoder_rows.prepare_heads(self._target, rows, sight.size, norming, turning)
+        return encoder_rows.prepare_heads(self._target, rows, size, norming, turning)
 
     def _angles_of(self, rope: Rope, count: Extent) -> Rows:
         """They are computed once a run, for the first layer that needs them."""
         if (count, rope) not in self._angles:
             angles = self._angles[count, rope] = Rows(count, rope.pairs.angle_width)
             positions = self._positions if count is self.tokens else np.zeros_like(self._positions)
-            self._then(rotations(self._target, self._weights.turns(rope), positions, angles))
+            turns = self._weights.turns(rope)
+            self._then(rotations(self._target, turns, positions, angles, axes=rope.axes, shifts=self._shifts))
         return self._angles[count, rope]
 
     def _bias(self, bias: DistanceBias) -> Floats:

@@ -26,7 +26,7 @@ from stoker.devices.cpu.targets.base import Target
 from stoker.models.device import Brake, Feed, Floats
 from stoker.models.lora import Site
 from stoker.models.parts import Activation, ClampedSwiglu, Linear, Norm, Vector
-from stoker.models.rope import Rope
+from stoker.models.rope import AXES, Rope
 from stoker.models.state import Convolution, DeltaHeads, KeysAndValues, MambaHeads, Recurrence, StateSpec
 from stoker.models.weights import Weights
 
@@ -40,6 +40,7 @@ class _Selection:
     def __init__(self, capacity: int) -> None:
         self.rows = np.arange(capacity, dtype=np.int64)  # among all tokens
         self.positions = np.zeros(capacity, np.int64)
+        self.shifts = np.zeros((capacity, AXES), np.int64)
         self.runs: dict[StateSpec, Runs] = {}
 
 
@@ -63,6 +64,7 @@ class CpuGraph:
         self._routings: dict[tuple[Extent, int, int], Routing] = {}
         self._angles: dict[tuple[Rope, Extent], Rows] = {}
         self._layers_placed: Counter[StateSpec] = Counter()
+        self._splices, self._had_images = residual.Splices(batch), False
         self._adapting = Adapting(target, self.phases, self.tokens, self.outputs)
 
     def rows(self, role: str, count: Extent, width: int) -> Rows:
@@ -73,6 +75,9 @@ class CpuGraph:
     def embed(self, table: Linear, out: Rows) -> None:
         self._then(look_up(self._target, self._weights.matrices[table], self._ids, out))
         self._adapting.note(Use(Site(table, looked_up=True), self._ids, out))
+
+    def splice(self, rows: Rows, part: int) -> None:
+        self._then(residual.splice(self._target, self._splices, part, rows))
 
     def gather(self, *pairs: tuple[Rows, Rows], first: int = 0) -> None:
         indices = self._selection(pairs[0][1].count).rows
@@ -258,8 +263,13 @@ class CpuGraph:
         write_integers(self._ids, ids)
         write_integers(every.positions, positions)
         write_integers(wanted.rows, outputs)
+        has_images = any(feed.given or feed.shifts is not None for feed in feeds)
+        if has_images or self._had_images:
+            self._take_images(feeds, outputs)
+        self._had_images = has_images
         for state, runs in every.runs.items():
-            runs.set([(feed.position, len(feed.tokens), feed.pages[state]) for feed in feeds], threads)
+            places = [(feed.position, len(feed.tokens), feed.pages[state]) for feed in feeds]
+            runs.set(places, threads, _unmasked(feeds, state) if has_images else ())
         for state, runs in wanted.runs.items():
             wanted.positions[: len(outputs)] = every.positions[outputs]
             places = [(f.position + len(f.tokens) - f.outputs, f.outputs, f.pages[state]) for f in feeds]
@@ -267,6 +277,18 @@ class CpuGraph:
         plan = self._adapting.plan(feeds) if any(feed.adapter for feed in feeds) else self.plan
         plan.run(threads, long=long, brake=brake)
         return self._out.values
+
+    def _take_images(self, feeds: Sequence[Feed], outputs: list[int]) -> None:
+        given, first, shifts = [], 0, self._all.shifts
+        shifts[:] = 0
+        for feed in feeds:
+            given += [(first + place, rows) for place, rows in feed.given]
+            if feed.shifts is not None:
+                shifts[first : first + len(feed.tokens)] = feed.shifts
+            first += len(feed.tokens)
+        self._splices.set(given)
+        self._wanted.shifts[:] = 0
+        self._wanted.shifts[: len(outputs)] = shifts[outputs]
 
     def _then(self, *calls: Call) -> None:
         """Adds calls that may run together, after all earlier ones."""
@@ -287,6 +309,8 @@ class CpuGraph:
                 magnitude=rope.magnitude,
                 sharpening=rope.sharpening,
                 period=rope.period,
+                axes=rope.axes,
+                shifts=self._selection(count).shifts,
             )
             self._then(call)
         return self._angles[rope, count]
@@ -314,3 +338,8 @@ class CpuGraph:
         if (count, width, encoding) not in self._encoded:
             self._encoded[count, width, encoding] = Encoded(count, width, encoding)
         return self._encoded[count, width, encoding]
+
+
+def _unmasked(feeds: Sequence[Feed], state: StateSpec) -> set[int]:
+    kinds = ("all", "windows") if isinstance(state, KeysAndValues) and state.window else ("all",)
+    return {number for number, feed in enumerate(feeds) if feed.foresight in kinds}

@@ -51,7 +51,7 @@ class PrefixCache:
         """Keeps a fork of the stream, which has seen the first of the prompt's tokens."""
         if not stream.length or not self.limit:
             return
-        new = _Entry(prompt.with_ids(prompt.ids[: stream.length]), stream.fork(stream.length))
+        new = _Entry(prompt.with_ids(prompt.ids[: stream.length]).bare(), stream.fork(stream.length))
         with self._lock:
             new = next((entry for entry in self._entries if _covers(entry, new)), new)
             self._keep([*(entry for entry in self._entries if not _covers(new, entry)), new], self.limit, 1)

@@ -39,6 +39,7 @@ class Batcher:
         self.steps: Counter[int] = Counter()  # by the number of requests in them
         self._draft = draft
         self._pace = Pace()
+        self._steps_until = 0.0  # the others get as much time as an image took from them
         self._patience = _MASK_SECONDS_ALONE  # for the masks of a step
 
     @property
@@ -57,7 +58,9 @@ class Batcher:
             if any(job.wanted for job in self.jobs):
                 self._arrange()
                 if self._has_room():
-                    self._step(self.scheduler.shares())
+                    shares = self.scheduler.shares()
+                    if not self._encode(beside_others=any(job.wanted for job in shares)):
+                        self._step(shares)
         except BaseException as error:
             self._fail_all(error)
         self._publish()
@@ -149,6 +152,25 @@ class Batcher:
             if job.leader and job.wanted:
                 job.leader[0].awaited = True
 
+    def _encode(self, *, beside_others: bool) -> bool:
+        """Does a piece of the oldest request's next image, and gives whether it did."""
+        waiting = (
+            job for job in self.scheduler.running if job.prompt.spans and job.wanted and not job.leader
+        )
+        job, started = next((job for job in waiting if job.unencoded), None), time.perf_counter()
+        if job is None or (view := job.unencoded) is None or (beside_others and started < self._steps_until):
+            return False
+        try:
+            view.advance()
+        except StokerError as error:
+            job.outcome = error
+            self._retire(job, [])
+        timings, ended = job.generation.timings, time.perf_counter()
+        timings.waiting_seconds = timings.waiting_seconds or max(started - job.generation.submitted, 0.0)
+        timings.prompt_seconds += ended - started
+        self._steps_until = 2 * ended - started
+        return True
+
     def _step(self, shares: dict[Job, int]) -> None:
         if not shares:  # those that could move wait for the room of one whose mask is not done
             time.sleep(_GLANCE_SECONDS)
@@ -162,7 +184,7 @@ class Batcher:
             outputs = (seen + count == job.known) + len(drafted)
             job.stream.expected = job.known
             tokens = job.tokens[seen : seen + count] + drafted
-            advances.append(Advance(job.stream, tokens, outputs, job.request.adapter))
+            advances.append(Advance(job.stream, tokens, outputs, job.request.adapter, job.prompt.spans))
             job.generation.leave_step = partial(_brake_if_wasted, shares, brake)
         stepped = time.perf_counter()
         try:

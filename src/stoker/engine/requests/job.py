@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.engine.engine import Engine
+from stoker.engine.prompt import View
 from stoker.engine.requests.generation import Choice, FinishReason, Generation
 from stoker.engine.requests.masking import Masker
 from stoker.engine.sampler import Sampler, log_probabilities
@@ -45,8 +46,27 @@ class Job:
     def ready(self) -> int:
         if self.leader or self.masking:
             return 0
-        seen = self.stream.length
-        return min([self.known, *(mark for mark in self.marks if mark > seen)]) - seen
+        seen, marks = self.stream.length, self.marks
+        if self.prompt.spans:
+            if self.unencoded:
+                return 0
+            if whole := self.indivisible:
+                return whole
+            marks = marks | {span.start for span in self.prompt.spans if span.foresight != "none"}
+        return min([self.known, *(mark for mark in marks if mark > seen)]) - seen
+
+    @property
+    def unencoded(self) -> View | None:
+        """The first view of an image that it has yet to read, and that has no rows."""
+        views = (span.view for span in self.prompt.spans if span.stop > self.stream.length)
+        return next((view for view in views if view and view.rows is None), None)
+
+    @property
+    def indivisible(self) -> int:
+        for span in self.prompt.spans:
+            if span.start == self.stream.length and span.foresight != "none":
+                return span.stop - span.start
+        return 0
 
     @property
     def masking(self) -> bool:

@@ -19,6 +19,10 @@ class Schedulable(Protocol):
         """How many of them it could feed now."""
 
     @property
+    def indivisible(self) -> int:
+        """How many of the next ones must share a step, if any must."""
+
+    @property
     def streaming(self) -> bool:
         """Whether its prompt is behind it."""
 
@@ -68,9 +72,10 @@ class Scheduler(Generic[Job]):
     def shares(self) -> dict[Job, int]:
         """Streams first. Of the rest, the oldest prompt gets at least half, and the shortest go next."""
         ready = sorted((job for job in self.running if job.ready), key=lambda job: not job.wanted)
-        streams = [job for job in ready if job.streaming and job.ready <= _SHORT]
-        prompts = [job for job in ready if job not in streams]
-        shares: dict[Job, int] = {}
+        wholes = [job for job in ready if job.indivisible]
+        streams = [job for job in ready if job.streaming and job.ready <= _SHORT and job not in wholes]
+        prompts = [job for job in ready if job not in streams and job not in wholes]
+        shares = {job: job.indivisible for job in wholes[:1]}
 
         def give(job: Job, most: int) -> int:
             count = min(job.ready - shares.get(job, 0), most)
@@ -78,7 +83,7 @@ class Scheduler(Generic[Job]):
                 shares[job] = shares.get(job, 0) + count
             return count
 
-        room = self.batch
+        room = self.batch - sum(shares.values())
         for job in streams:
             room -= give(job, room)
         if any(job.wanted for job in streams):

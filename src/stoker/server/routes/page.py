@@ -22,7 +22,9 @@ _OWN_ORIGIN = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
-_PAGE_POLICY = f"{_OWN_ORIGIN}; img-src 'self'; require-trusted-types-for 'script'; trusted-types 'none'"
+_PAGE_POLICY = (
+    f"{_OWN_ORIGIN}; img-src 'self' data:; require-trusted-types-for 'script'; trusted-types 'none'"
+)
 _DOCS_POLICY = f"{_OWN_ORIGIN}; img-src 'self' data:"
 
 

@@ -31,6 +31,7 @@ from stoker.sources.hub.revision import (
     cache_entry,
     from_nearest_revision,
 )
+from stoker.sources.hub.towers import needed_from
 from stoker.sources.original import Safetensors
 from stoker.system import storage
 from stoker.system.seals import Seal
@@ -64,6 +65,14 @@ class _HubModel:
         self._progress = progress
 
     def gguf_path(self, revision: Revision) -> Path:
+        """A model that is downloaded now comes with its vision tower, for the network may then be gone."""
+        path = self._text_model(revision)
+        if revision.online:
+            names = needed_from(revision, path.name, path.parent == self._entry.folder, self._progress)
+            revision.fetch(names, self._progress)
+        return path
+
+    def _text_model(self, revision: Revision) -> Path:
         chosen = self._choose_to_run(revision)
         if isinstance(chosen, Ready):
             return revision.fetch(chosen.files, self._progress) / chosen.files[0]

@@ -53,6 +53,9 @@ class Manifest:
             raise UnsupportedError(f"{self.name} runs on a server of Ollama's, and has no weights here.")
         raise UnsupportedError(f"Ollama does not keep {self.name} as a GGUF file. Pull another of its tags.")
 
+    def projectors(self) -> list[Path]:
+        return list(map(self._present, self._paths("projector")))
+
     def preset(self) -> Preset:
         adapters, messages = self._paths("adapter"), self._json("messages", list)
         if len(adapters) > 1:

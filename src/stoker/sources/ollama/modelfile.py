@@ -31,7 +31,7 @@ def read_modelfile(text: str, origin: str) -> dict[str, Any]:
         elif word in ("from", "adapter") and word in read:
             if word == "adapter":
                 raise InputError(f"{origin}, line {line}: Stoker applies one adapter, and this is a second.")
-            # A second FROM is the first one's vision projector.
+            read["projector"] = value  # as a second FROM is
         elif word in _SINGLE:
             read[word] = value
         elif word not in _PASSED_OVER:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker.errors import InputError, StokerError
+from stoker.files.gguf import open_gguf
 from stoker.progress import Progress, silent
 from stoker.sources import recipes
 from stoker.sources.adapters import adapter_files
@@ -25,7 +26,7 @@ from stoker.system.storage import expanded
 from stoker.system.text import read_text_file
 from stoker.text.templates.ollama.go import as_jinja
 
-_TEXTS = ("from", "system", "adapter", "template", "renderer", "license")
+_TEXTS = ("from", "system", "adapter", "projector", "template", "renderer", "license")
 _ROLES = ("system", "user", "assistant")
 
 
@@ -39,7 +40,7 @@ def read_definition(file: Path) -> dict[str, Any]:
             hint = " Put a Windows path in single quotes." if "\\" in text else ""
             raise InputError(f"{file} is not valid TOML: {error}.{hint}") from None
         definition = read_modelfile(text, str(file))
-    for key in ("from", "adapter"):
+    for key in ("from", "adapter", "projector"):
         if isinstance(named := definition.get(key), str) and named:
             path = file.absolute().parent / expanded(named)
             is_path = os.path.lexists(path) or named.startswith(".") or named.lower().endswith(".gguf")
@@ -60,6 +61,8 @@ def create(
     if adapter := parts.get("adapter"):
         adapter_files(adapter, progress)
         parts["adapter"] = locate(adapter).lasting_name
+    if projector := parts.get("projector"):
+        parts["projector"] = str(open_gguf(expanded(projector).absolute()).path)
     parts["parameters"] = {**recipe.parameters, **parts["parameters"]}
     recipe = replace(recipe, **parts)
     same = next(

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from stoker.errors import InputError, ModelFileError
+from stoker.errors import InputError, ModelFileError, StokerError
 from stoker.progress import Progress
 from stoker.sources.hub import pulled, revision
 from stoker.sources.hub.names import PREFIX, REPOSITORY, Remote
@@ -62,7 +62,13 @@ def _fetched(location: Local | Remote, progress: Progress, update: bool, insecur
         return (_from_library(location.manifest.name, progress, insecure) if update else location).path
     if isinstance(location, Remote) and update:
         _update(location, progress)
-    return model_files(location.lasting_name, progress)[0]
+    path = model_files(location.lasting_name, progress)[0]
+    if isinstance(location, Remote) and path.suffix == ".gguf":
+        from stoker.sources.vision import candidates
+
+        with suppress(StokerError):  # it may have come before Stoker could see, and serves for text anyway
+            list(candidates(location, path, progress))
+    return path
 
 
 def _update(location: Remote, progress: Progress) -> None:

@@ -12,6 +12,7 @@ from stoker.text.templates import calling_turns, harmony_turns, shaping, stand_i
 from stoker.text.templates.continuation import continued
 from stoker.text.templates.conversation import Conversation, Message
 from stoker.text.templates.jinja import authorship
+from stoker.text.templates.pictures import Pictures, Reader
 from stoker.text.templates.template import ChatTemplate
 from stoker.text.templates.tool_schemas import shown_whole
 from stoker.text.templates.trials import Trials
@@ -29,9 +30,14 @@ _ROLES = ("system", "user", "assistant", "tool")
 class Prompter:
     """What a template has a place for is found by trying it. Threads may share one."""
 
-    def __init__(self, template: ChatTemplate, completed: Callable[[object], object] = lambda m: m) -> None:
+    def __init__(
+        self,
+        template: ChatTemplate,
+        completed: Callable[[object], object] = lambda m: m,
+        images: Reader | None = None,
+    ) -> None:
         """`completed` gives a request's messages with any that the model always has before them."""
-        self._template, self._completed = template, completed
+        self._template, self._completed, self._images = template, completed, images
         self.tokens = template.marker_tokens
         self._trials = {tools: Trials(template, with_tools=tools) for tools in (False, True)}
 
@@ -91,7 +97,10 @@ class Prompter:
         names = [function["name"] for function in check_tools([] if tools is None else tools)]
         if isinstance(self.dialect, Harmony):
             variables = harmony_turns.with_effort(variables)
-        conversation = self._template.read(self._completed(messages), tools or None, variables)
+        pictures = Pictures(self._images)
+        conversation = self._template.read(
+            pictures.marked(self._completed(messages)), tools or None, variables
+        )
         history = [self.dialect.fitted(self._plain(message)) for message in conversation.messages]
         begun = history.pop() if opens and shaping.letter(history[-1]) == "A" else {}
         conversation.messages = history or [shaping.blank("user")]
@@ -106,7 +115,7 @@ class Prompter:
                 text, answer = harmony_turns.continued(text, begun)
             else:
                 text, thinking, answer = continued(text, thinking, begun)
-        return self._template.tokens_of(text), thinking, answer
+        return pictures.tokens(text, self._template.tokens_of), thinking, answer
 
     def _write(self, conversation: Conversation, opens: bool) -> str:
         if conversation.tools and self.own_dialect and self._trials[True].shows_tools:
@@ -165,7 +174,7 @@ class Prompter:
         if isinstance(content, list | tuple):
             texts = [part.get("text") if isinstance(part, dict) else None for part in content]
             if not all(isinstance(text, str) for text in texts):
-                raise InputError("A message has a part that is not text, and the model reads only text.")
+                raise InputError("A message has a part that is neither text nor an image.")
             message = message | {"content": "\n".join(map(str, texts))}
         elif not isinstance(content, str):
             raise InputError(f"A message's content should be a string, not {type(content).__name__}.")

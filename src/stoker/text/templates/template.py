@@ -85,10 +85,10 @@ class ChatTemplate:
                 message["content"] = authorship.with_shadow(text, self._tokenizer.own_markers(text))
         return conversation
 
-    def tokens_of(self, text: str) -> list[int]:
+    def tokens_of(self, text: str, is_start: bool = True) -> list[int]:
         """Of what `write` gave."""
         tokens = self._tokenizer.encode_mixed(authorship.plain(text), authorship.shadow(text))
-        return self._tokenizer.with_bos(tokens)
+        return self._tokenizer.with_bos(tokens) if is_start else tokens
 
     def write(self, conversation: Conversation, add_generation_prompt: bool, *, warns: bool = True) -> str:
         """The prompt, as a string that knows which of its characters are the template's."""
@@ -101,6 +101,8 @@ class ChatTemplate:
             if name not in self.source:
                 warn(f"The chat template has no place for {name}, so the model will not see that.")
         messages = conversation.messages
+        if "['text']" in self.source and "string" not in self.source:  # it reads only lists of parts
+            messages = [each | {"content": _as_parts(each.get("content", ""))} for each in messages]
         values = {
             **self._token_names,
             "documents": None,
@@ -123,6 +125,10 @@ class ChatTemplate:
     def _run(self, values: dict[str, Any]) -> str:
         with _failures("fails on these messages"):
             return self._template.render(values)
+
+
+def _as_parts(content: object) -> object:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 @contextmanager

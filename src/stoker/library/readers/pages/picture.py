@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker.errors import InputError
+from stoker.files.images import upright_rgb
 from stoker.library.document import Document
 from stoker.library.readers.pages import ocr
 from stoker.library.readers.pages.flow import MAX_PAGES, Flow
@@ -27,7 +28,7 @@ def read(path: Path) -> Document:
 
 def _pictures(path: Path) -> Iterator[Any]:
     """First their count."""
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     ocr.make_room()
     Image.MAX_IMAGE_PIXELS = _MAX_PIXELS
@@ -40,10 +41,10 @@ def _pictures(path: Path) -> Iterator[Any]:
             yield count
             for index in range(count):
                 file.seek(index)
-                picture = ImageOps.exif_transpose(file).convert("RGBA")
+                picture = upright_rgb(file)
                 # A long screenshot keeps its width.
                 picture.thumbnail((ocr.LONGEST_SIDE * (4 if max(file.size) > 2 * min(file.size) else 1),) * 2)
-                yield Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+                yield picture
     except (Image.DecompressionBombWarning, Image.DecompressionBombError):
         raise too_large(path, f"{_MAX_PIXELS:,} pixels") from None
     except (OSError, SyntaxError, EOFError) as error:

@@ -142,6 +142,15 @@ export default {
     "上下文长度 {0} 超过了模型训练时的 {1}，超出之后回答的质量会下降。",
   "Shorten it, allow more memory, or use the KV type Q8_0.": "请缩短，或分配更多内存，或使用 KV 类型 Q8_0。",
 
+  // Images
+  "{} cannot see images. {}Use a model that can, such as {}. If this one has an mmproj file, put that beside it, or name it with --mmproj.":
+    "{0} 不能看图。{1}请换用能看图的模型，例如 {2}。如果此模型有 mmproj 文件，请把它放在模型旁边，或用 --mmproj 指定。",
+  "{} is the vision tower of another model. ": "{0} 是其他模型的视觉部分。",
+  "The image is a damaged {} file: {}.": "这张 {0} 图片已损坏：{1}。",
+  "The image is {}. Give a PNG, JPEG, WebP, GIF, BMP or TIFF file.": "不支持这张图片的格式。请使用 PNG、JPEG、WebP、GIF、BMP 或 TIFF 文件。",
+  "The image has {} by {} pixels, and the limit is {} in all.": "图片为 {0} × {1} 像素，而上限是共 {2} 像素。",
+  "The messages have more than {} images.": "消息中的图片超过了 {0} 张。",
+
   // Models
   "The model computed NaN or infinity, so its weights are damaged.": "模型算出了 NaN 或无穷大，说明权重已损坏。",
   "There is no model {} here. This server has: {}.": "这里没有模型 {0}。此服务器有：{1}。",

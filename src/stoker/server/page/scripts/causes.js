@@ -18,7 +18,7 @@ export const fileName = (path) => path.split(/[\\/]/).at(-1);
 export function worded(message) {
   if (message.length > LONGEST) return message;
   const text = message.replace(UPLOADS, "");
-  return isChinese ? translated(text) : text;
+  return isChinese ? translated(text.replace(/^messages: /, "")) : text;
 }
 
 /** What fills a gap may be a message itself, and so may each sentence. What is not known stays. */

@@ -1,6 +1,7 @@
 // The chat, over /v1/chat/completions.
 
 import { events, request, requestJson, warningsOf } from "./api.js";
+import { Attachments } from "./attachments.js";
 import { Conversation } from "./conversation.js";
 import { find } from "./dom.js";
 import { figure, labels } from "./labels.js";
@@ -15,9 +16,16 @@ const TIGHT = 0.9; // of the context
 export class Chat extends Conversation {
   constructor() {
     super("chat", find("#chat-view"));
+    this.attachments = new Attachments(this.pane.root);
     for (const button of document.querySelectorAll(".examples button")) {
       button.onclick = () => this.ask(button.textContent);
     }
+  }
+
+  ask(question) {
+    const began = super.ask(question, this.attachments.images);
+    if (began) this.attachments.images = [];
+    return began;
   }
 
   async exchange(turn, earlier, signal, progress) {
@@ -62,7 +70,7 @@ export class Chat extends Conversation {
     figures.context = context;
     if (turn.failure?.kind === "context") {
       if ((await promptLength([], turn)) < context) return;
-      const isSystem = 2 * (await promptLength([], { question: "." })) > context;
+      const isSystem = 2 * (await promptLength([], { question: ".", images: [] })) > context;
       turn.failure.kind = isSystem ? "system" : "message";
     } else if (!figures.used && !turn.failure && context) {
       const content = turn.reasoning + turn.answer;

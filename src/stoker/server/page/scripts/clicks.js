@@ -1,13 +1,21 @@
 // A click often puts another button under the pointer, which the rest of a double click must not press.
 
+const [SOON_MILLISECONDS, NEAR_PIXELS] = [300, 4];
+
 export function ignoreDoubleClicks() {
-  let first = null; // the button of the first click
+  let first = null; // the last click, if it was on a button
   const guard = (event) => {
-    if (event.type === "mousedown" && event.detail === 1) first = event.target.closest("button");
-    const repeats = first?.matches(".repeats") && event.target.closest(".repeats");
-    if (event.detail < 2 || !first || repeats) return;
-    event.preventDefault();
-    event.stopPropagation();
+    const button = event.target.closest("button");
+    // Firefox counts from 1 again where the button has changed.
+    const isSoon = event.timeStamp - first?.time < SOON_MILLISECONDS && button?.ariaLabel !== first.button.ariaLabel;
+    const isNear = Math.hypot(event.clientX - first?.x, event.clientY - first?.y) < NEAR_PIXELS;
+    const repeats = first?.button.matches(".repeats") && button?.matches(".repeats");
+    if (event.detail && isNear && (event.detail > 1 || isSoon) && !repeats) {
+      event.preventDefault();
+      event.stopPropagation();
+    } else if (event.type === "click") {
+      first = button && { button, time: event.timeStamp, x: event.clientX, y: event.clientY };
+    }
   };
   for (const type of ["mousedown", "click"]) addEventListener(type, guard, { capture: true });
 }

@@ -86,14 +86,15 @@ export class Conversation {
   }
 
   /** Whether it could begin. */
-  ask(question) {
+  ask(question, images = []) {
     const last = this.tree.path.at(-1);
-    return this.#begin(newTurn(question, last?.id, this.skips ?? last?.skips));
+    if (!question.trim() && !images.length) return false;
+    return this.#begin(newTurn({ question, images }, last?.id, this.skips ?? last?.skips));
   }
 
   retry(old, skips = this.skips ?? old.skips) {
     const most = this.tree.upTo(old.parent).length;
-    return this.#begin(newTurn(old.question, old.parent, Math.min(skips, most)), old);
+    return this.#begin(newTurn(old, old.parent, Math.min(skips, most)), old);
   }
 
   /** `old` is the turn that it repeats. */
@@ -170,7 +171,7 @@ export class Conversation {
     this.keeper.show(turn.id);
     this.#setback = this.skips = null;
     this.draw();
-    this.#views.get(turn).focusBranches();
+    this.#views.get(this.tree.get(turn.id))?.focusBranches();
   }
 
   #edit(turn, text) {
@@ -179,7 +180,7 @@ export class Conversation {
     remember(text);
     this.#views.get(turn).edit(text, {
       onChange: remember,
-      onSend: (question) => this.#begin(newTurn(question, turn.parent, turn.skips)),
+      onSend: (question) => this.#begin(newTurn({ ...turn, question }, turn.parent, turn.skips)),
       onEnd: () => {
         remember(undefined);
         this.pane.focus();

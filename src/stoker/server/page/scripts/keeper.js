@@ -52,7 +52,7 @@ export class Keeper {
   add(turn) {
     const { tree } = this;
     tree.put(turn);
-    Object.assign(tree.head, { title: tree.head.title || titleOf(turn.question), leaf: turn.id });
+    Object.assign(tree.head, { title: tree.head.title || titleOf(turn.question) || labels.image, leaf: turn.id });
     this.show(turn.id);
     this.keep(tree, turn);
   }

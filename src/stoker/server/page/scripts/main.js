@@ -1,6 +1,7 @@
 // Starts the page, and switches between its two views.
 
 import { Asking } from "./asking.js";
+import { isImage } from "./attachments.js";
 import { Chat } from "./chat.js";
 import { ignoreDoubleClicks } from "./clicks.js";
 import { find } from "./dom.js";
@@ -49,7 +50,11 @@ find("#clear").onclick = () => conversations[current()].open();
 startSettings(showModel);
 startHistory(() => conversations[current()]);
 startModels();
-startShelf();
+startShelf((files) => {
+  const isForChat = current() === "chat" && files.length > 0 && files.every(isImage);
+  if (isForChat) conversations.chat.attachments.add(files);
+  return isForChat;
+});
 const uncarried = await carryOver();
 for (const { keeper, kind } of Object.values(conversations)) {
   await keeper.resume();

@@ -18,7 +18,7 @@ export class Pane {
     const form = find(".composer", root);
     form.onsubmit = (event) => {
       event.preventDefault();
-      if (this.input.value.trim() && onSend(this.input.value.toWellFormed())) this.draft = "";
+      if (onSend(this.input.value.toWellFormed())) this.draft = "";
     };
     find(".stop", root).onclick = onStop;
     whenKeyed(this.input, onStop);

@@ -14,14 +14,15 @@ const FILTER_FROM = 10;
 const reports = find("#reports");
 let documents = [];
 
-export function startShelf() {
+/** `taken` is offered what is dropped first, and gives whether it took that. */
+export function startShelf(taken) {
   const picker = find("#picker");
   find("#add-documents").onclick = () => picker.click();
   picker.onchange = () => {
     add([...picker.files]);
     picker.value = ""; // or picking the same file again would do nothing
   };
-  whenDropped(add);
+  whenDropped((files) => taken(files) || add(files));
   find("#filter").oninput = draw;
   // Where the list lies above the answers, it makes room for them.
   const makeRoom = () => find("#asking").offsetLeft === 0 && (find("#shelf details").open = false);

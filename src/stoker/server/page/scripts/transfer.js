@@ -56,6 +56,7 @@ function isTurn(given) {
   return (
     [given?.id, turn.question, turn.answer, turn.reasoning, turn.state].every(isText) &&
     [turn.made, turn.skips].every(Number.isFinite) &&
+    every(turn.images, (image) => isText(image) && image.startsWith("data:image/")) &&
     every(turn.warnings, isText) &&
     every(turn.tokens, (token) => isText(token?.text) && every(token.choices, isChoice) && token.choices.length) &&
     every(turn.citations, (citation) => isPlaced(citation) && isText(citation.passage?.text)) &&

@@ -1,5 +1,6 @@
 // One turn on the page.
 
+import { thumbnails } from "./attachments.js";
 import { Citations } from "./citations.js";
 import { copyButton } from "./copying.js";
 import { fill, find, icon, iconButton, make } from "./dom.js";
@@ -37,6 +38,7 @@ export class TurnView {
       "article.turn",
       {},
       make("h2.unseen", {}, labels.you + turn.question.slice(0, 80)),
+      make("div.images", {}, ...thumbnails(turn.images)),
       this.#question,
       this.#reasoning,
       this.#markdown.element,

@@ -4,13 +4,14 @@ const LONGEST_TITLE = 60;
 
 export const newId = () => [...crypto.getRandomValues(new Uint32Array(4))].map((n) => n.toString(36)).join("");
 
-export const newTurn = (question, parent = null, skips = 0) => ({
+export const newTurn = ({ question, images = [] } = {}, parent = null, skips = 0) => ({
   id: newId(),
   parent, // the id of the turn that it follows
   made: Date.now(),
   touched: 0, // when it was last kept while it ran
   skips, // how many of the first turns the model was not sent
   question,
+  images, // data URLs
   state: "running", // then "done", "stopped", "interrupted" or "failed"
   answer: "",
   reasoning: "",

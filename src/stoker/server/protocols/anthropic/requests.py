@@ -9,6 +9,7 @@ from stoker.options import MAX_COUNT, MAX_SEED
 from stoker.server.errors import Json
 from stoker.server.fields import TEXT_ONLY, Echoed, Fields, passed_over, refuse
 from stoker.server.generate import MAX_MESSAGES, Effort, Request, switched, template_of
+from stoker.server.protocols.parts import content_of, image_part
 from stoker.server.protocols.sampling import MAX_STOPS, Stop, unstated_seed
 from stoker.text.tools.toolset import MAX_TOOLS
 
@@ -20,6 +21,7 @@ _NEEDED = {
     "tool_reference": ("tool_name",),
     "search_result": ("content",),
     "document": ("source",),
+    "image": ("source",),
     "redacted_thinking": (),
 }
 # Claude Code begins its system prompt with this. It differs in each request, and so would defeat the cache.
@@ -53,6 +55,11 @@ class Block(Echoed):
             source.get("type") != "text" or not isinstance(source.get("data"), str)
         ):
             refuse("source", f"{TEXT_ONLY}. Send the document's text, with the type 'text'")
+        if self.type == "image" and not isinstance(source.get("data"), str):
+            refuse(
+                "source",
+                "The server fetches no address and keeps no files. Send the image, with the type 'base64'",
+            )
         return self
 
     @property
@@ -71,31 +78,44 @@ def text_of(content: str | list[Block] | None) -> str:
     return "\n".join(words for block in content if (words := block.words) is not None)
 
 
+def plain_content(content: str | list[Block] | None, lead: str = "") -> str | list[Json]:
+    if not isinstance(content, list) or all(block.type != "image" for block in content):
+        return lead + text_of(content)
+    pieces = [
+        image_part(block.source["data"])
+        if block.type == "image" and isinstance(block.source, dict)
+        else block.words
+        for block in content
+    ]
+    return content_of(filter(None, [lead, *pieces]))
+
+
 class Message(Echoed):
     role: Literal["user", "assistant", "system"]
     content: str | _Blocks
 
     def plain(self, names: dict[str | None, str | None]) -> list[Json]:
         """`names` has the tool of each call so far, and gets those of this message."""
-        blocks, text = self.content if isinstance(self.content, list) else [], text_of(self.content)
+        blocks = self.content if isinstance(self.content, list) else []
         if self.role != "assistant":
             results = [
                 {
                     "role": "tool",
-                    "content": "Error: " * block.is_error + text_of(block.content),
+                    "content": plain_content(block.content, "Error: " * block.is_error),
                     "tool_call_id": block.tool_use_id,
                     "name": names.get(block.tool_use_id),
                 }
                 for block in blocks
                 if block.type == "tool_result"
             ]
-            return results + [{"role": self.role, "content": text}] * bool(text or not results)
-        turn: Json = {"role": "assistant", "content": text}
+            content = plain_content(self.content)
+            return results + [{"role": self.role, "content": content}] * bool(content or not results)
+        turn: Json = {"role": "assistant", "content": plain_content(self.content)}
         if thinking := "".join(block.thinking or "" for block in blocks if block.type == "thinking"):
             turn["reasoning_content"] = thinking
         if calls := [block for block in blocks if block.type == "tool_use"]:
             names |= {call.id: call.name for call in calls}
-            turn["content"] = text or None
+            turn["content"] = turn["content"] or None
             turn["tool_calls"] = [
                 {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.input}}
                 for call in calls
@@ -172,7 +192,7 @@ class CountRequest(Fields):
         elif system and system.startswith(_BILLING):
             system = system.partition("\n")[2]
         names: dict[str | None, str | None] = {}
-        first = [{"role": "system", "content": text}] if (text := text_of(system)) else []
+        first = [{"role": "system", "content": text}] if (text := plain_content(system)) else []
         return first + [plain for message in self.messages for plain in message.plain(names)]
 
     def plain_tools(self) -> list[Json]:

@@ -11,7 +11,7 @@ from stoker.api.reply import source_of
 from stoker.errors import InputError
 from stoker.options import options_of
 from stoker.server.errors import Json
-from stoker.server.fields import TEXT_ONLY, Echoed, naming
+from stoker.server.fields import Echoed, naming
 from stoker.server.generate import Generation, Occasion, Request, Totals, infill_prompt
 from stoker.server.protocols.logprobs import logprobs_in
 from stoker.server.protocols.sampling import MAX_ALTERNATIVES, Limit, Sampled
@@ -24,7 +24,7 @@ class Completing(Sampled):
         "post_sampling_probs": (False,),
         "image_data": ([],),
     }
-    refused: ClassVar = {**Sampled.refused, "image_data": TEXT_ONLY}
+    refused: ClassVar = {**Sampled.refused, "image_data": "Send images to /v1/chat/completions"}
     limits = ("n_predict", "max_tokens")
 
     n_predict: Limit | None = None

@@ -70,7 +70,7 @@ def _properties(call: Call, name: str | None) -> Json:
         "model_alias": lease.name,
         "model_path": model.path.name,
         "chat_template": template_of(model),
-        "modalities": {"vision": False, "audio": False},
+        "modalities": {"vision": model.internals.eyes.can_see(), "audio": False},
         "build_info": f"stoker-{stoker.__version__}",
         "is_sleeping": False,
     }

@@ -143,7 +143,7 @@ def _shown(call: Call, request: ShowRequest) -> Json:
         "messages": list(preset.messages),
         "details": _details(stored),
         "model_info": _information(file, request.verbose) if file else {},
-        "capabilities": abilities_of(slot.config.kind, file, preset),
+        "capabilities": abilities_of(slot.config.kind, file, preset, slot.config.source),
         "modified_at": timestamp(stored.modified),
     }
     if file and request.verbose:

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import json
 import secrets
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
@@ -14,7 +14,7 @@ from stoker.errors import InputError, warn
 from stoker.options import MAX_COUNT
 from stoker.server.config import KeepAlive
 from stoker.server.errors import Json
-from stoker.server.fields import TEXT_ONLY, Echoed, Fields, naming, passed_over, refuse
+from stoker.server.fields import Echoed, Fields, naming, passed_over, refuse
 from stoker.server.generate import (
     ANY_OBJECT,
     MAX_MESSAGES,
@@ -23,15 +23,18 @@ from stoker.server.generate import (
     infill_prompt,
     switched,
 )
+from stoker.server.protocols.parts import content_of, image_part
 from stoker.server.protocols.sampling import MAX_ALTERNATIVES, MAX_STOP_LENGTH, MAX_STOPS, unstated_seed
 from stoker.sources.ollama.parameters import as_settings, cleared_by
 from stoker.text.templates.ollama.go import as_jinja
+from stoker.text.templates.pictures import MOST_IMAGES, words_of
 from stoker.text.templates.template import ChatTemplate
 from stoker.text.tools.toolset import MAX_TOOLS
 
 _CONTEXTS_A_REPLY = 10
 _MOST_CHARACTERS_A_TOKEN = 64
 _TOKENS_OF_A_TEMPLATE, _TOKENS_OF_A_TURN = 2048, 64  # more than any adds
+Images = Annotated[list[str], Field(max_length=MOST_IMAGES, fail_fast=True, description="In base64.")]
 
 
 class Named(Fields):
@@ -51,8 +54,7 @@ class Served(Named):
 
 class Asking(Served):
     harmless = frozenset({"shift"})
-    neutral: ClassVar = {"images": ([],), "_debug_render_only": (False,)}
-    refused: ClassVar = {"images": TEXT_ONLY}
+    neutral: ClassVar[Json] = {"_debug_render_only": (False,)}
 
     stream: bool = True
     format: Literal["", "json"] | dict[str, Any] = ""
@@ -105,11 +107,9 @@ class MadeCall(Echoed):
 
 
 class Message(Echoed):
-    neutral: ClassVar[Json] = {"images": ([],)}
-    refused: ClassVar = {"images": TEXT_ONLY}
-
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str = ""
+    images: Images = Field([])
     thinking: str = ""
     tool_calls: list[MadeCall] = Field([], max_length=MAX_MESSAGES, fail_fast=True)
     tool_name: str = ""
@@ -122,6 +122,8 @@ class Message(Echoed):
 
 
 class ChatRequest(Asking):
+    neutral: ClassVar = {**Asking.neutral, "images": ([],)}
+    refused: ClassVar = {"images": "Put them in the message that they belong to"}
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [{"messages": [{"role": "user", "content": "Hi"}], "options": {"num_predict": 32}}]
@@ -146,7 +148,7 @@ class ChatRequest(Asking):
         plain, numbers = [], itertools.count()
         unanswered: dict[str, str] = {}  # names by id
         for message in self.messages:
-            turn: Json = {"role": message.role, "content": message.content}
+            turn: Json = {"role": message.role, "content": _content(message.content, message.images)}
             if message.thinking and message.role == "assistant":
                 turn["reasoning_content"] = message.thinking
             if message.tool_calls and message.role == "assistant":
@@ -172,6 +174,7 @@ class GenerateRequest(Asking):
     )
 
     prompt: str = ""
+    images: Images = Field([])
     suffix: str = Field("", description="The text after the gap that is to be filled.")
     system: str = ""
     template: str = Field("", description="In Go, in place of the model's own.")
@@ -182,11 +185,13 @@ class GenerateRequest(Asking):
     def _is_one_kind(self) -> Self:
         if self.raw and (self.template or self.system or self.context):
             refuse("raw", "It leaves no place for a template, a system prompt or a context")
+        if self.images and (self.raw or self.suffix):
+            refuse("images", "They need the chat template, so leave out raw and suffix")
         return self
 
     @property
     def is_empty(self) -> bool:
-        return not self.prompt and not self.suffix
+        return not (self.prompt or self.suffix or self.images)
 
     def with_template(self, model: Model) -> Model:
         if not self.template:
@@ -202,11 +207,11 @@ class GenerateRequest(Asking):
         with naming("suffix" if self.suffix else "context"):
             if self.suffix:
                 prompt = infill_prompt(model, self.prompt, self.suffix, (), settings.get("max_tokens"))
-            elif not self.raw and model.has_chat_template:
+            elif self.images or (not self.raw and model.has_chat_template):
                 roles = itertools.cycle(("user", "assistant"))
-                texts = [*_texts_in(self.context, model.tokenizer), self.prompt]
+                texts = [*_texts_in(self.context, model.tokenizer), _content(self.prompt, self.images)]
                 system = [{"role": "system", "content": self.system}] * bool(self.system)
-                turns = [{"role": next(roles), "content": text} for text in texts]
+                turns: list[Json] = [{"role": next(roles), "content": text} for text in texts]
                 return dataclasses.replace(self.turn(model, system + turns, []), input_field="prompt")
             else:  # a model with no template is given its text as it is
                 prompt = "".join([*_texts_in(self.context, model.tokenizer), self.prompt])
@@ -222,6 +227,10 @@ class GenerateRequest(Asking):
             return []
         texts = ([*tokenizer.encode(text), tokenizer.eos] for text in (self.prompt, answer))
         return list(itertools.chain(self.context, *texts))
+
+
+def _content(text: str, images: list[str]) -> str | list[Json]:
+    return content_of([*map(image_part, images), text])
 
 
 def _texts_in(context: list[int], tokenizer: Tokenizer) -> list[str]:
@@ -251,8 +260,10 @@ def _fitted(messages: list[Json], model: Model, settings: Json) -> list[Json]:
     budget = prompt_budget(capacity, settings.get("max_tokens"), 0)
 
     def fits(kept: list[Json]) -> bool:
-        size = len(json.dumps([kept, settings["tools"], model.internals.preset.conversation(kept[:1])]))
-        if 2 * size + _TOKENS_OF_A_TEMPLATE + _TOKENS_OF_A_TURN * len(kept) <= budget:
+        texts = [each | {"content": words_of(each)} for each in kept]
+        size = len(json.dumps([texts, settings["tools"], model.internals.preset.conversation(texts[:1])]))
+        has_images = any(isinstance(each["content"], list) for each in kept)
+        if not has_images and 2 * size + _TOKENS_OF_A_TEMPLATE + _TOKENS_OF_A_TURN * len(kept) <= budget:
             return True
         if size > 6 * _MOST_CHARACTERS_A_TOKEN * capacity:
             return False

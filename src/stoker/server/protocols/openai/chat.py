@@ -23,7 +23,7 @@ from stoker.server.protocols.openai.turns import (
     NamedSchema,
     Parts,
     TurnRequest,
-    text_of,
+    plain_content,
 )
 from stoker.server.protocols.sampling import Limit
 
@@ -41,7 +41,11 @@ class MadeCall(Echoed):
 
 class Message(Echoed):
     neutral: ClassVar[Json] = {"images": ([],)}
-    refused: ClassVar = {"audio": TEXT_ONLY, "images": TEXT_ONLY, "function_call": "Use tool_calls"}
+    refused: ClassVar = {
+        "audio": TEXT_ONLY,
+        "images": "Send them as parts of the type image_url",
+        "function_call": "Use tool_calls",
+    }
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | Parts | None = None
@@ -61,7 +65,7 @@ class Message(Echoed):
         return self
 
     def plain(self) -> Json:
-        content = self.refusal if self.content is None else text_of(self.content)
+        content = self.refusal if self.content is None else plain_content(self.content)
         rest = self.model_dump(exclude={"role", "content", "refusal"}, exclude_none=True)
         return {"role": self.role, "content": content, **rest}
 

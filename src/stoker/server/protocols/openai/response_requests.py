@@ -13,6 +13,7 @@ from stoker.server.protocols.openai.turns import (
     NamedSchema,
     Parts,
     TurnRequest,
+    plain_content,
     text_of,
 )
 
@@ -157,7 +158,7 @@ class ResponseRequest(TurnRequest):
                     field = f"input[{index}].call_id"
                     raise ApiError(400, f"{field}: No function_call before it has this id.", param=field)
                 result = {"tool_call_id": item.call_id, "name": names[item.call_id]}
-                messages.append({"role": "tool", **result, "content": text_of(item.output or "")})
+                messages.append({"role": "tool", **result, "content": plain_content(item.output or "")})
             elif item.type != "message" or item.role == "assistant":
                 names |= {item.call_id: item.name} if item.type == "function_call" else {}
                 _add_to_turn(messages, item)
@@ -167,7 +168,8 @@ class ResponseRequest(TurnRequest):
             ):
                 messages[0]["content"] += f"\n\n{text_of(item.content or '')}"
             else:
-                messages.append({"role": item.role, "content": text_of(item.content or "")})
+                read = plain_content if item.role == "user" else text_of
+                messages.append({"role": item.role, "content": read(item.content or "")})
         return messages
 
 

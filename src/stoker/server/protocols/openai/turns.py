@@ -1,13 +1,14 @@
 """What chat completions and responses share: tools, formats and reasoning, and asking for a turn."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AliasChoices, Field, field_validator, model_validator
+from pydantic import AliasChoices, Field, model_validator
 
-from stoker.server.errors import ApiError
-from stoker.server.fields import TEXT_ONLY, Echoed, Fields
+from stoker.server.errors import ApiError, Json
+from stoker.server.fields import TEXT_ONLY, Echoed, Fields, refuse
 from stoker.server.generate import ANY_OBJECT, MAX_MESSAGES, switched
+from stoker.server.protocols.parts import content_of, image_part
 from stoker.server.protocols.sampling import MAX_ALTERNATIVES, Sampled
 from stoker.text.tools.toolset import MAX_TOOLS, check_tools
 
@@ -15,25 +16,47 @@ if TYPE_CHECKING:
     from stoker import Model
 
 _TEXTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
+_IMAGES = ("image_url", "input_image")
+
+
+class ImageUrl(Echoed):
+    url: str = Field(description="A data URL. The server fetches no address.")
 
 
 class Part(Echoed):
     type: str = Field(examples=["text"])
-    text: str = Field(validation_alias=AliasChoices("text", "refusal"))
+    text: str | None = Field(None, validation_alias=AliasChoices("text", "refusal"))
+    image_url: str | ImageUrl | None = None
 
-    @field_validator("type")
-    @classmethod
-    def _is_text(cls, kind: str) -> str:
-        if kind not in _TEXTS:
-            raise ValueError(f"{TEXT_ONLY}, not {kind!r:.40}")
-        return kind
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.type not in (*_TEXTS, *_IMAGES):
+            refuse("type", f"{TEXT_ONLY}, not {self.type!r:.40}")
+        if getattr(self, name := "image_url" if self.type in _IMAGES else "text") is None:
+            refuse(name, f"A part of the type '{self.type}' needs it")
+        return self
+
+    def plain(self) -> str | Json:
+        if self.type not in _IMAGES:
+            return self.text or ""
+        return image_part(
+            self.image_url.url if isinstance(self.image_url, ImageUrl) else self.image_url or ""
+        )
 
 
 Parts = Annotated[list[Part], Field(max_length=MAX_MESSAGES, fail_fast=True)]
 
 
+def plain_content(content: str | list[Part]) -> str | list[Json]:
+    return content if isinstance(content, str) else content_of(part.plain() for part in content)
+
+
 def text_of(content: str | list[Part]) -> str:
-    return content if isinstance(content, str) else "\n".join(part.text for part in content)
+    if not isinstance(text := plain_content(content), str):
+        raise ApiError(
+            400, "input: Only a user's message or a tool's result can hold an image.", param="input"
+        )
+    return text
 
 
 class NamedSchema(Fields):

@@ -85,7 +85,7 @@ class _Stage:
     def pages(self, span: Span) -> tuple[Value, Value]:
         """The first and the last that it sees."""
         first = maximum(span.position + 1 - self._window, 0) if self._windowed else span.position * 0
-        return first // PAGE_TOKENS, span.position // PAGE_TOKENS
+        return first // PAGE_TOKENS, span.horizon // PAGE_TOKENS
 
     def stored(self, unit: Value, piece: Value) -> Record:
         """The first row's result for one stretch of a span and head."""

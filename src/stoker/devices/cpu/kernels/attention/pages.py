@@ -1,6 +1,6 @@
 """The pages of a sequence's state, and how a ragged batch tells the kernels where they are."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -20,7 +20,7 @@ from stoker.models.state import PAGE_TOKENS, Heads, first_page_seen
 SPAN_TOKENS = 16
 STRETCH_PAGES = 4  # attention folds these first, so changing it changes the bits
 _SPLIT_BYTES = 16 << 20  # taken only as it is used
-_SPAN = Layout(token=I64, count=I64, position=I64, pages=I64)
+_SPAN = Layout(token=I64, count=I64, position=I64, pages=I64, horizon=I64)  # its first token sees up to there
 
 
 @cache
@@ -57,13 +57,14 @@ class Runs:
         self._table = np.zeros((tokens.capacity, len(_SPAN.fields)), np.int64)
         self._in_use: Sequence[object] = ()
 
-    def set(self, sequences: Sequence[Place], threads: int = 1) -> None:
-        """In the batch's order."""
+    def set(self, sequences: Sequence[Place], threads: int = 1, unmasked: Container[int] = ()) -> None:
+        """In the batch's order. The tokens of an `unmasked` one all see each other."""
         rows, token = [], 0
-        for position, count, pages in sequences:
+        for number, (position, count, pages) in enumerate(sequences):
+            last = position + count - 1 if number in unmasked else 0
             require(pages.page_bytes == self.page_bytes and position >= 0, "pages of this model")
             for length in self._lengths(position, count, pages) if count else ():
-                rows.append((token, length, position, pages.address))
+                rows.append((token, length, position, pages.address, max(position, last)))
                 token, position = token + length, position + length
         require(token == self.tokens.view[0], "a place for each token")
         write_integers(self._table, [number for row in rows for number in row])
@@ -103,16 +104,16 @@ class Spans(Runs):
         """Stretches become units where whole spans would leave threads idle for a tenth of the time."""
         pieces, most_rows, units = 1, 0, len(rows) * self.heads.kv
         if 10 * (-units % threads) > units:
-            stretches = max(self._stretches(position) for _, _, position, _ in rows)
-            widest = max(count for _, count, _, _ in rows) * self.heads.group
+            stretches = max(self._stretches(position, horizon) for _, _, position, _, horizon in rows)
+            widest = max(count for _, count, *_ in rows) * self.heads.group
             if stretches > 1 and units * stretches * widest * self._mix_bytes <= _SPLIT_BYTES:
                 pieces, most_rows = stretches, widest
         write_integers(self.split, (pieces, most_rows))
         self.shares.set(len(rows) * pieces)
         self.split_rows.set(len(rows) * most_rows)
 
-    def _stretches(self, position: int) -> int:
-        first, last = first_page_seen(position, self.window), position // PAGE_TOKENS
+    def _stretches(self, position: int, horizon: int) -> int:
+        first, last = first_page_seen(position, self.window), horizon // PAGE_TOKENS
         return last // STRETCH_PAGES + 1 - first // STRETCH_PAGES
 
     def _lengths(self, position: int, count: int, pages: PageTable) -> list[int]:
@@ -133,6 +134,7 @@ class Span:
         span = k.array("spans", U8).record(_SPAN, unit % count)
         self.part = unit // count
         self.token, self.count, self.position = span["token"][0], span["count"][0], span["position"][0]
+        self.horizon = span["horizon"][0]
         self._pages = span["pages"][0].pointer_to(I64)
         self._offset = k.integer("layer_offset")
 

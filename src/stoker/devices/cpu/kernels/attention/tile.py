@@ -40,6 +40,7 @@ class Tile:
         self._cap = cap
         self._tile, self._following = span.tile(page, heads), span.tile(minimum(page + 1, last), heads)
         self._seen_by_first_token = span.position - page * PAGE_TOKENS + 1
+        self._seen_by_all = span.horizon - page * PAGE_TOKENS + 1
 
     def attend(self, first: Value, width: int, results: Record) -> None:
         self._score(first, width)
@@ -117,7 +118,7 @@ class Tile:
     def _sight(self, row: Value) -> "_Sight":
         stop = self._seen_by_first_token + row // self._heads.group
         start = 0 if self._window is None else minimum(maximum(stop - self._window, 0), PAGE_TOKENS)
-        return _Sight(start, minimum(stop, PAGE_TOKENS))
+        return _Sight(start, minimum(maximum(stop, self._seen_by_all), PAGE_TOKENS))
 
     def _widest(self, length: int, rows: int) -> int:
         """The most lanes that divide `length`, and whose sums for all rows fit the registers."""
