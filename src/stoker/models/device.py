@@ -308,7 +308,10 @@ class Device(Protocol):
 
     def graph(self, weights: Weights, batch: int, state_layers: Mapping[StateSpec, int]) -> Graph: ...
 
-    def encoder_graph(self, weights: Weights, batch: int, longest: int) -> EncoderGraph: ...
+    def encoder_graph(
+        self, weights: Weights, batch: int, longest: int, is_tower: bool = False
+    ) -> EncoderGraph:
+        """A tower's sequences are long, and its halves are multiplied as 16-bit integers."""
 
     def allocate(self, nbytes: int) -> Memory: ...
 

@@ -75,7 +75,7 @@ class Tower:
     def __init__(self, spec: VisionSpec, weights: Weights, device: Device, most_tokens: int) -> None:
         self._spec, self._weights = spec, weights
         longest, merger = most_tokens * spec.merge**2, spec.merger
-        self._graph = graph = device.encoder_graph(weights, longest, longest)
+        self._graph = graph = device.encoder_graph(weights, longest, longest, is_tower=True)
         self._pixels: Rows = graph.rows("pixels", graph.tokens, 3 * spec.patches.size**2)
         self._residual: Rows = graph.rows("residual", graph.tokens, spec.patches.projections[0].rows)
         weights.vectors[ONES] = padded_vector(np.ones(self._residual.width, np.float32))

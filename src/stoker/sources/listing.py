@@ -61,7 +61,7 @@ def projectors_for(model: str, names: Collection[str]) -> list[str]:
     """llama.cpp's files of vision towers: those named after it, then those with no name.
 
     Beside one model alone, any will do.
-    A model in floats gets one in floats. Any other gets Q8_0, which is twice as fast.
+    A model in floats gets one in floats. Any other gets Q8_0, which is half as large.
     """
     if not (own := next(iter(gguf_files([model])), None)):
         return []

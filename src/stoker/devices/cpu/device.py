@@ -83,8 +83,10 @@ class Cpu:
     def graph(self, weights: Weights, batch: int, state_layers: Mapping[StateSpec, int]) -> CpuGraph:
         return CpuGraph(self.target, self.threads, weights, batch, state_layers)
 
-    def encoder_graph(self, weights: Weights, batch: int, longest: int) -> CpuEncoderGraph:
-        return CpuEncoderGraph(self.target, self.threads, weights, batch, longest)
+    def encoder_graph(
+        self, weights: Weights, batch: int, longest: int, is_tower: bool = False
+    ) -> CpuEncoderGraph:
+        return CpuEncoderGraph(self.target, self.threads, weights, batch, longest, is_tower)
 
     def allocate(self, nbytes: int) -> HostMemory:
         return HostMemory(nbytes)

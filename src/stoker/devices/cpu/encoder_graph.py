@@ -25,7 +25,10 @@ from stoker.models.weights import Weights
 
 
 class CpuEncoderGraph:
-    def __init__(self, target: Target, threads: int, weights: Weights, batch: int, longest: int) -> None:
+    def __init__(
+        self, target: Target, threads: int, weights: Weights, batch: int, longest: int, is_tower: bool = False
+    ) -> None:
+        self._is_tower = is_tower
         self._target, self._threads, self._weights = target, threads, weights
         self._ids, self._types, self._positions, self._lasts = (np.zeros(batch, np.int64) for _ in range(4))
         self._bounds = np.zeros(batch + 1, np.int64)  # each item's first row, then the end
@@ -87,7 +90,7 @@ class CpuEncoderGraph:
                 self._weights.matrices[linear],
                 self._weights.bias(linear) if linear.bias else _zeros(out),
             )
-            kind, encoding = dense.input_kind(matrix.format), matrix.format.encoding
+            kind, encoding = dense.input_kind(matrix.format, self._is_tower), matrix.format.encoding
             if kind is Rows:
                 products.append(dense.dense(target, matrix, rows, chunks, bias, out, add=add))
             elif kind is dense.Shorts:
@@ -117,7 +120,20 @@ class CpuEncoderGraph:
         if (out.count, sight.reach) not in self._spans:
             self._spans[out.count, sight.reach] = Spans(out.count, self.tokens, self._longest, sight.reach)
         spans, bias = self._spans[out.count, sight.reach], self._bias(sight.bias) if sight.bias else None
-        self._then(attend(self._target, sight.size, sight.scale, spans, queries, keys, values, out, bias))
+        self._then(
+            attend(
+                self._target,
+                sight.size,
+                sight.scale,
+                spans,
+                queries,
+                keys,
+                values,
+                out,
+                bias,
+                wide=self._is_tower,
+            )
+        )
 
     def pool(self, pooling: Pooling, rows: Rows, out: Rows) -> None:
         if pooling in ("cls", "last"):

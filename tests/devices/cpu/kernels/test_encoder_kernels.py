@@ -209,9 +209,11 @@ def test_pooling_carries_nan_on(largest):
 )
 def test_the_largest_kernels_compile_for_other_systems(machine):
     for kernel, *variant in (
-        (dense._dense, FORMATS["Q8_0"]),
-        (dense._dense, FORMATS["F32"]),
-        (_attend, 64, 0.125, True, True),
+        (dense._dense, FORMATS["Q8_0"], True),
+        (dense._dense, FORMATS["F16"], True),
+        (dense._dense, FORMATS["F32"], False),
+        (dense._dense, FORMATS["F16"], False),
+        (_attend, 64, 0.125, True, True, 16),
     ):
         builder = Builder(Target(machine))
         inspect.unwrap(kernel)(builder, *variant)

@@ -66,19 +66,26 @@ def attend(
     values: Rows,
     out: Rows,
     bias: NDArray[np.float32] | None = None,
+    *,
+    wide: bool = False,
 ) -> Call:
-    """softmax(queries @ keys.T * scale + bias) @ values, for each head of `size` columns"""
+    """softmax(queries @ keys.T * scale + bias) @ values, for each head of `size` columns
+
+    `wide` takes more queries at a time, which pays in long sequences and changes no bit.
+    """
     require(queries.count is out.count is spans.queries, "a row for each query")
     require(keys.count is values.count is spans.keys, "a row for each key")
     require(queries.width == out.width and keys.width == values.width, "matching shapes")
     require(keys.width % size == 0 and out.width % keys.width == 0, "whole heads, in whole groups")
     heads, room = out.width // size, spans.most_keys + TILE
     require(bias is None or bias.shape == (heads, 2 * spans.longest - 1 + LANES), "a bias for each distance")
-    return _attend(target, size, scale, spans.reach < spans.longest, bias is not None).bind(
+    width = LANES * (target.tile_panels if wide and bias is None else 1)
+    return _attend(target, size, scale, spans.reach < spans.longest, bias is not None, width).bind(
         spans.count,
         times=heads,
-        scratch=4 * ((size + room) * LANES + 2 * room * size),
+        scratch=4 * ((size + room) * width + 2 * room * size),
         spans=spans.table,
+        span_count=spans.count,
         heads=heads,
         group=out.width // keys.width,
         queries=queries.memory,
@@ -94,51 +101,55 @@ def attend(
 
 
 @kernel
-def _attend(k: Builder, size: int, scale: float, windowed: bool, biased: bool) -> None:
+def _attend(k: Builder, size: int, scale: float, windowed: bool, biased: bool, width: int) -> None:
     spans, heads, group = k.array("spans", U8).record(_SPAN), k.integer("heads"), k.integer("group")
     queries, keys, values, out = (k.array(name, F32) for name in ("queries", "keys", "values", "out"))
     stride, key_stride, lanes = k.integer("stride"), k.integer("key_stride"), math.gcd(size, LANES)
     reach, bias, longest = k.integer("reach"), k.array("bias", F32), k.integer("longest")
+    span_count, copied = k.extent("span_count"), k.variable(I64, -1)
     with k.loop(k.begin, k.end) as unit:
-        span, head = spans + unit // heads, unit % heads
+        span, head = spans + unit % span_count, unit // span_count
         column, key_column, count = head * size, head // group * size, span["keys"][0]
         room = count + (TILE - 1)
         panel = k.scratch.cast(F32)  # [dimension, query]
-        scores = panel + size * LANES  # [key, query]
-        near_keys = scores + room * LANES
+        scores = panel + size * width  # [key, query]
+        near_keys = scores + room * width
         near_values = near_keys + room * size
         # Where they lie, a head's rows compete for a few sets of the cache. The last key fills up its tile.
-        with k.loop(0, room) as key, k.loop(0, size, lanes) as dimension:
+        wanted = unit if windowed else span["first_key"][0] * heads + head  # a sequence's spans share them
+        is_new, copied.value = ~wanted.equals(copied.value), wanted
+        with k.when(is_new), k.loop(0, room) as key, k.loop(0, size, lanes) as dimension:
             place = (span["first_key"][0] + minimum(key, count - 1)) * key_stride + key_column + dimension
             near_keys[key * size + dimension] = keys.load(place, lanes)
             near_values[key * size + dimension] = values.load(place, lanes)
         stop = span["first_query"][0] + span["queries"][0]
-        with k.loop(span["first_query"][0], stop, LANES) as first:
-            with k.loop(0, LANES) as lane:
+        with k.loop(span["first_query"][0], stop, width) as first:
+            with k.loop(0, width) as lane:
                 query = queries + (minimum(first + lane, stop - 1) * stride + column)
-                _copy(k, size, query, 1, panel + lane, LANES)
+                _copy(k, size, query, 1, panel + lane, width)
             lead = span["lead"][0] + (first - span["first_query"][0])
             start = maximum(lead - reach, 0) if windowed else k.constant(I64, 0)
-            seen = minimum(lead + reach + LANES, count) - start if windowed else count
+            seen = minimum(lead + reach + width, count) - start if windowed else count
 
             def adjusted(score: Value, key: Value) -> Value:
                 behind = lead - minimum(start + key, count - 1)  # the first lane's position less the key's
                 if biased:
                     row = bias + (head * (2 * longest + (LANES - 1)) + (longest - 1))
-                    score = fma(row.load(behind, LANES), 1 / scale, score)
+                    score = fma(row.load(behind, width), 1 / scale, score)
                 if windowed:
-                    distance, most = k.constant(I32, range(LANES)) + behind.to(I32), reach.to(I32)
+                    distance, most = k.constant(I32, range(width)) + behind.to(I32), reach.to(I32)
                     score = where((distance <= most) & (distance >= -most), score, -math.inf)
                 return score
 
-            total = _weigh(k, size, scale, panel, near_keys + start * size, seen, scores, adjusted)
-            _mix(k, size, scores, near_values + start * size, seen, 1 / total, panel)
-            with k.loop(first, minimum(first + LANES, stop)) as row:
-                _copy(k, size, panel + (row - first), LANES, out + (row * stride + column), 1)
+            total = _weigh(k, width, size, scale, panel, near_keys + start * size, seen, scores, adjusted)
+            _mix(k, width, size, scores, near_values + start * size, seen, 1 / total, panel)
+            with k.loop(first, minimum(first + width, stop)) as row:
+                _copy(k, size, panel + (row - first), width, out + (row * stride + column), 1)
 
 
 def _weigh(
     k: Builder,
+    width: int,
     size: int,
     scale: float,
     panel: Pointer,
@@ -148,22 +159,31 @@ def _weigh(
     adjusted: Callable[[Value, Value], Value],
 ) -> Value:
     """Writes each key's weight, and gives their sum."""
-    peak, total = k.variable(F32[LANES], -math.inf), k.variable(F32[LANES])
+    peak, total = k.variable(F32[width], -math.inf), k.variable(F32[width])
     with k.loop(0, count, TILE) as first:
         start = keys + first * size
         rows = [start + place * size for place in range(TILE)]
-        for place, product in enumerate(tile_sums(k, panel, size, rows, unroll=math.gcd(size, 4))):
-            scores[(first + place) * LANES] = score = adjusted(product, first + place)
+        for place, product in enumerate(
+            tile_sums(k, panel, size, rows, unroll=math.gcd(size, 4), lanes=width)
+        ):
+            scores[(first + place) * width] = score = adjusted(product, first + place)
             peak.value = maximum(score, peak.value)
     with k.loop(0, count) as key:
-        weight = exp((scores.load(key * LANES, LANES) - peak.value) * scale)
-        scores[key * LANES] = weight
+        weight = exp((scores.load(key * width, width) - peak.value) * scale)
+        scores[key * width] = weight
         total.value += weight
     return total.value
 
 
 def _mix(
-    k: Builder, size: int, weights: Pointer, values: Pointer, count: Value, factor: Value, out: Pointer
+    k: Builder,
+    width: int,
+    size: int,
+    weights: Pointer,
+    values: Pointer,
+    count: Value,
+    factor: Value,
+    out: Pointer,
 ) -> None:
     """A block of keys at a time. Each sum goes on from the last block's, so its order is that of the keys."""
     block, tiled = max(_MIXED_VALUES // size, 32), size - size % TILE
@@ -172,9 +192,9 @@ def _mix(
 
         def tile(first: Value | int, dimensions: int) -> None:
             columns = [values + key * size + first + place for place in range(dimensions)]
-            cells = [out + (first + place) * LANES for place in range(dimensions)]
-            earlier = [where(key > 0, cell.load(0, LANES), 0) for cell in cells]
-            sums = tile_sums(k, weights + key * LANES, steps, columns, pitch=size, start=earlier)
+            cells = [out + (first + place) * width for place in range(dimensions)]
+            earlier = [where(key > 0, cell.load(0, width), 0) for cell in cells]
+            sums = tile_sums(k, weights + key * width, steps, columns, pitch=size, start=earlier, lanes=width)
             for cell, total in zip(cells, sums, strict=True):
                 cell[0] = total * last_factor
 

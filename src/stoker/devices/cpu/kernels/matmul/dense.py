@@ -2,6 +2,7 @@
 
 Float weights are multiplied in float32. Q8_0 weights, and their inputs, are first brought to int16 with
 one scale a row. The scales bound each row's Euclidean length, so no dot product can overflow an int32.
+Halves may go that way too, at twice the speed, and then keep about as many bits as they had.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,10 +14,10 @@ from stoker.devices.cpu.jit.builder import Builder
 from stoker.devices.cpu.jit.kernel import Call, Extent, kernel
 from stoker.devices.cpu.jit.memory import allocate
 from stoker.devices.cpu.jit.types import F32, I16, I32, U8
-from stoker.devices.cpu.jit.values import Pointer, Record, Value, fma, fold_lanes, minimum, where
+from stoker.devices.cpu.jit.values import Pointer, Record, Value, fma, fold_lanes, maximum, minimum, where
 from stoker.devices.cpu.kernels.buffers import Rows, require
 from stoker.devices.cpu.kernels.formats.base import Format, lanes_of
-from stoker.devices.cpu.kernels.formats.floats import Float32
+from stoker.devices.cpu.kernels.formats.floats import Float16, Float32
 from stoker.devices.cpu.kernels.formats.small_blocks import Q8
 from stoker.devices.cpu.kernels.functions import nearest_integer, sqrt
 from stoker.devices.cpu.kernels.matmul.panels import Matrix
@@ -28,6 +29,7 @@ TILE = 6  # tokens: with two registers of weights and two to work in, their sums
 INPUT_LENGTH = 32000.0
 # A row's length is then at most 88 * 128 * sqrt(32) = 63,720, which leaves room for rounding.
 SCALES_LENGTH = 88.0
+HALVES_LENGTH, LARGEST_SHORT = 63000.0, 32767.0
 MOST_COLUMNS = 1 << 20  # for which that room is enough
 SMALLEST_SQUARES = 1e-30  # a row below this counts as zeros
 _CHUNK = 96  # tokens that stay in the L2 cache while the panels pass
@@ -56,8 +58,10 @@ class Shorts:
         self.scales = allocate((rows.count.capacity,), np.float32)
 
 
-def input_kind(format: Format) -> type[Rows | Shorts] | None:
+def input_kind(format: Format, shortens_halves: bool = False) -> type[Rows | Shorts] | None:
     """None for the formats that only `matmul` runs."""
+    if shortens_halves and isinstance(format, Float16):
+        return Shorts
     return Rows if isinstance(format, Float32) else Shorts if isinstance(format, Q8) else None
 
 
@@ -79,11 +83,15 @@ def dense(
     add: bool = False,
 ) -> Call:
     """out = inputs @ matrix.T + bias; with `add`, that is added to what `out` holds."""
-    require(type(inputs) is input_kind(matrix.format) and matrix.stack == 1, "inputs of the format's kind")
+    is_short = isinstance(inputs, Shorts)
+    require(
+        type(inputs) is input_kind(matrix.format, is_short) and matrix.stack == 1,
+        "inputs of the format's kind",
+    )
     require((inputs.width, out.width) == (matrix.columns, matrix.rows), "matching shapes")
     require(inputs.count is out.count is chunks.tokens and len(bias) == out.stride, "matching rows")
     require(matrix.columns <= MOST_COLUMNS and inputs is not out, "rows of its own, of a bounded width")
-    return _dense(target, matrix.format).bind(
+    return _dense(target, matrix.format, is_short).bind(
         chunks.count,
         times=-(-len(matrix.panels) // target.tile_panels),
         scratch=(TILE + inputs.stride) * F32[target.tile_panels * LANES].size,
@@ -151,13 +159,16 @@ def _shorten(k: Builder) -> None:
 
 
 @kernel
-def _dense(k: Builder, format: Format) -> None:
-    element, block_steps = (F32, _BLOCK) if isinstance(format, Float32) else (I32, _BLOCK // 2)
+def _dense(k: Builder, format: Format, is_short: bool) -> None:
+    element, block_steps = (I32, _BLOCK // 2) if is_short else (F32, _BLOCK)
     panels, panel_count = k.array("panels", U8).record(format.packed), k.integer("panel_count")
     blocks, inputs, scales = k.integer("blocks"), k.array("inputs", element), k.array("scales", F32)
     tokens, chunks = k.extent("tokens"), k.extent("chunks")
     bias, out, stride, add = k.array("bias", F32), k.array("out", F32), k.integer("stride"), k.integer("add")
-    wide, decode = k.target.tile_panels, _as_floats if isinstance(format, Float32) else _as_shorts
+    wide, decode = (
+        k.target.tile_panels,
+        _as_shorts if isinstance(format, Q8) else _halves_as_shorts if is_short else _as_floats,
+    )
     totals, lanes, groups = k.scratch.cast(element), wide * LANES, (panel_count + (wide - 1)) // wide
     decoded, steps = totals + TILE * lanes, blocks * block_steps
     tiles = (tokens + (TILE - 1)) // TILE
@@ -227,4 +238,30 @@ def _as_shorts(k: Builder, _: Format, panel: Record, blocks: Value, out: Pointer
                 words = k.target.scale_shorts(high_bytes, fractions).view(I32)
                 out[(block * (_BLOCK // 2) + (2 * step + odd)) * (k.target.tile_panels * LANES)] = words
     row_scales = length / SCALES_LENGTH
+    return lambda sums, token: sums.to(F32) * (row_scales * scales[token])
+
+
+def _halves_as_shorts(
+    k: Builder, format: Format, panel: Record, blocks: Value, out: Pointer, scales: Pointer
+) -> _Finish:
+    assert isinstance(format, Float16)
+
+    def column(block: Value, place: int) -> Value:
+        return format.widen(k, lanes_of(panel + block, "values", place))
+
+    squares, peak = [k.variable(F32[LANES]) for _ in range(4)], k.variable(F32[LANES])
+    with k.loop(0, blocks) as block:
+        for place in range(_BLOCK):
+            following([panel + block], Reading()).fetch(place, _BLOCK)
+            weights, total = column(block, place), squares[place % len(squares)]
+            total.value = fma(weights, weights, total.value)
+            peak.value = maximum(peak.value.view(I32), weights.view(I32) & 0x7FFFFFFF).view(F32)
+    length = sqrt((squares[0].value + squares[1].value) + (squares[2].value + squares[3].value))
+    row_scales = maximum(peak.value / LARGEST_SHORT, length / HALVES_LENGTH)  # which carries NaN on
+    factor = where(row_scales > SMALLEST_SQUARES, 1 / row_scales, 0)
+    with k.loop(0, blocks) as block:
+        for step in range(_BLOCK // 2):
+            first = 2 * step - step % 2  # in the order of `Shorts`
+            low, high = (nearest_integer(column(block, first + gap) * factor)[1] for gap in (0, 2))
+            out[(block * (_BLOCK // 2) + step) * (k.target.tile_panels * LANES)] = high << 16 | low & 0xFFFF
     return lambda sums, token: sums.to(F32) * (row_scales * scales[token])
