@@ -21,6 +21,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Whatever Ollama has pulled on this machine is no part of a test.
 os.environ["OLLAMA_MODELS"] = os.devnull
 
+# Nor is its graphics card, unless a test names a device.
+os.environ["STOKER_DEVICE"] = "cpu"
+
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

@@ -1,10 +1,11 @@
-"""Stoker runs language models on your own CPU, offline."""
+"""Stoker runs language models on your own machine, offline."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from stoker.errors import (
     ContextError,
+    DeviceError,
     InputError,
     ModelFileError,
     StokerError,
@@ -39,6 +40,7 @@ __all__ = [
     "Classified",
     "Classifier",
     "ContextError",
+    "DeviceError",
     "Embedder",
     "Embedding",
     "IndexReport",

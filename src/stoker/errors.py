@@ -34,6 +34,10 @@ class NoMemoryError(StokerError):
     """The system refused an allocation."""
 
 
+class DeviceError(StokerError):
+    """A GPU cannot be used, has run out of memory, or has failed."""
+
+
 class TemplateError(StokerError):
     """A chat template is missing, broken, past its limits, or refuses the messages."""
 

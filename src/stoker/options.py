@@ -8,6 +8,7 @@ made from these records. Every command imports this, so it imports nothing heavy
 import dataclasses
 import math
 import numbers
+import re
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -107,6 +108,13 @@ def _kv_type(name: object) -> str:
     return name.upper()
 
 
+def device_name(name: object) -> str:
+    text = {"none": "cpu", "opencl": "opencl:0"}.get(plain := str(name).strip().lower(), plain)
+    if not re.fullmatch(r"auto|cpu|gpu|opencl:\d{1,3}", text):
+        raise InputError(f"A device is auto, cpu, gpu, or one that stoker devices lists; not {name!r:.40}.")
+    return text
+
+
 def _biases(given: object) -> dict[int, float]:
     if not isinstance(given, Mapping):
         raise InputError("logit_bias must map token ids to numbers.")
@@ -174,6 +182,15 @@ class Loading(_Record):
     weight_cache: bool = _option(
         False, bool, "Keep repacked weights in a file, which later runs map and share.", "--weight-cache",
         format="GGUF", for_draft=True)
+    device: str | None = _option(
+        None, str, "cpu, gpu, or one such as opencl:0; by default a GPU if it is faster.", "-dev --device",
+        metavar="DEVICE", check=device_name, kinds=_ENCODERS_TOO, format="GGUF", for_draft=True)
+    gpu_layers: int | None = _option(
+        None, int, "How many layers run on the GPU; by default all that fit.",
+        "-ngl --gpu-layers --n-gpu-layers", unset=-1, within=(0, MAX_COUNT), format="GGUF")
+    cpu_experts: int | None = _option(
+        None, int, "How many of the first layers keep their experts on the CPU; by default as few as can.",
+        "-ncmoe --n-cpu-moe --cpu-experts", within=(0, MAX_COUNT), format="GGUF")
     target: str | None = _option(
         None, str, "The instruction set of the kernels; by default the fastest that the CPU has.",
         format="GGUF", for_draft=True)

@@ -465,7 +465,7 @@ def test_quoted_markers_stay_text(models, dialect, kind):
         ({"regex": "a"}, "tool_choice='none'"),
         ({"messages": [called("f", "{oops")]}, "JSON object"),
         ({"messages": [{"role": "human", "content": "a"}]}, "'human'"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "only text"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "cannot see images"),
         ({"variables": {"tools": []}}, "tools as an argument"),
     ],
 )

@@ -126,7 +126,7 @@ def test_a_mistake_gets_one_line(generated, arguments, stdin, named):
     assert named in result.stderr
 
 
-@pytest.mark.parametrize("flag", ["-hff", "-mm", "--rope-scale", "-nocb"])
+@pytest.mark.parametrize("flag", ["-hff", "-mu", "--rope-scale", "-nocb"])
 def test_a_flag_that_only_llama_cpp_has_is_refused_by_its_whole_name(flag):
     result = stoker("run", flag, "1", "hi")
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 2)

@@ -26,7 +26,7 @@ def presets(home, generated):
     [
         ("-m a -fa on -c 0 -fa --jinja -np 4 -ngl 0 --mlock", "-m a -c 0 --mlock", ""),
         ("-fa question --flash-attn=on", "question", ""),
-        ("-ngl 99 -m a", "-m a", "-ngl has no effect: Stoker runs on the CPU.\n"),
+        ("-ngl 99 -m a", "-m a", "-ngl has no effect: this model goes to a GPU as far as it fits.\n"),
         ("-m a --embeddings", "--embedder a", ""),
         ("-p -ngl -- --jinja", "-p -ngl -- --jinja", ""),
     ],
@@ -79,3 +79,11 @@ def test_a_chat_shows_retries_and_changes_its_model(presets):
 def test_the_shell_completes_commands_flags_and_models(presets, words, offered):
     asking = {"_STOKER_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
     assert stoker(**asking).stdout.split() == offered
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [("-ngl all -cmoe", "-ngl 9999 -ncmoe 9999"), ("-ngl auto", "-ngl -1"), ("-ngl 7 all", "-ngl 7 all")],
+)
+def test_llama_cpps_words_for_layers_become_numbers(given, kept):
+    assert without_tutorial_flags(given.split(), {"-ngl": True, "-ncmoe": True}) == kept.split()

@@ -5,7 +5,9 @@ import math
 import random
 import struct
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import stoker
@@ -17,7 +19,8 @@ from stoker.engine.requests.generation import Generation, Request
 from stoker.options import Sampling
 
 IDS = random.Random(0).choices(range(3, 259), k=150)
-CAT, DOG, LATER = Span(50, 80, "cat"), Span(50, 80, "dog"), Span(100, 120, "cat")
+SEEN = SimpleNamespace(rows=np.ones((30, 256), np.float32))
+CAT, DOG, LATER = Span(50, 80, "cat", SEEN), Span(50, 80, "dog", SEEN), Span(100, 120, "cat", SEEN)
 PAIRS = pytest.mark.parametrize(
     ("first", "second", "shared"),
     [

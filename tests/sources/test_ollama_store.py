@@ -128,7 +128,15 @@ def test_the_preset_has_every_layer(folder):
     settings["typical_p"] = 0.5
     assert preset.adapter.read_text() == "lora"
     assert preset == Preset(
-        "m:latest", layers["system"], messages, settings, 4096, preset.adapter, layers["template"], "r", "MIT"
+        "m:latest",
+        layers["system"],
+        messages,
+        settings,
+        4096,
+        preset.adapter,
+        go_template=layers["template"],
+        renderer="r",
+        license="MIT",
     )
 
 

@@ -58,6 +58,7 @@ class Eyes:
         self._engine, self._tokenizer = engine, tokenizer
         self._vision: Vision | None = None
         self._tower: Tower | None = None
+        self._serves: object = None  # the model's device when the tower was loaded
         self._recent: OrderedDict[str, tuple[Laid, int]] = OrderedDict()  # with their bytes
         self._work: tuple[View, Generator[None, None, Floats]] | None = None
         self._lock = threading.RLock()
@@ -123,26 +124,31 @@ class Eyes:
     def open(self) -> None:
         """Loads the tower, unless that is done."""
         with self._lock:
-            if self._tower is not None:
+            if self._tower is not None and self._serves is self._engine.decoder.device:
                 return
-            vision, device = self.vision(), self._engine.decoder.device
+            vision, serves = self.vision(), self._engine.decoder.device
             spec, most = vision.spec, vision.most_tokens(self._wanted)
             if vision.file.size > (spare := spare_memory()[1]):
                 raise NoMemoryError(
                     f"The tower of {self._name} needs {megabytes(vision.file.size)} of memory, but only "
                     f"{megabytes(max(spare, 0))} is left."
                 )
-            with device.loading(vision.file, spec.parts) as weights:
-                tower = Tower(spec, weights, device, most)
             widest = max(part.rows for part in spec.parts if isinstance(part, Linear))
             floats = _BUFFERS_OF_WIDTH * vision.stored.width + _BUFFERS_OF_HIDDEN * widest
-            count_weights(tower, vision.file.size + 4 * floats * most * spec.merge**2)
-            self._tower = tower
+            nbytes = vision.file.size + 4 * floats * most * spec.merge**2
+            device = serves.beside(spec.parts, nbytes)
+            with device.loading(vision.file, spec.parts) as weights:
+                tower = Tower(spec, weights, device, most)
+            count_weights(tower, nbytes)
+            self._tower, self._serves = tower, serves
 
     def advance(self, view: View) -> None:
         """A view that was left half done, as by a cancelled request, starts again."""
-        assert self._tower
         work, self._work = self._work, None
+        if self._serves is not self._engine.decoder.device:  # the model has left its GPU
+            self.open()
+            work = None
+        assert self._tower
         steps = work[1] if work and work[0] is view else self._tower.encode(view.pixels)
         try:
             next(steps)

@@ -16,7 +16,7 @@ from stoker.engine.speculation import DraftModel
 from stoker.errors import InputError, ModelFileError, TemplateError, UnsupportedError
 from stoker.files.metadata import Metadata
 from stoker.models.decoder import DecoderSpec
-from stoker.models.device import Bytes
+from stoker.models.device import Bytes, Whereabouts
 from stoker.models.lora import Adapter
 from stoker.options import Loading, Replying
 from stoker.progress import Progress
@@ -56,6 +56,19 @@ class Internals:
         self.runner = Runner(Batcher(engine, options.cache_memory, drafts))
         self.eyes = Eyes(self.name, towers, engine, self.tokenizer, options.image_tokens)
         self.asker = Asker(self.tokenizer, self.runner, Replying().changed(**preset.settings), self.eyes)
+
+    @property
+    def whereabouts(self) -> Whereabouts:
+        return self.engine.decoder.device.whereabouts
+
+    @property
+    def hardware(self) -> str:
+        """What runs where, for a status line."""
+        threads, offloaded = self.engine.decoder.threads, self.whereabouts.offloaded
+        return (
+            f"{offloaded}; " * bool(offloaded)
+            + f"{self.engine.target_name}, {threads} thread{'s' * (threads > 1)}"
+        )
 
     def adapted(self, options: Loading, progress: Progress) -> "Internals":
         """With the adapter of `options`, if any, in place of its own. The two share weights and steps."""

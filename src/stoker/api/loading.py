@@ -59,7 +59,7 @@ def load(
         if options.lora is not None:
             model = Model(model.internals.adapted(options, report))
     count_weights(engine, opened.weight_bytes)  # a draft's engine outlives its model
-    model.internals.runner.batcher.share.join(held, engine.state_bytes(1), engine.resize)
+    model.internals.runner.batcher.share.join(held, engine.state_bytes(1), engine.resize, opened.spare_bytes)
     if model.context > (trained := engine.decoder.spec.trained_context):
         warn(
             f"The context of {model.context} tokens is longer than the {trained} that the model "

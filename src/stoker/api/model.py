@@ -91,6 +91,11 @@ class Model:
         return self.internals.engine.target_name
 
     @property
+    def device(self) -> str:
+        """Either "cpu", or the GPU that runs some or all of it, such as "opencl:0"."""
+        return self.internals.whereabouts.device
+
+    @property
     def has_chat_template(self) -> bool:
         return self.internals.template is not None
 

@@ -17,7 +17,7 @@ import stoker
 from stoker.cli.flags.arguments import Command
 from stoker.cli.flags.groups import with_groups
 from stoker.cli.flags.habits import with_help_as_flag, without_foreign_flags
-from stoker.cli.manage import bench, eval, inspect, pull, quantize, running, selftest, store
+from stoker.cli.manage import bench, devices, eval, inspect, pull, quantize, running, selftest, store
 from stoker.cli.output.display import note
 from stoker.cli.use import ask, batch, chat, classify, embed, index, rerank, run, search, serve, tokenize
 
@@ -34,7 +34,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "rm": store.remove,
     "ps": running.ps,
     "stop": running.stop,
-    **_named(quantize, eval, tokenize, inspect, bench, selftest),
+    **_named(quantize, eval, tokenize, inspect, bench, devices, selftest),
 }
 _COMPLETING = "_STOKER_COMPLETE"  # the shell sets it, and gives the words in other variables
 
@@ -67,7 +67,7 @@ def _describe(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Run language models on your own CPU, offline."""
+    """Run language models on your own machine, offline."""
 
 
 def main() -> None:

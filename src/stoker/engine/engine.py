@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, cast
 
@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from stoker.engine.cache.pages import PagePool
 from stoker.engine.cache.states import new_state
-from stoker.engine.cache.stream import Stream
+from stoker.engine.cache.stream import Home, Stream
 from stoker.engine.prompt import Span, with_spans
-from stoker.errors import ContextError, KvMemoryError, ModelFileError
+from stoker.errors import ContextError, DeviceError, KvMemoryError, ModelFileError
 from stoker.models.decoder import Decoder
 from stoker.models.device import Brake, Device, Feed
 from stoker.models.lora import Adapter
@@ -35,6 +35,10 @@ class Advance:
     outputs: int
     adapter: Adapter | None = None  # the same for all of a stream's tokens
     spans: Sequence[Span] = ()  # of its whole prompt
+
+
+class Retreated(DeviceError):
+    """The model has left a GPU that failed, and with it the state of its streams. New streams work."""
 
 
 class Sizes(Protocol):
@@ -80,9 +84,12 @@ class Engine:
         self.forgets = any(not isinstance(s, KeysAndValues) or s.window for s in decoder.state_layers)
         """Whether a stream may be unable to go back."""
         self.pools = {
-            spec: PagePool(decoder.device, n * spec.heads.layer_bytes)
+            spec: PagePool(decoder.device.paging(spec), n * spec.heads.layer_bytes)
             for spec, n in decoder.state_layers.items()
         }
+        self.understudy: Callable[[DeviceError], Engine] | None = None
+        """Loads the same model on the CPU, if that is to go on when a GPU fails."""
+        self.home = Home()
         self._turn = threading.Lock()
         _engines.add(self)
 
@@ -117,7 +124,7 @@ class Engine:
         return cast(Decoder, self.decoder).state_label(metadata)
 
     def stream(self) -> Stream:
-        return Stream({spec: new_state(spec, pool) for spec, pool in self.pools.items()})
+        return Stream({spec: new_state(spec, pool) for spec, pool in self.pools.items()}, home=self.home)
 
     def check_fits(self, length: int, what: str = "The input") -> None:
         if length > self.context:
@@ -145,10 +152,31 @@ class Engine:
         with self._turn:
             for advance in batch:
                 self.check_fits(advance.stream.length + len(advance.tokens))
-            results = self.compute(batch, brake)
+                if advance.stream.home.is_lost:
+                    raise Retreated("The GPU failed, and the model now runs on the CPU. Try again.")
+            try:
+                results = self.compute(batch, brake)
+            except DeviceError as error:
+                raise self._retreat(error)  # noqa: B904 - it may be the same error
         for advance in batch:
             advance.stream.length += len(advance.tokens)
         return results
+
+    def retreat(self, error: DeviceError) -> DeviceError:
+        """For a fault of its device outside a step. It gives `Retreated`, or the error if that stands."""
+        with self._turn:
+            return self._retreat(error)
+
+    def take_over(self, other: "Engine") -> None:
+        self.decoder, self.pools, self.home = other.decoder, other.pools, other.home
+
+    def _retreat(self, error: DeviceError) -> DeviceError:
+        if not self.understudy:
+            return error
+        home = self.home
+        self.take_over(self.understudy(error))
+        self.understudy, home.is_lost = None, True
+        return Retreated(f"{error} The model now runs on the CPU.")
 
     def compute(self, batch: Sequence[Advance], brake: Brake | None) -> list[NDArray[np.float32]]:
         """Only for `step`, which checks the batch and moves its streams."""
@@ -165,6 +193,12 @@ class Engine:
         return [logits[start:stop] for start, stop in itertools.pairwise(bounds)]
 
     def logits(self, tokens: Sequence[int], adapter: Adapter | None = None) -> NDArray[np.float32]:
+        try:
+            return self._logits(tokens, adapter)
+        except Retreated:
+            return self._logits(tokens, adapter)
+
+    def _logits(self, tokens: Sequence[int], adapter: Adapter | None) -> NDArray[np.float32]:
         self.check_fits(len(tokens))
         logits = np.empty((len(tokens), self.decoder.vocabulary), np.float32)
         with self.stream() as stream:

@@ -53,7 +53,11 @@ class LongRopeEngine(Engine):
         self._short, self._longest_short = Engine(short, longest_short), longest_short
 
     def stream(self) -> LongRopeStream:
-        return LongRopeStream(super().stream().states)
+        return LongRopeStream(super().stream().states, home=self.home)
+
+    def take_over(self, other: Engine) -> None:
+        super().take_over(other)
+        self._short = cast(LongRopeEngine, other)._short  # noqa: SLF001 - one class
 
     def compute(self, batch: Sequence[Advance], brake: Brake | None) -> list[NDArray[np.float32]]:
         parts = [self._parts(advance) for advance in batch]

@@ -283,7 +283,26 @@ class Memory(Protocol):
     def write(self, fill: Callable[[Bytes], None]) -> None: ...
 
 
+class Paging(Protocol):
+    """Where the pages of one kind of state come from."""
+
+    def allocate(self, nbytes: int) -> Memory: ...
+
+    def page_table(self, pages: Sequence[Any], page_bytes: int, first: int = 0) -> PageTable:
+        """A sequence's pages from the number `first` on. The caller keeps them alive."""
+
+
+@dataclass(frozen=True)
+class Whereabouts:
+    device: str = "cpu"
+    offloaded: str = ""  # what runs on a GPU, in words
+    gpu_bytes: int = 0
+
+
 class Device(Protocol):
+    @property
+    def whereabouts(self) -> Whereabouts: ...
+
     @property
     def name(self) -> str: ...
 
@@ -300,6 +319,9 @@ class Device(Protocol):
     ) -> AbstractContextManager[Weights]:
         """Of a file that `describe` has accepted. The matrices are filled by the end of the block."""
 
+    def beside(self, parts: Sequence[Linear | Vector], nbytes: int) -> "Device":
+        """For an encoder that serves this device's model, and that takes so much memory."""
+
     def adapter(self, changes: Iterable[LowRank]) -> Adapter:
         """At most one change for each site."""
 
@@ -313,10 +335,7 @@ class Device(Protocol):
     ) -> EncoderGraph:
         """A tower's sequences are long, and its halves are multiplied as 16-bit integers."""
 
-    def allocate(self, nbytes: int) -> Memory: ...
-
-    def page_table(self, pages: Sequence[Any], page_bytes: int, first: int = 0) -> PageTable:
-        """A sequence's pages from the number `first` on. The caller keeps them alive."""
+    def paging(self, state: StateSpec) -> Paging: ...
 
     def drawer(self, sampling: Sampling) -> Draw: ...
 

@@ -106,6 +106,7 @@ if TYPE_CHECKING:
 
     class _Loading(_Settings):
         threads: int | None = None
+        device: str | None = None
         draft: str | None = None
         lora: str | None = None
 else:
@@ -114,7 +115,15 @@ else:
         "Loading",
         __base__=_Settings,
         **{
-            name: (_TYPES.get(each.type, each.type) | None, None)
+            name: (
+                (
+                    NonNegativeInt
+                    if each.type is int and each.within and not each.within[0]
+                    else _TYPES.get(each.type, each.type)
+                )
+                | None,
+                None,
+            )
             for name, each in options_of(Loading).items()
         },
     )

@@ -85,4 +85,6 @@ def field_name(place: Sequence[str | int]) -> str | None:
 def _is_form(part: str | int) -> bool:
     """Pydantic puts the type of a union's member among the names of fields."""
     plain = ("str", "int", "float", "bool", "none")
-    return isinstance(part, str) and (part in plain or "[" in part or part.startswith("constrained-"))
+    return isinstance(part, str) and (
+        part in (*plain, "ImageUrl") or "[" in part or part.startswith("constrained-")
+    )

@@ -137,7 +137,7 @@ LONE_REPLY = {"messages": [{"role": "assistant", "content": "a"}], "pinned": Fal
         (lambda b: b[:35], "cut short"),
         (lambda b: b[:200], "cut short"),
         (lambda b: flipped(b, 200), "do not match their checksum"),
-        (lambda b: b.replace(b"version 1", b"version 2"), "version 2.*Upgrade"),
+        (lambda b: b.replace(b"version 1", b"version 3"), "version 3.*Upgrade"),
         (lambda b: with_checksum([]), "valid conversation"),
         (
             lambda b: with_checksum({"system": None, "turns": [LONE_REPLY], "context": 1, "state": None}),
@@ -185,7 +185,7 @@ def test_saving_replaces_only_a_conversation_and_only_whole(case, tmp_path, monk
     talk(chat, path)
     assert sys.platform == "win32" or stat.S_IMODE(path.stat().st_mode) == 0o600
     (tmp_path / "notes.txt").write_text("My notes")
-    (tmp_path / "new.chat").write_text("Stoker conversation, version 2\n")
+    (tmp_path / "new.chat").write_text("Stoker conversation, version 3\n")
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     for name in ("notes.txt", "new.chat", ".", "missing/talk.chat"):
         with pytest.raises(stoker.InputError, match=r"another name|cannot be saved"):

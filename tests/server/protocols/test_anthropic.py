@@ -104,7 +104,7 @@ def test_an_agents_system_prompt_hits_the_cache_and_is_counted(server):
 
 def test_errors_have_anthropics_shape_and_the_key_its_header(guarded):
     fields = {"model": "tiny", "max_tokens": 1, "messages": ASK}
-    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
+    image = {"type": "image", "source": {"type": "url", "url": "http://localhost/cat.png"}}
     for key, changes, kind, words in [
         ("wrong", {}, "authentication_error", "x-api-key"),
         ("secret", {"model": "absent"}, "not_found_error", "no model 'absent'"),
@@ -112,7 +112,7 @@ def test_errors_have_anthropics_shape_and_the_key_its_header(guarded):
             "secret",
             {"messages": [{"role": "user", "content": [image]}]},
             "invalid_request_error",
-            "only text",
+            "address",
         ),
     ]:
         with pytest.raises(anthropic.APIStatusError, match=words) as refused:

@@ -122,7 +122,7 @@ def test_scores_are_the_references_logits_raw_or_typed(server, client):
         ({"contents": {"bytes_contents": [b"a"]}}, {}, "INVALID_ARGUMENT", "both raw and typed"),
         ({}, {"raw_input_contents": [b"\x09\0\0\0a"]}, "INVALID_ARGUMENT", "has 5 bytes"),
         ({}, {"raw_input_contents": [b"\x01\0\0\0\xff"]}, "INVALID_ARGUMENT", "not UTF-8"),
-        ({}, {"raw_input_contents": [bytes(33 << 20)]}, "RESOURCE_EXHAUSTED", "larger than max"),
+        ({}, {"raw_input_contents": [bytes(65 << 20)]}, "RESOURCE_EXHAUSTED", "larger than max"),
         ({}, {"outputs": [{"name": "vectors"}]}, "INVALID_ARGUMENT", "not 'vectors'"),
         ({}, {"parameters": {"cut": {"bool_param": True}}}, "INVALID_ARGUMENT", "no parameter 'cut'"),
         ({}, {"parameters": {"truncate": {"int64_param": 0}}}, "INVALID_ARGUMENT", "should be a bool"),

@@ -2,32 +2,36 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from stoker.api.devices import Offer, Retreating, find_gpu
 from stoker.api.formats.opened import Retriever, Writer, check_kind, opened_encoder, with_published_limit
-from stoker.api.memory import Needs, estimate, state_budget
+from stoker.api.memory import Needs, encoder_bytes, estimate, state_budget
 from stoker.checks import thread_count
 from stoker.devices.cpu.device import Cpu
+from stoker.devices.placement import USUAL_CONTEXT, Placement, Placer, placer_of
 from stoker.engine.cache.commons import count_weights
 from stoker.engine.engine import Engine
 from stoker.engine.last_token import LastTokenModel
 from stoker.engine.longrope import LongRopeEngine
-from stoker.errors import InputError, UnsupportedError, warn
+from stoker.errors import DeviceError, InputError, UnsupportedError, warn
 from stoker.families import DECODERS, ENCODERS, describe, describe_encoder, restated
 from stoker.families import qwen3_retrieval as qwen3
 from stoker.families.pooled import describe_pooled
 from stoker.files.gguf import GGUFFile, open_gguf
 from stoker.models.decoder import Decoder, DecoderSpec
+from stoker.models.device import Device
 from stoker.models.encoder import BEST_BATCH, load_encoder
 from stoker.models.keys import Keys
 from stoker.models.pooled import PooledDecoder
 from stoker.models.scaling import longest_short
-from stoker.models.sequences import KEYS, Kind, Purpose, purpose_of
+from stoker.models.sequences import KEYS, Kind, Purpose, SequenceModel, purpose_of
+from stoker.models.weights import Weights
 from stoker.options import Loading
-from stoker.progress import Progress
+from stoker.progress import Progress, silent
 from stoker.sources.resolving import resolve
 from stoker.text.tokenizers.tokenizer import Tokenizer
 
@@ -39,38 +43,101 @@ def open_writer(
     source: str | os.PathLike[str], options: Loading, draft: Engine | None, progress: Progress
 ) -> Iterator[Writer]:
     """Its weights are ready once the block ends."""
-    device, kv_type = Cpu.chosen(thread_count(options.threads), options.target), options.kv_type
-    file, budget = restated(open_gguf(resolve(source, progress))), options.kv_memory or sys.maxsize
-    spec, context, batch, needs = _sized(file, options.context, options.batch, kv_type, budget)
-    short, parts = longest_short(Keys(file)) or context, spec.parts
-    if short_spec := describe(file, short, kv_type) if short < context else None:
-        parts = tuple(dict.fromkeys(parts + short_spec.parts))
-        needs = replace(needs, buffers=2 * needs.buffers)
-    mapped = options.weight_cache and options.mmap and not options.mlock
-    left = state_budget(file.path.name, needs, mapped=mapped)
-    budget = options.kv_memory or _share_of(left, needs, draft)
-    weight_bytes = needs.buffers + needs.tokenizer + (0 if mapped else needs.weights)
-    with device.loading(file, parts, options, progress=progress) as weights:
-        decoder = partial(Decoder, weights=weights, device=device, batch=batch)
-        engine = (
-            LongRopeEngine(decoder(spec), decoder(short_spec), short, context, budget)
-            if short_spec
-            else Engine(decoder(spec), context, budget)
+    cpu = Cpu.chosen(thread_count(options.threads), options.target)
+    offer = find_gpu(cpu, options, progress)
+    model = _Generative(restated(open_gguf(resolve(source, progress))), options, draft)
+    if offer and (writer := model.offloaded(offer, progress)):
+        yield writer
+    else:
+        with model.on_cpu(cpu, progress) as writer:
+            yield writer
+
+
+class _Generative:
+    def __init__(self, file: GGUFFile, options: Loading, draft: Engine | None) -> None:
+        self._file, self._options, self._draft_bytes = file, options, draft.state_bytes(1) if draft else 0
+        budget, kv_type = options.kv_memory or sys.maxsize, options.kv_type
+        spec, self._context, self._batch, needs = _sized(
+            file, options.context, options.batch, kv_type, budget
         )
-        yield Writer(file.path, file.metadata, engine, weight_bytes)
+        self._short = longest_short(Keys(file)) or self._context
+        self._specs = [spec, describe(file, self._short, kv_type)] if self._short < self._context else [spec]
+        self._parts = tuple(dict.fromkeys(part for each in self._specs for part in each.parts))
+        self._needs = replace(needs, buffers=len(self._specs) * needs.buffers)
+
+    @contextmanager
+    def on_cpu(self, cpu: Cpu, progress: Progress) -> Iterator[Writer]:
+        budget, weight_bytes = self._room(self._needs)
+        with cpu.loading(self._file, self._parts, self._options, progress=progress) as weights:
+            engine = _engine(self._decoders(weights, cpu), self._short, self._context, budget)
+            yield Writer(self._file.path, self._file.metadata, engine, weight_bytes)
+
+    def offloaded(self, offer: Offer, progress: Progress) -> Writer | None:
+        """None if it is to run on the CPU after all."""
+        placer = placer_of(self._specs[0], self._file, self._options, self._needs.buffers)
+        try:
+            placement = offer.for_decoder(self._file.path.name, placer, self._options)
+            return placement and self._on_gpu(offer, placement, progress)
+        except DeviceError as error:
+            offer.give_up(error)
+        return None
+
+    def _on_gpu(self, offer: Offer, placement: Placement, progress: Progress) -> Writer:
+        file, needs = self._file, self._needs
+        if not offer.gpu.shares_memory:
+            needs = replace(needs, weights=placement.left_on_cpu(file.tensors, self._parts))
+        left, weight_bytes = self._room(needs)
+        device = offer.device(placement)
+        with device.loading(file, self._parts, self._options, progress=progress) as weights:
+            decoders = self._decoders(weights, device)
+        budget, share = left, placement.share_of_state(self._specs[0])
+        if share and not self._options.kv_memory:
+            left = left if offer.gpu.shares_memory else int(left / max(1 - share, 0.01))
+            budget = max(min(left, int(offer.state_room(placement) / share)), needs.state)
+        engine = _engine(decoders, self._short, self._context, budget)
+        if budget < left:
+            engine.more_room = "Shorten it, or ask for that context (-c), which leaves it room on the GPU."
+        if not offer.is_named:
+            engine.understudy = partial(self._understudy, offer)
+        return Writer(file.path, file.metadata, engine, weight_bytes, max(left - budget, 0))
+
+    def _understudy(self, offer: Offer, error: DeviceError) -> Engine:
+        offer.give_up(error)
+        with self.on_cpu(offer.cpu, silent) as writer:
+            return writer.engine
+
+    def _decoders(self, weights: Weights, device: Device) -> list[Decoder]:
+        return [Decoder(spec, weights, device, batch=self._batch) for spec in self._specs]
+
+    def _room(self, needs: Needs) -> tuple[int, int]:
+        """The bytes that its state may take of the system's memory, and those that the rest takes."""
+        options = self._options
+        mapped = options.weight_cache and options.mmap and not options.mlock
+        left = state_budget(self._file.path.name, needs, mapped=mapped)
+        # A draft's state grows beside this model's.
+        own = max(left * needs.state // max(needs.state + self._draft_bytes, 1), needs.state)
+        return options.kv_memory or own, needs.buffers + needs.tokenizer + (0 if mapped else needs.weights)
+
+
+def _engine(decoders: Sequence[Decoder], short: int, context: int, budget: int) -> Engine:
+    """A second decoder is LongRoPE's for sequences of up to `short` tokens."""
+    if decoders[1:]:
+        return LongRopeEngine(decoders[0], decoders[1], short, context, budget)
+    return Engine(decoders[0], context, budget)
 
 
 def open_retriever(
     source: str | os.PathLike[str], kind: Kind, options: Loading, progress: Progress
 ) -> Retriever:
-    threads = thread_count(options.threads)
+    cpu = Cpu.chosen(thread_count(options.threads))
+    offer = find_gpu(cpu, options, progress)
     file = restated(open_gguf(resolve(source, progress)))
     metadata, purpose = qwen3.as_published(file.metadata, purpose_of(file.metadata, file.tensors))
     family = metadata.text("general.architecture")
     if family not in DECODERS:
         if purpose.kind != "generation":  # an unknown architecture is better refused by its name
             check_kind(source, purpose, kind)
-        encoder = load_encoder(file, describe_encoder(file), Cpu.chosen(threads), progress)
+        encoder = _on_either(partial(_load_encoder, file, cpu), offer, progress)
         if metadata.flag(f"{KEYS}.assumed", False):
             warn(
                 f"{source} does not say how to pool, so its token vectors are averaged and not normalised. "
@@ -89,15 +156,34 @@ def open_retriever(
             f"{source} asks for {purpose.pooling} pooling. Of a {family} model, Stoker takes the last token."
         )
     tokenizer = Tokenizer(metadata)
-    return Retriever(
-        _load_decoder(file, purpose, tokenizer, threads, progress), tokenizer, purpose, _DECODER_BUDGET
-    )
+    decoder = _on_either(partial(_load_decoder, file, purpose, tokenizer, cpu), offer, progress)
+    return Retriever(decoder, tokenizer, purpose, _DECODER_BUDGET)
+
+
+def _on_either(
+    load: Callable[[Offer | None, Progress], SequenceModel], offer: Offer | None, progress: Progress
+) -> SequenceModel:
+    if offer:
+        try:
+            return Retreating(load(offer, progress), offer, partial(load, None, silent))
+        except DeviceError as error:
+            offer.give_up(error)
+    return load(None, progress)
+
+
+def _load_encoder(file: GGUFFile, cpu: Cpu, offer: Offer | None, progress: Progress) -> SequenceModel:
+    spec = describe_encoder(file)
+    if not offer:
+        return load_encoder(file, spec, cpu, progress)
+    nbytes = encoder_bytes(file.size, 0, max(spec.longest, BEST_BATCH))
+    placement = offer.for_encoder(file.path.name, Placement.whole(spec.parts, nbytes, spec.embeddings.words))
+    return load_encoder(file, spec, offer.device(placement), progress)
 
 
 def _load_decoder(
-    file: GGUFFile, purpose: Purpose, tokenizer: Tokenizer, threads: int, progress: Progress
+    file: GGUFFile, purpose: Purpose, tokenizer: Tokenizer, cpu: Cpu, offer: Offer | None, progress: Progress
 ) -> LastTokenModel:
-    reranks, device = purpose.kind == "rerank", Cpu.chosen(threads)
+    reranks = purpose.kind == "rerank"
     answers = qwen3.answers(tokenizer, file.path.name) if reranks else ()
     spec = describe_pooled(file, answers)
     context = spec.decoder.trained_context
@@ -108,14 +194,17 @@ def _load_decoder(
     needs = replace(needs, buffers=len(specs) * needs.buffers)
     budget = state_budget(file.path.name, replace(needs, state=spec.decoder.state_bytes(1, batch)))
     parts = tuple(dict.fromkeys(part for each in specs for part in each.parts))
+    device: Device = cpu
+    if offer:
+        placer = Placer(
+            spec.decoder, file.tensors, min(context, USUAL_CONTEXT), batch, needs.buffers, spec.answers
+        )
+        if placement := offer.for_decoder(file.path.name, placer, Loading()):
+            device, budget = offer.device(placement), min(budget, offer.state_room(placement))
     with device.loading(file, parts, progress=progress) as weights:
-        decoder, *other = (PooledDecoder(each, weights, device, batch=batch) for each in specs)
-    engine = (
-        LongRopeEngine(decoder, other[0], short, context, budget)
-        if other
-        else Engine(decoder, context, budget)
-    )
-    count_weights(decoder, needs.total - needs.program)
+        decoders = [PooledDecoder(each, weights, device, batch=batch) for each in specs]
+    engine = _engine(decoders, short, context, budget)
+    count_weights(decoders[0], needs.total - needs.program)
     return LastTokenModel(engine, budget, normalise=purpose.normalise and not reranks)
 
 
@@ -132,11 +221,6 @@ def _sized(
         raise InputError(f"kv_memory is {budget:,} bytes, but {what} takes {needed:,}.")
     needs = estimate(spec, file.tensors, context, batch)
     return spec, context, batch, replace(needs, state=spec.state_bytes(1, batch))
-
-
-def _share_of(left: int, needs: Needs, draft: Engine | None) -> int:
-    drafts = draft.state_bytes(1) if draft else 0  # its state grows beside this model's
-    return max(left * needs.state // max(needs.state + drafts, 1), needs.state)
 
 
 def _warn_unless_it_generates(file: GGUFFile) -> None:

@@ -31,6 +31,7 @@ class Writer:
     metadata: Metadata
     engine: Engine
     weight_bytes: int
+    spare_bytes: int = 0  # for state, that the system has and its GPU has not
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ class Classifier:
         threads: int | None = None,
         context: int | None = None,
         *,
+        device: str | None = None,
         provider: str | None = None,
         optimization: str | None = None,
         progress: Progress | bool = True,
@@ -49,7 +50,9 @@ class Classifier:
         `context` is the most tokens of a text or a pair, by default what the model's authors set. `provider`
         and `optimization` are for ONNX models.
         """
-        options = Loading(threads=threads, context=context, provider=provider, optimization=optimization)
+        options = Loading(
+            threads=threads, context=context, device=device, provider=provider, optimization=optimization
+        )
         opened = open_retriever(source, "rerank", options, progress)
         purpose, width = opened.purpose, opened.model.width
         if isinstance(opened.model, LastTokenModel) or purpose.problem == "regression":

@@ -41,6 +41,7 @@ class Embedder:
         threads: int | None = None,
         context: int | None = None,
         *,
+        device: str | None = None,
         provider: str | None = None,
         optimization: str | None = None,
         progress: Progress | bool = True,
@@ -50,7 +51,9 @@ class Embedder:
         `context` is the most tokens of a text, by default what the model's authors set. `provider` and
         `optimization` are for ONNX models.
         """
-        options = Loading(threads=threads, context=context, provider=provider, optimization=optimization)
+        options = Loading(
+            threads=threads, context=context, device=device, provider=provider, optimization=optimization
+        )
         opened = open_retriever(source, "embedding", options, progress)
         self.source = os.fspath(source)
         self.width = opened.model.width

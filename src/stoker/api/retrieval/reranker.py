@@ -43,6 +43,7 @@ class Reranker:
         threads: int | None = None,
         context: int | None = None,
         *,
+        device: str | None = None,
         provider: str | None = None,
         optimization: str | None = None,
         progress: Progress | bool = True,
@@ -52,7 +53,9 @@ class Reranker:
         `context` is the most tokens of a query and a document together, by default what the model's authors
         set. `provider` and `optimization` are for ONNX models.
         """
-        options = Loading(threads=threads, context=context, provider=provider, optimization=optimization)
+        options = Loading(
+            threads=threads, context=context, device=device, provider=provider, optimization=optimization
+        )
         opened = open_retriever(source, "rerank", options, progress)
         if opened.model.width != 1:
             raise UnsupportedError(

@@ -14,6 +14,7 @@ from stoker.system.storage import expanded
 
 # Only these are expanded, for in a prompt * and ? are text.
 SEVERAL_PATHS = {
+    "run": ["images"],
     "index": ["paths"],
     "search": ["docs"],
     "ask": ["docs"],

@@ -17,7 +17,8 @@ class _Flag(NamedTuple):
 
 
 _ANY, _NONE, _SWITCH = ".*", "(?!)", "on|off|auto|0|1|true|false"
-_NO_GPU = "Stoker runs on the CPU"
+_ALL_LAYERS = "9999"
+_LAYER_FLAGS = ("-ngl", "--gpu-layers", "--n-gpu-layers")
 _FROM_FILE = _Flag(_ANY, "Stoker takes that from the model's file", True)
 _BY_FLAGS = {
     "--jinja --metrics -cb --cont-batching --no-context-shift --no-warmup --kv-unified -kvu": _Flag(_NONE),
@@ -25,11 +26,16 @@ _BY_FLAGS = {
     "--no-display-prompt --cache-prompt --swa-full": _Flag(_NONE),
     "-fa --flash-attn --fit --color": _Flag(_SWITCH),
     "-np --parallel": _Flag(_ANY),  # requests are batched as they come, and each may use the whole context
-    "-ngl --gpu-layers --n-gpu-layers -ngld --gpu-layers-draft": _Flag(_ANY, _NO_GPU, same="0"),
-    "-dev --device": _Flag(_ANY, _NO_GPU, same="none"),
-    "-sm --split-mode -ts --tensor-split -mg --main-gpu -ot --override-tensor": _Flag(_ANY, _NO_GPU),
-    "-ncmoe --n-cpu-moe": _Flag(_ANY),
-    "-cmoe --cpu-moe -nkvo --no-kv-offload": _Flag(_NONE),
+    "-ngl --gpu-layers --n-gpu-layers -ngld --gpu-layers-draft -ncmoe --n-cpu-moe": _Flag(
+        _ANY, "this model goes to a GPU as far as it fits", same="0|all|auto"
+    ),
+    "-dev --device": _Flag(_ANY, "for this command, STOKER_DEVICE names the device", same="none"),
+    "-sm --split-mode -ts --tensor-split -mg --main-gpu": _Flag(
+        _ANY, "a model uses one GPU, which --device names"
+    ),
+    "-ot --override-tensor": _Flag(_ANY, "--n-cpu-moe keeps experts on the CPU"),
+    "-cmoe --cpu-moe": _Flag(_NONE),
+    "-nkvo --no-kv-offload": _Flag(_NONE, "a layer's keys and values lie where it runs"),
     "-ub --ubatch-size": _Flag(_ANY, "-b gives the tokens of one step"),
     "-tb --threads-batch --threads-http": _Flag(_ANY, "-t gives the threads"),
     "--cache-reuse": _Flag(_ANY, "the prefix cache is always on, and shifts no tokens"),
@@ -75,7 +81,11 @@ def without_tutorial_flags(words: Sequence[str], takes_value: Mapping[str, bool]
     while waiting and waiting[-1] != "--":
         word = waiting.pop()
         flag, equals, value = word.partition("=")
-        if word in takes_value:
+        if word in ("-cmoe", "--cpu-moe") and "-ncmoe" in takes_value:
+            kept += ["-ncmoe", _ALL_LAYERS]
+        elif word in takes_value and word in _LAYER_FLAGS and waiting[-1:] in (["all"], ["auto"]):
+            kept += [word, _ALL_LAYERS if waiting.pop() == "all" else "-1"]
+        elif word in takes_value:
             kept += [kind if kind and word in _MODEL else word]
             kept += [waiting.pop()] if takes_value[word] and waiting else []
         elif flag not in takes_value and (meaning := _FLAGS.get(flag)):

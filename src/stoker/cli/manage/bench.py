@@ -52,6 +52,7 @@ def command(
             results[test] |= {"limit_per_second": bounds[test].rate, "work_per_token": bounds[test].per_token}
         setting = {
             "model": str(loaded.path),
+            "device": loaded.device,
             "target": loaded.target,
             "threads": loaded.threads,
             "depth": depth,
@@ -59,6 +60,8 @@ def command(
         print(json.dumps(setting | results))
         return
     print(f"{inert(loaded.internals.name)}, target {loaded.target}, threads {loaded.threads}, depth {depth}")
+    if offloaded := loaded.internals.whereabouts.offloaded:
+        print(f"With {inert(offloaded)}. The limits are those of that device.")
     for speed in speeds:
         spread = f"{min(speed.samples):.1f} to {max(speed.samples):.1f}"
         print(f"{speed.test:10} {speed.tokens:6} tokens {speed.median:9.1f} tokens/s  ({spread})")

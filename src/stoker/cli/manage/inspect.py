@@ -40,17 +40,22 @@ def command(
             "-c", "--ctx-size", "--context", help="With --fit: by default 4096 tokens; 0 takes the model's."
         ),
     ] = None,
+    gpu_memory: Annotated[
+        str | None, typer.Option(metavar="MEMORY", help="With --fit: count on this much room on a GPU too.")
+    ] = None,
     as_json: common.JsonOption = False,
     *,
-    loading: Annotated[Given, flags_of(Loading, only=["batch", "kv_type"])],
+    loading: Annotated[
+        Given, flags_of(Loading, only=["batch", "kv_type", "device", "gpu_layers", "cpu_experts"])
+    ],
 ) -> None:
     """Show a model's metadata and tensors, or with --fit the memory that it needs."""
     from stoker.files.gguf import open_gguf
     from stoker.system.sizes import parse_size
 
     options = Loading(**loading)
-    if fit is None and (context is not None or options.where()):
-        raise InputError("-c, -b and --kv-type need --fit MEMORY, as in --fit 8G.")
+    if fit is None and (context is not None or gpu_memory or options.where()):
+        raise InputError("-c, -b, --kv-type and the flags of a GPU need --fit MEMORY, as in --fit 8G.")
     memory = None if fit is None else parse_size(fit, "--fit")
 
     def opened(source: str, progress: Progress) -> "GGUFFile":
@@ -65,10 +70,12 @@ def command(
         report = _report(file)
         lines = _lines(report)
     else:
+        from stoker.api.devices import card_room
         from stoker.cli.output.fit import fit_lines, fit_report
         from stoker.measure.fitting import fitting
 
-        result = fitting(file, memory, context, options)
+        room = card_room(options) if gpu_memory is None else parse_size(gpu_memory, "--gpu-memory")
+        result = fitting(file, memory, context, options, room)
         report, lines = fit_report(result), fit_lines(result)
     typer.echo(json.dumps(report, indent=2, allow_nan=False) if as_json else "\n".join(lines))
 

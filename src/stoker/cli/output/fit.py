@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from stoker.cli.output.columns import Figure, printable, table
+from stoker.devices.placement import Placement
 from stoker.measure.fitting import Fit, Fitting
 from stoker.system.sizes import megabytes
 
@@ -23,12 +24,35 @@ def fit_report(result: Fitting) -> dict[str, Any]:
         **plain(result.as_it_is),
         "types": {name: plain(fit) for name, fit in result.types.items()},
         "choice": result.choice,
+    } | ({} if result.gpu_room is None else {"gpu": _gpu_report(result)})
+
+
+def _gpu_report(result: Fitting) -> dict[str, Any]:
+    placed = result.on_gpu or Placement(frozenset())
+    sizes = {
+        "weights": placed.weights,
+        "state": placed.state,
+        "buffers": placed.buffers,
+        "total": placed.nbytes,
+    }
+    return {
+        "room": result.gpu_room,
+        "layers": placed.layers,
+        "cpu_experts": placed.cpu_experts,
+        "bytes": sizes,
     }
 
 
 def fit_lines(result: Fitting) -> Iterator[str]:
     own, needs = result.as_it_is, result.as_it_is.needs
     yield f"{printable(result.path.name)} in {megabytes(result.memory)}, at a context of {result.context:,}"
+    if result.gpu_room is not None:
+        placed, room = result.on_gpu, megabytes(result.gpu_room)
+        yield (
+            f"A GPU with room for {room} takes {placed}, in {megabytes(placed.nbytes)}. The rest is below."
+            if placed
+            else f"A GPU with room for {room} takes none of it."
+        )
     parts = {
         "Weights": needs.weights,
         f"KV cache, {result.kv_type}": needs.state,

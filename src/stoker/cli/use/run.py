@@ -145,5 +145,5 @@ def _summary(model: "Model", reply: "Reply") -> str:
         f"prompt: {usage.prompt_tokens} tokens{rate(usage.prompt_tokens, timings.prompt_seconds)} | "
         f"reply: {usage.completion_tokens} tokens{rate(later_tokens, timings.generation_seconds)}"
         f"{', cut at the limit' if reply.finish_reason == 'length' else ''} | "
-        f"seed {reply.seed} | {model.target}, {model.threads} thread{'s' * (model.threads > 1)}"
+        f"seed {reply.seed} | {model.internals.hardware}"
     )

@@ -21,7 +21,7 @@ from stoker.devices.cpu.targets import choose_target
 from stoker.devices.cpu.targets.base import Target
 from stoker.devices.cpu.weights import loading_weights
 from stoker.files.gguf import GGUFFile
-from stoker.models.device import Bytes, Draw, Floats, Ids
+from stoker.models.device import Bytes, Draw, Floats, Ids, Whereabouts
 from stoker.models.lora import Adapter, LowRank
 from stoker.models.parts import Linear, Vector
 from stoker.models.state import StateSpec
@@ -63,6 +63,13 @@ class Cpu:
     def name(self) -> str:
         return self.target.name
 
+    @property
+    def whereabouts(self) -> Whereabouts:
+        return Whereabouts()
+
+    def beside(self, parts: Sequence[Linear | Vector], nbytes: int) -> Self:
+        return self
+
     def loading(
         self,
         file: GGUFFile,
@@ -77,7 +84,7 @@ class Cpu:
         return loaded_adapter(changes)
 
     def fingerprint(self, matrices: Sequence[Matrix]) -> bytes:
-        shapes = repr([(matrix.format.name, matrix.panels.shape) for matrix in matrices]).encode()
+        shapes = repr([(matrix.format.name, matrix.shape) for matrix in matrices]).encode()
         return shapes + checksum(self.target, self.threads, (matrix.panels for matrix in matrices))
 
     def graph(self, weights: Weights, batch: int, state_layers: Mapping[StateSpec, int]) -> CpuGraph:
@@ -87,6 +94,9 @@ class Cpu:
         self, weights: Weights, batch: int, longest: int, is_tower: bool = False
     ) -> CpuEncoderGraph:
         return CpuEncoderGraph(self.target, self.threads, weights, batch, longest, is_tower)
+
+    def paging(self, state: StateSpec) -> Self:
+        return self
 
     def allocate(self, nbytes: int) -> HostMemory:
         return HostMemory(nbytes)

@@ -30,8 +30,8 @@ class CpuEncoderGraph:
     ) -> None:
         self._is_tower = is_tower
         self._target, self._threads, self._weights = target, threads, weights
-        self._ids, self._types, self._positions, self._lasts = (np.zeros(batch, np.int64) for _ in range(4))
-        self._bounds = np.zeros(batch + 1, np.int64)  # each item's first row, then the end
+        self._ids, self._types, self._positions, self.lasts = (np.zeros(batch, np.int64) for _ in range(4))
+        self.bounds = np.zeros(batch + 1, np.int64)  # each item's first row, then the end
         self._chunks = {chunks.tokens: chunks for chunks in (dense.Chunks(batch), dense.Chunks(batch))}
         self.tokens, self.items = self._chunks
         self._shifts = np.zeros((batch, AXES), np.int64)
@@ -117,9 +117,7 @@ class CpuEncoderGraph:
         if sight.value_norm:
             prepared.append(self._prepared(sight.size, values, sight.value_norm, None))
         self._then(*prepared)
-        if (out.count, sight.reach) not in self._spans:
-            self._spans[out.count, sight.reach] = Spans(out.count, self.tokens, self._longest, sight.reach)
-        spans, bias = self._spans[out.count, sight.reach], self._bias(sight.bias) if sight.bias else None
+        spans, bias = self.spans(out.count, sight.reach), self.bias(sight.bias) if sight.bias else None
         self._then(
             attend(
                 self._target,
@@ -138,10 +136,10 @@ class CpuEncoderGraph:
     def pool(self, pooling: Pooling, rows: Rows, out: Rows) -> None:
         if pooling in ("cls", "last"):
             self._then(
-                residual.gather(self._target, rows, self._bounds if pooling == "cls" else self._lasts, out)
+                residual.gather(self._target, rows, self.bounds if pooling == "cls" else self.lasts, out)
             )
         else:
-            self._then(encoder_rows.pool(self._target, rows, self._bounds, out, largest=pooling == "max"))
+            self._then(encoder_rows.pool(self._target, rows, self.bounds, out, largest=pooling == "max"))
 
     def normalise(self, rows: Rows) -> None:
         self._then(encoder_rows.normalise(self._target, rows))
@@ -153,9 +151,9 @@ class CpuEncoderGraph:
         tokens, items = len(ids), len(lengths)
         self._set_lengths(lengths)
         self._ids[:tokens], self._types[:tokens] = ids, types
-        ends = self._bounds[1 : items + 1] = np.cumsum(lengths)
-        self._positions[:tokens] = np.arange(tokens) - np.repeat(self._bounds[:items], lengths)
-        self._lasts[:items] = ends - 1
+        ends = self.bounds[1 : items + 1] = np.cumsum(lengths)
+        self._positions[:tokens] = np.arange(tokens) - np.repeat(self.bounds[:items], lengths)
+        self.lasts[:items] = ends - 1
         self._plan.run(self._threads, long=long)
         return self._out.values
 
@@ -178,11 +176,16 @@ class CpuEncoderGraph:
             spans.set([(length if spans.queries is self.tokens else 1, length) for length in lengths])
 
     def _prepared(self, size: int, rows: Rows, norm: Norm | None, rope: Rope | None) -> Call:
-        turning = (rope.pairs, self._angles_of(rope, rows.count)) if rope else None
+        turning = (rope.pairs, self.angles(rope, rows.count)) if rope else None
         norming = (self._weights.norm(norm), norm.epsilon) if norm else None
         return encoder_rows.prepare_heads(self._target, rows, size, norming, turning)
 
-    def _angles_of(self, rope: Rope, count: Extent) -> Rows:
+    def spans(self, queries: Extent, reach: int | None) -> Spans:
+        if (queries, reach) not in self._spans:
+            self._spans[queries, reach] = Spans(queries, self.tokens, self._longest, reach)
+        return self._spans[queries, reach]
+
+    def angles(self, rope: Rope, count: Extent) -> Rows:
         """They are computed once a run, for the first layer that needs them."""
         if (count, rope) not in self._angles:
             angles = self._angles[count, rope] = Rows(count, rope.pairs.angle_width)
@@ -191,7 +194,7 @@ class CpuEncoderGraph:
             self._then(rotations(self._target, turns, positions, angles, axes=rope.axes, shifts=self._shifts))
         return self._angles[count, rope]
 
-    def _bias(self, bias: DistanceBias) -> Floats:
+    def bias(self, bias: DistanceBias) -> Floats:
         if bias not in self._biases:
             buckets, heads = bias.table.shape
             table = self._weights.vector(bias.table)[: buckets * heads].reshape(buckets, heads)

@@ -63,6 +63,7 @@ class CpuGraph:
         self._encoded: dict[tuple[Extent, int, Encoding], Encoded] = {}
         self._routings: dict[tuple[Extent, int, int], Routing] = {}
         self._angles: dict[tuple[Rope, Extent], Rows] = {}
+        self._turns_outputs = False
         self._layers_placed: Counter[StateSpec] = Counter()
         self._splices, self._had_images = residual.Splices(batch), False
         self._adapting = Adapting(target, self.phases, self.tokens, self.outputs)
@@ -184,7 +185,7 @@ class CpuGraph:
         if writes and normed_values:
             projected["values"] = Projected(heads[2][0], np.ones(memory.heads.size, np.float32))
         epsilon = query_norm.epsilon if query_norm else 0
-        angles, spans = self._rotations(rope, out.count), self._runs(memory, out.count)
+        angles, spans = self.rotations(rope, out.count), self._runs(memory, out.count)
         assert isinstance(spans, Spans)
         layer = self._place_layer(memory, new=writes)
         self._then(prepare_heads(target, memory.heads, spans, layer, projected, rope.pairs, angles, epsilon))
@@ -257,6 +258,11 @@ class CpuGraph:
         long: bool,
         brake: Brake | None,
     ) -> Floats:
+        self.begin(feeds, ids, positions, outputs).run(self._threads, long=long, brake=brake)
+        return self._out.values
+
+    def begin(self, feeds: Sequence[Feed], ids: list[int], positions: list[int], outputs: list[int]) -> Plan:
+        """Tells the kernels of a step, and gives the plan that computes it."""
         every, wanted, threads = self._all, self._wanted, self._threads
         self.tokens.set(len(ids))
         self.outputs.set(len(outputs))
@@ -269,14 +275,13 @@ class CpuGraph:
         self._had_images = has_images
         for state, runs in every.runs.items():
             places = [(feed.position, len(feed.tokens), feed.pages[state]) for feed in feeds]
-            runs.set(places, threads, _unmasked(feeds, state) if has_images else ())
-        for state, runs in wanted.runs.items():
+            runs.set(places, threads, unmasked(feeds, state) if has_images else ())
+        if self._turns_outputs:
             wanted.positions[: len(outputs)] = every.positions[outputs]
+        for state, runs in wanted.runs.items():
             places = [(f.position + len(f.tokens) - f.outputs, f.outputs, f.pages[state]) for f in feeds]
             runs.set(places, threads)
-        plan = self._adapting.plan(feeds) if any(feed.adapter for feed in feeds) else self.plan
-        plan.run(threads, long=long, brake=brake)
-        return self._out.values
+        return self._adapting.plan(feeds) if any(feed.adapter for feed in feeds) else self.plan
 
     def _take_images(self, feeds: Sequence[Feed], outputs: list[int]) -> None:
         given, first, shifts = [], 0, self._all.shifts
@@ -297,9 +302,10 @@ class CpuGraph:
     def _selection(self, count: Extent) -> _Selection:
         return self._all if count is self.tokens else self._wanted
 
-    def _rotations(self, rope: Rope, count: Extent) -> Rows:
+    def rotations(self, rope: Rope, count: Extent) -> Rows:
         """The step's angles, computed once for all layers that share them."""
         if (rope, count) not in self._angles:
+            self._turns_outputs |= count is self.outputs
             self._angles[rope, count] = out = Rows(count, rope.pairs.angle_width)
             call = rotations(
                 self._target,
@@ -340,6 +346,7 @@ class CpuGraph:
         return self._encoded[count, width, encoding]
 
 
-def _unmasked(feeds: Sequence[Feed], state: StateSpec) -> set[int]:
+def unmasked(feeds: Sequence[Feed], state: StateSpec) -> set[int]:
+    """The numbers of the feeds whose tokens all see each other."""
     kinds = ("all", "windows") if isinstance(state, KeysAndValues) and state.window else ("all",)
     return {number for number, feed in enumerate(feeds) if feed.foresight in kinds}

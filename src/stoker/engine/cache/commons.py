@@ -35,15 +35,19 @@ class Share:
         self._measured = self._granted = budget
         self._resize: Callable[[int], None] | None = None
         self._weights_then = self._held_then = self._least = 0
+        self._most = sys.maxsize
 
-    def join(self, held: int | None, least: int, resize: Callable[[int], None]) -> None:
+    def join(self, held: int | None, least: int, resize: Callable[[int], None], spare: int = 0) -> None:
         """`held` is the others' state when the budget was measured, or None if the user chose the budget.
 
         A measured one follows the weights that come and go, down to `least`. `resize` is told of that.
+        `spare` is how much more the system had, if a GPU set the budget.
         """
         if held is not None:
             self._weights_then, self._held_then, self._least = weights_held(), held, least
             self._resize = resize
+            if spare:
+                self._most, self._measured = self._measured, self._measured + spare
         key = object()
         _shares[key] = weakref.ref(self, partial(_shares.pop, key))
 
@@ -87,12 +91,15 @@ class Share:
         return self.waited_for_since < math.inf or time.monotonic() - self._active_at < _UNREAD_SECONDS
 
     def _budget(self) -> int:
+        return min(self._in_system(), self._most)
+
+    def _in_system(self) -> int:
         if not self._resize:
             return self._measured
         return max(self._measured + self._weights_then - weights_held(), self._least)
 
     def _left(self) -> int:
-        ceiling = self._budget() + self._held_then if self._resize else sys.maxsize
+        ceiling = self._in_system() + self._held_then if self._resize else sys.maxsize
         return ceiling - sum(other.taken for other in self._others())
 
     def _others(self) -> Iterator["Share"]:

@@ -3,7 +3,7 @@
 import weakref
 from functools import partial
 
-from stoker.models.device import Device, Memory
+from stoker.models.device import Memory, Paging
 
 _SPARE_BYTES = 128 << 20  # fresh memory is slow to take, so this much is kept for the next request
 
@@ -21,7 +21,7 @@ class PagePool:
     It needs no lock, so a sequence can be collected as garbage on any thread, in any step.
     """
 
-    def __init__(self, device: Device, page_bytes: int) -> None:
+    def __init__(self, device: Paging, page_bytes: int) -> None:
         self._device = device
         self.page_bytes = page_bytes
         self.table = partial(device.page_table, page_bytes=page_bytes)

@@ -36,6 +36,8 @@ class PrefixCache:
         """A stream of as many of the first tokens as any entry can give."""
         best, reach, longest = None, 0, 0
         with self._lock:
+            if any(entry.stream.home.is_lost for entry in self._entries):
+                self._keep(self._entries, self.limit, 1)
             for entry in self._entries:
                 common = entry.prompt.shared_with(prompt)
                 longest = max(longest, common)
@@ -49,7 +51,7 @@ class PrefixCache:
 
     def add(self, prompt: Prompt, stream: Stream) -> None:
         """Keeps a fork of the stream, which has seen the first of the prompt's tokens."""
-        if not stream.length or not self.limit:
+        if not stream.length or not self.limit or stream.home.is_lost:
             return
         new = _Entry(prompt.with_ids(prompt.ids[: stream.length]).bare(), stream.fork(stream.length))
         with self._lock:
@@ -67,7 +69,7 @@ class PrefixCache:
         kept: list[_Entry] = []
         counted: set[int] = set()
         total = 0
-        for entry in reversed(entries[-_MOST_ENTRIES:]):
+        for entry in reversed([each for each in entries if not each.stream.home.is_lost][-_MOST_ENTRIES:]):
             own = {key: size for key, size in entry.stream.sizes().items() if key not in counted}
             if total + sum(own.values()) <= nbytes or len(kept) < at_least:
                 kept.append(entry)

@@ -1,12 +1,19 @@
 """One sequence of tokens as the model has seen it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from stoker.engine.cache.states import LayerState
 from stoker.models.device import Bytes
 from stoker.models.state import StateSpec
+
+
+@dataclass
+class Home:
+    """Stands for the device that holds some streams' pages."""
+
+    is_lost: bool = False
 
 
 @dataclass(eq=False)
@@ -16,6 +23,7 @@ class Stream:
     states: dict[StateSpec, LayerState]
     length: int = 0
     expected: int = 0  # a length that it is known to reach
+    home: Home = field(default_factory=Home, kw_only=True)
 
     def __enter__(self) -> Self:
         return self
@@ -45,7 +53,8 @@ class Stream:
 
     def fork(self, length: int) -> "Stream":
         """A stream of its first tokens, up to a rewind point, that shares their pages."""
-        twin = Stream({spec: state.fork(length) for spec, state in self.states.items()}, self.length)
+        states = {spec: state.fork(length) for spec, state in self.states.items()}
+        twin = Stream(states, self.length, home=self.home)
         twin.rewind(length)
         return twin
 

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from stoker.engine.cache.commons import Share
 from stoker.engine.cache.prefixes import PrefixCache
-from stoker.engine.engine import Advance, Engine
+from stoker.engine.engine import Advance, Engine, Retreated
 from stoker.engine.requests.generation import Choice, Generation
 from stoker.engine.requests.job import Job
 from stoker.engine.requests.reuse import follow, resume
 from stoker.engine.requests.scheduler import Scheduler
 from stoker.engine.speculation import MOST_DRAFTED, DraftModel, Pace
-from stoker.errors import StokerError
+from stoker.errors import DeviceError, StokerError
 from stoker.models.device import Brake, Braked
 
 _MOST_SPECULATING = 2  # with more streams a step is bound by arithmetic, and a guess costs a whole token
@@ -61,6 +61,10 @@ class Batcher:
                     shares = self.scheduler.shares()
                     if not self._encode(beside_others=any(job.wanted for job in shares)):
                         self._step(shares)
+        except Retreated as error:
+            for job in self.jobs:  # the CPU gives the same bits, so they read their tokens again and go on
+                job.stream, job.leader = self.engine.stream(), None
+                job.generation.notes.append(str(error))
         except BaseException as error:
             self._fail_all(error)
         self._publish()
@@ -163,6 +167,10 @@ class Batcher:
         try:
             view.advance()
         except StokerError as error:
+            if isinstance(error, DeviceError) and isinstance(
+                outcome := self.engine.retreat(error), Retreated
+            ):
+                raise outcome from error
             job.outcome = error
             self._retire(job, [])
         timings, ended = job.generation.timings, time.perf_counter()

@@ -19,6 +19,7 @@ from stoker.server.registry.stock import Stock
 from stoker.sources.default_model import best_on_disk, stand_in_note
 from stoker.sources.defaults import DEFAULT_MODEL
 from stoker.sources.offline import downloads_forbidden, needs_download
+from stoker.sources.onnx_files import is_onnx
 
 __all__ = ["Lease", "Registry"]
 
@@ -179,6 +180,8 @@ class Registry:
         shared = (
             self._config.chat.options() | {"sampling": self._config.sampling} if config.kind == "chat" else {}
         )
+        if config.kind in ("embedding", "rerank") and self._config.chat.device and not is_onnx(config.source):
+            shared = {"device": self._config.chat.device}
         with self._loading:
             if slot.stored:
                 make_room(slot, self.slots, check)

@@ -28,9 +28,9 @@ INTENDED = {
 }
 
 
-def compiled(target, kernel, format):
+def compiled(target, kernel, format, *more):
     builder = Builder(target)
-    inspect.unwrap(kernel)(builder, FORMATS[format])
+    inspect.unwrap(kernel)(builder, FORMATS[format], *more)
     return assembly(builder.source("kernel"), target.machine)
 
 
@@ -38,7 +38,7 @@ def compiled(target, kernel, format):
 def test_each_method_compiles_to_its_instruction(name):
     target = ELSEWHERE[name]
     text = assembly(Probe(target).builder.source("kernel"), target.machine)
-    text += compiled(target, _dense, "Q8_0")  # outside a long chain, LLVM prefers two quicker instructions
+    text += compiled(target, _dense, "Q8_0", True)  # outside a long chain, LLVM prefers two instructions
     assert [pattern for pattern in INTENDED[name] if not re.search(pattern, text)] == []
 
 

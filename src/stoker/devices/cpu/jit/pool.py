@@ -1,6 +1,8 @@
 """The thread pool that all models of a process share, and the plans that it runs."""
 
+import copy
 import ctypes
+import itertools
 import os
 import sys
 import threading
@@ -43,6 +45,7 @@ class Plan:
         self._table = np.array(rows, np.int64)
         self.start = self._table.ctypes.data
         self.end = self.start + self._table.nbytes
+        self._firsts = list(itertools.accumulate(map(len, phases), initial=0))
         self.scratch_bytes = max((call.scratch_bytes for call in self._calls), default=0)
 
     def run(self, threads: int, *, long: bool = False, brake: Brake | None = None) -> None:
@@ -52,6 +55,12 @@ class Plan:
             _shared_pool().run(self, threads, long, brake or _NEVER_PULLED)
         if brake and brake.cell.value:
             raise Braked
+
+    def part(self, first: int, stop: int, parts: int) -> "Plan":
+        """Some of its phases, which are cut into `parts` of equal length."""
+        part, each = copy.copy(self), (len(self._firsts) - 1) // parts
+        part.start, part.end = (self.start + self._firsts[n * each] * worker.CALL.size for n in (first, stop))
+        return part
 
 
 class _Pool:

@@ -131,11 +131,11 @@ def _glu(k: Builder, encoding: Encoding, activation: Activation | ClampedSwiglu)
     with k.loop(k.begin, k.end) as token:
         with k.loop(0, stage.stride, LANES) as column:
             index = token * stage.stride + column
-            result[column] = _gated(activation, stage.rows.load(index, LANES), up.load(index, LANES))
+            result[column] = gated(activation, stage.rows.load(index, LANES), up.load(index, LANES))
         stage.encode(token, result)
 
 
-def _gated(activation: Activation | ClampedSwiglu, gate: Value, up: Value) -> Value:
+def gated(activation: Activation | ClampedSwiglu, gate: Value, up: Value) -> Value:
     if not isinstance(activation, ClampedSwiglu):
         return activation(gate) * up
     limit = gate.paired_with(activation.limit)[1]

@@ -48,6 +48,7 @@ async def list_tags(call: Calling) -> Response:
         listed = [
             (slot, stored) for slot, stored in _on_disk(call) if slot.config.kind in ("chat", "embedding")
         ]
+        listed.sort(key=lambda pair: pair[0].config.name.casefold())
         return {
             "models": [
                 _entry(slot, stored) | {"modified_at": timestamp(stored.modified)} for slot, stored in listed
@@ -121,7 +122,9 @@ def _running(slot: Slot, stored: Stored, model: Any) -> Json:
         entry["size"] += now.kv_bytes + now.cache_bytes
     more = {
         "expires_at": timestamp(slot.expiry),
-        "size_vram": 0,
+        "size_vram": min(model.internals.whereabouts.gpu_bytes, entry["size"])
+        if slot.config.kind == "chat"
+        else 0,
         "context_length": getattr(model, "context", 0),
     }
     return entry | more | {"requests": slot.admitted}

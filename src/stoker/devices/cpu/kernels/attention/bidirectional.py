@@ -22,7 +22,7 @@ from stoker.devices.cpu.targets.base import LANES, Target
 
 # `lead` is the position of the first query less that of the first key.
 _SPAN = Layout(first_query=I64, queries=I64, first_key=I64, keys=I64, lead=I64)
-_SPAN_QUERIES = 128  # with one head, a unit of work
+SPAN_QUERIES = 128  # with one head, a unit of work
 _MIXED_VALUES = 4096  # that stay in the L1 cache while each tile of dimensions passes over them
 
 
@@ -32,7 +32,7 @@ class Spans:
     def __init__(self, queries: Extent, keys: Extent, longest: int, reach: int | None = None) -> None:
         self.queries, self.keys, self.longest = queries, keys, longest
         self.reach = longest if reach is None else min(reach, longest)
-        self.most_keys = min(longest, _SPAN_QUERIES + 2 * self.reach)
+        self.most_keys = min(longest, SPAN_QUERIES + 2 * self.reach)
         self.count = Extent(queries.capacity)
         self.table = allocate((queries.capacity, len(_SPAN.fields)), np.int64)
 
@@ -41,8 +41,8 @@ class Spans:
         spans, query, key = [], 0, 0
         for queries, keys in sequences:
             require(1 <= queries <= keys <= self.longest, "sequences that fit")
-            for first in range(0, queries, _SPAN_QUERIES):
-                count = min(queries - first, _SPAN_QUERIES)
+            for first in range(0, queries, SPAN_QUERIES):
+                count = min(queries - first, SPAN_QUERIES)
                 start, stop = max(first - self.reach, 0), min(first + count + self.reach, keys)
                 spans.append((query + first, count, key + start, stop - start, first - start))
             query, key = query + queries, key + keys

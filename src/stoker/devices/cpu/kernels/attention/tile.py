@@ -16,7 +16,7 @@ from stoker.models.state import PAGE_TOKENS, Heads
 
 MOST_ROWS = 6
 _MOST_VECTORS = 6  # of one row: enough to hide an FMA's latency
-_LOWEST = -3e38
+LOWEST = -3e38
 
 
 def row_state(heads: Heads) -> Layout:
@@ -80,7 +80,7 @@ class Tile:
         ]
         tile_peak = fold_lanes(reduce(maximum, scores), maximum)
         if self._window is not None:  # a tile wholly before the window then adds exactly nothing
-            tile_peak = maximum(k.constant(F32, _LOWEST), tile_peak)
+            tile_peak = maximum(k.constant(F32, LOWEST), tile_peak)
         weights = [exp(score - tile_peak) for score in scores]
         for start, weight in zip(starts, weights, strict=True):
             state["weights"][start] = weight

@@ -20,7 +20,7 @@ from stoker.devices.cpu.kernels.matmul.panels import Matrix
 from stoker.devices.cpu.targets.base import LANES, Target
 
 GROUP = Layout(expert=I64, first_slot=I64, slots=I64)
-_LEAST_TOTAL = 1e-20  # as transformers adds to a sum of sigmoids
+LEAST_TOTAL = 1e-20  # as transformers adds to a sum of sigmoids
 
 
 class Routing:
@@ -195,7 +195,7 @@ def _choose(k: Builder) -> None:
             with k.loop(0, used) as place:
                 weights[place] = sigmoid(row[chosen[place]])
                 kept.value += weights[place]
-            total = where(renormalize > 0, kept.value + _LEAST_TOTAL, 1) + fault.value
+            total = where(renormalize > 0, kept.value + LEAST_TOTAL, 1) + fault.value
             with k.loop(0, used) as place:
                 weights[place] = weights[place] / total * scales[chosen[place]]
 

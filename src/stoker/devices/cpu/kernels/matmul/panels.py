@@ -30,12 +30,15 @@ class Matrix:
     stack: int = 1  # experts' matrices lie one after another, each in whole panels
 
     def __post_init__(self) -> None:
-        shape = panel_shape(self.format, self.rows, self.columns, self.stack)
-        require(self.panels.shape == shape, "whole panels")
+        require(self.panels.shape == self.shape, "whole panels")
 
     @property
     def nbytes(self) -> int:
         return self.panels.nbytes
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return panel_shape(self.format, self.rows, self.columns, self.stack)
 
     @property
     def blocks(self) -> int:

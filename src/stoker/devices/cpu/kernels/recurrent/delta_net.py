@@ -17,7 +17,7 @@ from stoker.devices.cpu.targets.base import LANES, Target
 from stoker.models.padding import ROW_MULTIPLE, round_up
 from stoker.models.state import DeltaHeads
 
-_LENGTH_EPSILON = 1e-6  # under the root that normalizes queries and keys
+LENGTH_EPSILON = 1e-6  # under the root that normalizes queries and keys
 
 
 def recur(
@@ -70,7 +70,7 @@ def _recur(k: Builder, heads: DeltaHeads) -> None:
             x = vector.load(dimension, lanes)
             squares.value = fma(x, x, squares.value)
         total = fold_lanes(squares.value, operator.add)
-        return 1 / sqrt(total + _LENGTH_EPSILON) + (total - total)
+        return 1 / sqrt(total + LENGTH_EPSILON) + (total - total)
 
     with k.loop(k.begin, k.end) as unit:
         run = Span(k, unit)

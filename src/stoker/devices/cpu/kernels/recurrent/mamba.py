@@ -15,7 +15,7 @@ from stoker.models.padding import ROW_MULTIPLE, round_up
 from stoker.models.state import MambaHeads
 
 _TOKENS_A_PASS = 4  # share a load and a store of the state. Any number gives the same bits
-_FORGOTTEN = -50.0  # the logarithm of a decay that counts as 0: it would make denormals, which are slow
+FORGOTTEN = -50.0  # the logarithm of a decay that counts as 0: it would make denormals, which are slow
 Floats = NDArray[np.float32]
 
 
@@ -75,7 +75,7 @@ def _discretize(k: Builder) -> None:
         index = token * stride + head
         step = softplus(steps.load(index, LANES) + biases.load(head, LANES))
         logarithm = step * rates.load(head, LANES)
-        steps[index], decays[index] = step, where(~(logarithm < _FORGOTTEN), exp(logarithm), 0)
+        steps[index], decays[index] = step, where(~(logarithm < FORGOTTEN), exp(logarithm), 0)
 
 
 @kernel

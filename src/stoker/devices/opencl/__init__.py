@@ -1,0 +1,1 @@
+"""Graphics chips, through OpenCL. Only a model that uses one imports this package."""
