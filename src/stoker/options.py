@@ -187,7 +187,8 @@ class Loading(_Record):
         metavar="DEVICE", check=device_name, kinds=_ENCODERS_TOO, format="GGUF", for_draft=True)
     gpu_layers: int | None = _option(
         None, int, "How many layers run on the GPU; by default all that fit.",
-        "-ngl --gpu-layers --n-gpu-layers", unset=-1, within=(0, MAX_COUNT), format="GGUF")
+        "-ngl --gpu-layers --n-gpu-layers", unset=-1, within=(0, MAX_COUNT), format="GGUF",
+        for_draft=True)
     cpu_experts: int | None = _option(
         None, int, "How many of the first layers keep their experts on the CPU; by default as few as can.",
         "-ncmoe --n-cpu-moe --cpu-experts", within=(0, MAX_COUNT), format="GGUF")

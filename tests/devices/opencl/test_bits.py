@@ -122,7 +122,7 @@ def test_images(name):
 
 @pytest.mark.parametrize(
     ("name", "kind", "pooling"),
-    [("mpnet", "F16", "max"), ("modernbert", "Q8_0", "cls"), ("gemma", "F32", "last")],
+    [("mpnet", "F16", "max"), ("modern", "Q8_0", "cls"), ("gemma", "F32", "last")],
 )
 def test_encoders(checkpoint, name, kind, pooling):
     cases.write_modules(folder := checkpoint(name), pooling)

@@ -109,16 +109,17 @@ def test_pages_past_those_of_the_load_take_further_slabs_and_give_them_back(gpu,
 
 
 def test_a_lost_gpu_that_was_our_choice_leaves_the_reply_to_the_cpu(small, chosen_by_default, monkeypatch):
-    expected = bits(stoker.load(small, device="cpu").generate("Hello", 12, **SAMPLED))
+    prompt = "Hello, and a good day"  # of a new length, for which the launches are prepared again
+    expected = bits(stoker.load(small, device="cpu").generate(prompt, 12, **SAMPLED))
     model = stoker.load(small)
     model.generate("Hello there", 2).text  # noqa: B018 - the prefix cache now has pages on the GPU
     lose(monkeypatch, after=150)
     with pytest.warns(
         stoker.StokerWarning, match="The driver of opencl:0 .* failed: clEnqueueNDRangeKernel.* CPU"
     ):
-        assert bits(model.generate("Hello", 12, **SAMPLED)) == expected
+        assert bits(model.generate(prompt, 12, **SAMPLED)) == expected
     assert model.device == "cpu"
-    assert bits(model.generate("Hello", 12, **SAMPLED)) == expected
+    assert bits(model.generate(prompt, 12, **SAMPLED)) == expected
 
 
 def test_an_embedder_goes_on_with_the_cpu_too(chosen_by_default, monkeypatch):

@@ -76,8 +76,8 @@ class _Generative:
         """None if it is to run on the CPU after all."""
         placer = placer_of(self._specs[0], self._file, self._options, self._needs.buffers)
         try:
-            placement = offer.for_decoder(self._file.path.name, placer, self._options)
-            return placement and self._on_gpu(offer, placement, progress)
+            if placement := offer.for_decoder(self._file.path.name, placer, self._options):
+                return self._on_gpu(offer, placement, progress)
         except DeviceError as error:
             offer.give_up(error)
         return None

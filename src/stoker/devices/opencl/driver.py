@@ -19,10 +19,8 @@ from stoker.system import storage
 from stoker.system.sizes import megabytes
 
 _OPTIONS = ["-cl-fp32-correctly-rounded-divide-sqrt", "-w"]
-_SHARE_SPARED, _LEAST_SPARED = (
-    0.1,
-    512 << 20,
-)  # for the desktop and the driver: OpenCL cannot say what is free
+# For the desktop and the driver: OpenCL cannot say what is free.
+_SHARE_SPARED, _LEAST_SPARED = 0.1, 512 << 20
 _OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "INVALID_BUFFER_SIZE", "OUT_OF_HOST_MEMORY")
 
 

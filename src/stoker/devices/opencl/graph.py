@@ -167,41 +167,17 @@ class GpuGraph:
         (keys, key_norm), (values, _) = heads[1:] or [heads[0]] * 2
         weights = [self._weights.norm(norm) if norm else None for norm in (query_norm, key_norm)]
         pitch, each = queries.width // total, total + (len(heads) - 1) * shape.kv
-        self._launch(
-            *(
-                text,
-                "prepare_heads",
-                lambda: count[0] * each,
-                *layer,
-                len(heads),
-                queries,
-                pitch,
-                keys,
-                values,
-            ),
-            *(*weights, np.ones(shape.size, np.float32) if normed_values else None),
-            float(query_norm.epsilon if query_norm else 0),
-            *(pairs.count, pairs.neighbours, pairs.sections, self._angles_of(rope, out.count)),
-        )
+        ones = np.ones(shape.size, np.float32) if normed_values else None
+        given: list[Argument] = [len(heads), queries, pitch, keys, values]
+        norming: list[Argument] = [*weights, ones, float(query_norm.epsilon if query_norm else 0)]
+        turning = pairs.count, pairs.neighbours, pairs.sections, self._angles_of(rope, out.count)
+        self._launch(text, "prepare_heads", lambda: count[0] * each, *layer, *given, *norming, *turning)
         window, pieces, groups = memory.window or 0, places.pieces.view, total // _together(shape)
+        scoring = queries, pitch, float(scale), window, float(cap), 1 / cap if cap else 0.0
         ending = self._vector(sinks), places.pieces, self._mixes, out
-        self._launch(
-            *(
-                text,
-                "attend",
-                lambda: count[0] * groups * pieces[0],
-                *layer,
-                queries,
-                pitch,
-                float(scale),
-                window,
-            ),
-            *(float(cap), 1 / cap if cap else 0.0, *ending),
-        )
-        self._launch(
-            *(text, "fold_stretches", lambda: count[0] * total * (pieces[0] > 1)),
-            *(places.table, queries, pitch, window, *ending),
-        )
+        self._launch(text, "attend", lambda: count[0] * groups * pieces[0], *layer, *scoring, *ending)
+        folding = places.table, queries, pitch, window
+        self._launch(text, "fold_stretches", lambda: count[0] * total * (pieces[0] > 1), *folding, *ending)
 
     def recur(
         self,
@@ -214,11 +190,9 @@ class GpuGraph:
     ) -> None:
         heads, place = state.heads, self._layer(state, out.count)
         convolved = self._convolve(place, channels, taps)
-        self._by_columns(
-            *("recur", place, out.width, _matrices_start(heads), heads.strip, heads.keys, heads.key_size),
-            *(heads.value_size, out.width, 1 / math.sqrt(heads.key_size), convolved, *gates),
-            *(*map(self._weights.vector, decay), out),
-        )
+        shape = _matrices_start(heads), heads.strip, heads.keys, heads.key_size, heads.value_size, out.width
+        scale, rates = 1 / math.sqrt(heads.key_size), map(self._weights.vector, decay)
+        self._by_columns("recur", place, out.width, *shape, scale, convolved, *gates, *rates, out)
 
     def scan(
         self,
@@ -232,10 +206,9 @@ class GpuGraph:
     ) -> None:
         heads, place = state.heads, self._layer(state, out.count)
         convolved = self._convolve(place, channels, *taps)
-        self._by_columns(
-            *("scan", place, out.width, _matrices_start(heads), heads.strip, heads.state_size, heads.size),
-            *(out.width, convolved, steps, *map(self._weights.vector, by_head), gate, out),
-        )
+        shape = _matrices_start(heads), heads.strip, heads.state_size, heads.size, out.width
+        vectors = map(self._weights.vector, by_head)
+        self._by_columns("scan", place, out.width, *shape, convolved, steps, *vectors, gate, out)
 
     def convolve(
         self,

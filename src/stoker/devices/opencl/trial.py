@@ -8,7 +8,6 @@ from fractions import Fraction
 
 import numpy as np
 
-import stoker
 from stoker.devices.cpu.device import Cpu
 from stoker.devices.cpu.jit import cache
 from stoker.devices.cpu.kernels.formats import FORMATS
@@ -24,7 +23,7 @@ from stoker.models.blocks.attention import Attention
 from stoker.models.blocks.base import Block
 from stoker.models.blocks.feed_forward import FeedForward
 from stoker.models.decoder import Decoder, DecoderSpec
-from stoker.models.device import Device, Feed, Floats
+from stoker.models.device import EXPECTED_DIGEST, Device, Feed, Floats
 from stoker.models.parts import Linear, Norm, Vector
 from stoker.models.rope import Pairs, Rope
 from stoker.models.state import Heads, KeysAndValues
@@ -59,7 +58,7 @@ def speed_up(cpu: Cpu, gpu: Gpu) -> float:
 
 
 def _remembered(gpu: Gpu, what: str, find: Callable[[], str]) -> str:
-    identity = (stoker.__version__, gpu.name, gpu.driver, gpu.dots[0], what, sources.all_text())
+    identity = (EXPECTED_DIGEST, gpu.name, gpu.driver, gpu.dots[0], what, sources.all_text())
     key = f"verdict_opencl_{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}"
     if (verdict := cache.read(key)) is None:
         cache.write(key, verdict := find().encode())
@@ -82,7 +81,7 @@ def _arithmetic_fault(gpu: Gpu) -> str:
 
 def _mistakes(gpu: Gpu) -> list[str]:
     given = _numbers("probe", 4 * ITEMS * 3).reshape(-1, 3)
-    given[:ITEMS] *= np.float32([2.0**-128, 1, 2.0**-128])  # denormals
+    given[:ITEMS] *= np.array([2.0**-128, 1, 2.0**-128], np.float32)  # denormals
     given[ITEMS : 2 * ITEMS, 0] *= np.float32(2.0**-16)  # those of halves
     a, b, c = given.T.copy()
     fused = [_nearest(Fraction(x) * Fraction(y) + Fraction(z)) for x, y, z in given.tolist()]
@@ -90,7 +89,7 @@ def _mistakes(gpu: Gpu) -> list[str]:
     with np.errstate(under="ignore"):
         expected = [
             a * b + c,
-            np.float32(fused),
+            np.array(fused, np.float32),
             a / b,
             np.sqrt(abs(a)),
             a.astype(np.float16).astype(np.float32),
@@ -170,4 +169,4 @@ def _matrix(linear: Linear) -> Matrix:
 def _numbers(seed: str, count: int) -> Floats:
     """From -2 to 2, with all their bits in use."""
     words = np.frombuffer(hashlib.shake_128(seed.encode()).digest(4 * count), "<i4")
-    return (words / 2**30).astype(np.float32)
+    return np.asarray(words / 2**30, np.float32)
