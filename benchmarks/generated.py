@@ -28,6 +28,12 @@ def layers(count, width, inner, heads, kv_heads, head_size):
 
 
 EXPERTS = {"expert_count": 128, "expert_used_count": 8, "expert_feed_forward_length": 768}
+MANY_EXPERTS = {
+    "expert_count": 256,
+    "expert_used_count": 8,
+    "expert_feed_forward_length": 512,
+    "expert_shared_feed_forward_length": 512,
+}
 DELTA_NET = {
     "full_attention_interval": 4,
     "rope.dimension_count": 64,
@@ -111,9 +117,11 @@ SHAPES = {
     # Four of gpt-oss-20b's 24 layers, in its own types, and six of Gemma 2 9B's 42.
     "gpt-oss": ("gpt-oss", layers(4, 2880, 2880, 64, 8, 64) | GPT_OSS),
     "gemma2": ("gemma2", layers(6, 3584, 14336, 16, 8, 256) | {"attention.sliding_window": 4096}),
-    # Six of Qwen3-30B-A3B's 48 layers, eight of Qwen3.5-4B's 32, and all of Mistral 7B's.
+    # Six of Qwen3-30B-A3B's 48 layers, eight of Qwen3.5-4B's 32, sixteen of Qwen3.6-35B-A3B's 40, and all
+    # of Mistral 7B's.
     "qwen3-moe": ("qwen3moe", layers(6, 2048, 6144, 32, 4, 128) | EXPERTS),
     "qwen3.5": ("qwen35", layers(8, 2560, 9216, 16, 4, 256) | DELTA_NET),
+    "qwen3.6-moe": ("qwen35moe", layers(16, 2048, 512, 16, 2, 256) | DELTA_NET | MANY_EXPERTS),
     "llama-7B": ("llama", layers(32, 4096, 14336, 32, 8, 128)),
 }
 
@@ -121,7 +129,7 @@ SHAPES = {
 def type_of(family, linear):
     parts = linear.tensor.split(".")
     role, even = parts[-2], parts[0] == "blk" and int(parts[1]) % 2 == 0
-    if role == "ffn_gate_inp":
+    if role.startswith("ffn_gate_inp"):
         return "F32"
     if family == "gpt-oss":
         return "MXFP4" if linear.experts else "Q8_0"

@@ -34,6 +34,7 @@ def profile(model, tokens, depth, rounds):
         name: Plan([[call for call in phase if call.name == name] for phase in phases]) for name in names
     }
     seconds, shares = {name: [] for name in names}, []
+    gauge, work = decoder.limits()["generation" if count == 1 else "prompt"]
     with engine.stream() as stream:
         for _, chunk in engine.chunks(ids[:depth]):
             engine.step([Advance(stream, chunk, 0)])
@@ -44,11 +45,7 @@ def profile(model, tokens, depth, rounds):
                     statistics.median(timed(plan, model.threads) for _ in range(1 + 8 // count))
                 )
             matmuls = sum(seconds[name][-1] for name in names if name.endswith("matmul"))
-            if count == 1:
-                shares.append(decoder.step_bytes / matmuls / decoder.device.read_bandwidth())
-            else:
-                limit = decoder.device.multiply_add_rate()
-                shares.append(decoder.prompt_products * count / matmuls / limit)
+            shares.append(work * count / matmuls / gauge())
     medians = Counter({name: statistics.median(samples) for name, samples in seconds.items()})
     parts = ", ".join(f"{name} {spent / medians.total():.1%}" for name, spent in medians.most_common(5))
     row(f"{count} tokens", f"{medians.total() * 1e3:.1f} ms", parts, spread([100 * s for s in shares], "%"))

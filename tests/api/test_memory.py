@@ -1,4 +1,5 @@
 import re
+from types import SimpleNamespace
 
 import pytest
 from support.memory_cases import no_other_models  # noqa: F401
@@ -44,18 +45,37 @@ def leave(monkeypatch, free, total=None):
     monkeypatch.setattr(memory, "free_memory", lambda: Room(free, total or free, "the container's limit"))
 
 
-def test_a_model_that_cannot_fit_is_refused_and_each_way_out_works(generated, monkeypatch, tmp_path):
+def test_a_model_that_cannot_fit_runs_from_the_disk(generated_family, monkeypatch, home):
+    expected = stoker.load(generated_family).generate([1, 2], 3, temperature=0, logprobs=1).logprobs
+    leave(monkeypatch, generated_family.stat().st_size - 1)
+    with pytest.warns(StokerWarning, match="larger than the memory that is left.*read from the disk"):
+        model = stoker.load(generated_family)
+    assert model.generate([1, 2], 3, temperature=0, logprobs=1).logprobs == expected
+    assert len(list(home.glob("weights/*.panels"))) == 1
+
+
+def test_of_such_a_model_a_part_stays_in_memory_but_no_expert(generated_family, monkeypatch, home):
+    expected = stoker.load(generated_family).logits([1, 2])
+    monkeypatch.setattr("stoker.api.formats.gguf.held_of_oversized", lambda needs: needs.weights // 3)
+    model = stoker.load(generated_family, weight_cache=True)
+    matrices = model.internals.engine.decoder.weights.matrices
+    held = [linear for linear, matrix in matrices.items() if matrix.panels.flags.writeable]
+    assert 0 < sum(matrices[linear].nbytes for linear in held) <= generated_family.stat().st_size // 2
+    assert not any(linear.experts for linear in held)
+    assert model.logits([1, 2]).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(
+    "options", [{"mmap": False}, {"mlock": True}, {"weight_cache": True, "mmap": False}, {}]
+)
+def test_one_that_cannot_be_mapped_either_is_refused_with_a_way_out(generated, monkeypatch, home, options):
     leave(monkeypatch, generated.stat().st_size - 1)
+    if not options:
+        monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
     with pytest.raises(StokerError, match=r"needs [\d.]+ MB .* only [\d.]+ MB is left of the cont") as error:
-        stoker.load(generated)
-    assert "--weight-cache" in str(error.value)
-    with monkeypatch.context() as patch:
-        patch.setenv("STOKER_MEMORY", re.search(r"STOKER_MEMORY=(\w+)", str(error.value))[1])
-        expected = stoker.load(generated).generate([1, 2], 3, temperature=0).tokens
-    monkeypatch.setattr("stoker.system.storage.home", lambda: tmp_path)
-    assert stoker.load(generated, weight_cache=True).generate([1, 2], 3, temperature=0).tokens == expected
-    with pytest.raises(StokerError, match="is left of"):
-        stoker.load(generated, weight_cache=True, mmap=False)
+        stoker.load(generated, **options)
+    monkeypatch.setenv("STOKER_MEMORY", re.search(r"STOKER_MEMORY=(\w+)", str(error.value))[1])
+    assert len(stoker.load(generated).generate([1, 2], 3, min_tokens=3).tokens) == 3
 
 
 def test_mapping_is_no_way_round_a_limit_on_addresses(generated, monkeypatch):
@@ -67,7 +87,7 @@ def test_mapping_is_no_way_round_a_limit_on_addresses(generated, monkeypatch):
 def test_swap_is_a_warning_and_an_unknown_system_no_obstacle(generated, monkeypatch):
     leave(monkeypatch, 1000, 1 << 30)
     with pytest.warns(StokerWarning, match="will swap"):
-        stoker.load(generated)
+        stoker.load(generated, mmap=False)
     monkeypatch.setattr(memory, "free_memory", lambda: None)
     assert stoker.load(generated, context=200).logits([1] * 200).shape[0] == 200
 

@@ -12,6 +12,7 @@ import pytest
 
 import stoker
 from stoker.engine import speculation
+from stoker.engine.drafts import DraftModel
 from stoker.engine.engine import Engine
 from stoker.engine.prompt import Prompt, Span
 from stoker.engine.requests.batcher import Batcher
@@ -67,7 +68,7 @@ def test_requests_side_by_side_keep_them_apart(engine, first, second, shared):
 def test_a_draft_model_keeps_them_apart(engine, monkeypatch, first, second, shared):
     monkeypatch.setattr(speculation.Odds, "pays_to_guess", lambda *_: True)
     monkeypatch.setattr(speculation.Lookup, "propose", lambda *_: [])
-    draft = speculation.DraftModel(Engine(engine.decoder, 512), engine, 1 << 30)
+    draft = DraftModel(Engine(engine.decoder, 512), engine, 1 << 30)
     run(Batcher(engine, 0, draft), first, max_tokens=20, speculate=True)
     starts, step = [], draft.engine.step
     monkeypatch.setattr(

@@ -16,6 +16,7 @@ from support.rewriting import rewrite
 
 import stoker
 from stoker.engine import speculation
+from stoker.engine.drafts import DraftModel
 from stoker.engine.engine import Advance, Engine
 from stoker.engine.prompt import Prompt
 from stoker.engine.requests.batcher import Batcher
@@ -88,7 +89,7 @@ def test_each_request_has_the_bits_of_running_alone_and_no_page_leaks(decoders, 
     decoder, oracle = rng.choice(decoders), Engine(decoders[-1], 512)
     budget = int(Engine(decoder, 512).state_bytes(320) * rng.choice([1, 1.3, 2, 50]))
     engine = Engine(decoder, 512, budget)
-    draft = rng.choice([None, speculation.DraftModel(Engine(decoders[0], rng.choice([50, 512])), engine, 1)])
+    draft = rng.choice([None, DraftModel(Engine(decoders[0], rng.choice([50, 512])), engine, 1)])
     batcher = Batcher(engine, rng.choice([0, 1, budget]), draft)
     texts, expected, generations = [], [], []
     with pytest.MonkeyPatch.context() as patch:

@@ -49,14 +49,14 @@ def test_q8_tensors_are_llama_cpps_byte_for_byte(converted, name, monkeypatch):
 @pytest.mark.parametrize("name", CONFIGS)
 def test_keys_are_llama_cpps(converted, name):
     ours, theirs = gguf.GGUFReader(converted(name)).fields, tiny.recorded(name)["keys"]
-    # We state YaRN's magnitude as attn_factor, and leave out the layer that predicts further tokens.
-    others = ("yarn_attn_factor", "yarn_log_multiplier", "nextn_predict_layers")
+    # We state YaRN's magnitude as attn_factor, and leave out GLM's layer that predicts further tokens.
+    others = ("yarn_attn_factor", "yarn_log_multiplier")
     if name.startswith("qwen3vl"):  # layers of the vision tower
         others += ("n_deepstack_layers",)
     if name == "glm4moe":
-        others += ("block_count", "expert_group_count", "expert_group_used_count")
+        others += ("block_count", "nextn_predict_layers", "expert_group_count", "expert_group_used_count")
     if name.startswith("qwen35"):
-        others += ("block_count", "recurrent_layers", "full_attention_interval", "moe.feed_forward_length")
+        others += ("full_attention_interval", "moe.feed_forward_length")
     if name == "granite4":  # it has no Mamba-2 layer for these to describe
         others += tuple(key for key in theirs if ".ssm." in key)
     compared = {key: value for key, value in theirs.items() if value and not key.endswith(others)}

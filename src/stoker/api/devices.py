@@ -50,14 +50,14 @@ class Offer:
     is_named: bool  # by the user, who then gets its errors in place of the CPU
 
     def for_decoder(self, name: str, placer: Placer, options: Loading) -> Placement | None:
-        wanted, room = options.gpu_layers, self.gpu.room if placer.largest <= self.gpu.largest else 0
-        best = placer.best(room, wanted, options.cpu_experts)
+        wanted = options.gpu_layers
+        best = placer.best(self.gpu.room, wanted, options.cpu_experts, self.gpu.largest)
         if best and (wanted is None or best.layers == min(wanted, placer.layers)):
             return best
         needed = placer.placed(wanted or 1, options.cpu_experts or 0)
         cause = self._lack_of_room(f"With {needed}, {name}", needed)
-        if not room and self.gpu.room:
-            cause = f"{name} has a matrix of {megabytes(placer.largest)}, more than {self.gpu} takes at once."
+        if needed.largest > self.gpu.largest:
+            cause = f"{name} has a matrix of {megabytes(needed.largest)}, more than {self.gpu} takes at once."
         if self.is_named:
             raise DeviceError(cause + (f" {best.layers} layers fit (-ngl {best.layers})." if best else ""))
         warn(f"{cause} Stoker runs {f'{best} there' if best else 'it on the CPU'}.")

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 from stoker.api.asker import Asker
 from stoker.api.eyes import Eyes
 from stoker.api.formats.opened import Writer
+from stoker.api.guessing import differing_tokens
 from stoker.api.tokenizer import Tokenizer
+from stoker.engine.drafts import DraftModel
+from stoker.engine.engine import Engine
 from stoker.engine.prompt import Prompt
 from stoker.engine.requests.batcher import Batcher
 from stoker.engine.requests.runner import Runner
-from stoker.engine.speculation import DraftModel
 from stoker.errors import InputError, ModelFileError, TemplateError, UnsupportedError
 from stoker.files.metadata import Metadata
 from stoker.models.decoder import DecoderSpec
@@ -52,8 +54,14 @@ class Internals:
         self.engine = engine
         if draft:
             _check_same_tokens(self, draft)
-        drafts = DraftModel(draft.engine, engine, min(options.cache_memory, 1)) if draft else None
-        self.runner = Runner(Batcher(engine, options.cache_memory, drafts))
+
+        def drafting(found: Engine | None) -> DraftModel | None:
+            return found and DraftModel(found, engine, min(options.cache_memory, 1))
+
+        batcher = Batcher(engine, options.cache_memory, drafting(draft.engine) if draft else opened.head)
+        if find := opened.find_draft:
+            batcher.find_draft = lambda: drafting(find())
+        self.runner = Runner(batcher)
         self.eyes = Eyes(self.name, towers, engine, self.tokenizer, options.image_tokens)
         self.asker = Asker(self.tokenizer, self.runner, Replying().changed(**preset.settings), self.eyes)
 
@@ -150,10 +158,7 @@ class Internals:
 
 
 def _check_same_tokens(model: Internals, draft: Internals) -> None:
-    """Sizes of one family may differ in the padding at the end."""
-    ours, theirs = (each.metadata.texts("tokenizer.ggml.tokens") for each in (model, draft))
-    different = sum(a != b for a, b in zip(ours, theirs, strict=False)) + abs(len(ours) - len(theirs))
-    if different > len(ours) // 100:
+    if different := differing_tokens(model.metadata, draft.metadata):
         raise InputError(
             f"{draft.name} cannot draft for {model.name}: {different:,} of their tokens differ. "
             "Use a smaller model of the same family."

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stoker.api.formats import format_of
+from stoker.api.guessing import named_head
 from stoker.api.internals import Internals
 from stoker.api.model import Model
 from stoker.engine.cache.commons import count_weights
@@ -90,7 +91,7 @@ def _with_preset(options: Loading, source: str | os.PathLike[str], preset: Prese
 
 def _draft(options: Loading, progress: Progress) -> Internals | None:
     draft = options.draft
-    if draft is None:
+    if draft is None or named_head(draft, progress):
         return None
     if not isinstance(draft, Model):
         draft = load(draft, progress=progress, **options.where(lambda option: option.for_draft))

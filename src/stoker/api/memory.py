@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stoker.devices.cpu.arena import Arena
 from stoker.engine.cache.commons import weights_held
@@ -26,6 +26,7 @@ _MOST_COUNTED = 8192  # tokens: an ONNX graph may state any limit, and takes buf
 _LOGIT_ROWS = 16  # of a step with drafts, and the sampler's copies
 # Beside this much state, a byte is left for the estimate's error and for other programs.
 _STATE_A_SPARE_BYTE, _MOST_MARGIN = 10, 512 << 20
+_HELD_SHARE = 0.75  # of the memory. The rest is for state, and for the weights that pass through
 
 
 @dataclass(frozen=True)
@@ -75,23 +76,41 @@ def _floats_a_token(spec: DecoderSpec) -> int:
     return sum(rows for *_, rows in outputs) + sum(inputs) // 2  # most inputs are bytes, and some floats
 
 
-def state_budget(name: str, needs: Needs, *, mapped: bool = False) -> int:
+def held_of_oversized(needs: Needs) -> int | None:
+    """None if its weights fit. Otherwise how much of them is to stay in memory, while the rest is mapped.
+
+    A step reads the weights in a circle, so the system would always drop what is needed next.
+    """
+    room = _room()
+    if room is None or room.is_address_space:
+        return None
+    installed = room.total if sys.platform == "win32" else room.memory  # Windows pushes other programs aside
+    if _least(needs) <= installed:
+        return None
+    return int(max(room.memory - (needs.total - needs.weights), 0) * _HELD_SHARE)
+
+
+def _least(needs: Needs) -> int:
+    """Only what is sure to be taken, so that no refusal is false. The tokenizer's strings are read."""
+    return needs.weights + needs.state + needs.tokenizer // 2
+
+
+def state_budget(name: str, needs: Needs, *, mapped: int = 0) -> int:
     """The bytes left for state once the model is loaded, given its needs for a single token.
 
-    It refuses a model that cannot fit. `mapped` weights take none: the system reads them again as needed.
+    It refuses a model that cannot fit. `mapped` bytes of weights take none: they are read again as needed.
     """
     room = _room()
     if room is None:
         return sys.maxsize
-    weights = 0 if mapped and not room.is_address_space else needs.weights
-    # Only what is sure to be taken, so that no refusal is false. The tokenizer's strings are read already.
-    least = weights + needs.state + needs.tokenizer // 2
+    weights = needs.weights - mapped * (not room.is_address_space)
+    least = _least(replace(needs, weights=weights))
     if least > room.total:
         ways = "Use a smaller type (see stoker inspect --fit)"
         if room.is_address_space:
             ways += ", or raise that limit."
         else:
-            ways = "Use a smaller model" if mapped else f"{ways} or --weight-cache, which maps the weights"
+            ways = "Use a smaller model" if mapped else ways
             ways += f". To try regardless, set {OVERRIDE}={math.ceil((2 * needs.total + _taken()) / 2**30)}G."
         raise StokerError(
             f"{name} needs {megabytes(least)} of memory, but only {megabytes(room.total)} is left of "

@@ -119,7 +119,8 @@ def convert(
     from stoker.convert.writer import write_gguf  # imports gguf
 
     folder, family = description.folder, description.family
-    stored = _by_plain_name(family, open_weights([folder / name for name in weights]), folder)
+    tensors, values = open_weights([folder / name for name in weights]), description.values
+    stored = _by_plain_name(family, tensors, folder)
     if isinstance(family, Family) and family.config.flag("tie_word_embeddings", False):
         head, table = stored.get("lm_head.weight"), stored.get("model.embed_tokens.weight")
         if head and table and replace(head, name=table.name) == table:  # a pickle names it twice
@@ -131,7 +132,13 @@ def convert(
     if description.values.get(f"{KEYS}.kind") == "embedding":  # it needs no head, and is saved without
         placements = [p for p in placements if p.name != "output.weight" or "lm_head.weight" in stored]
     _check_sources(placements, stored, folder)
-    write_gguf(destination, description.values, family.computed, placements, stored, type_name, progress)
+    if isinstance(family, Family):
+        keys, head = family.predictor_placements(tensors)
+        shapes = {source.name: source.shape for place in head for source in place.sources}
+        if all(name in tensors and tensors[name].shape == shape for name, shape in shapes.items()):
+            values = values | {f"{family.architecture}.{key}": value for key, value in keys.items()}
+            placements, stored = placements + head, stored | {name: tensors[name] for name in shapes}
+    write_gguf(destination, values, family.computed, placements, stored, type_name, progress)
 
 
 def _metadata(

@@ -29,6 +29,8 @@ class Placement:
     layers: int = 0
     all_layers: int = 0
     cpu_experts: int = 0  # of its layers, how many have their experts on the CPU
+    largest: int = 0  # of its matrices
+    share: float = 1  # of the bytes that the model multiplies
 
     @classmethod
     def whole(cls, parts: Iterable[Linear | Vector], nbytes: int, table: Linear | None = None) -> "Placement":
@@ -86,7 +88,7 @@ class Placer:
             if block.state
         ]
         self.layers = max(self._layer_of.values(), default=-1) + 1
-        self.largest = max(self._sizes.values())
+        self._multiplied = sum(self._sizes[x] for x in {*spec.multiplied, *self._heads})
 
     def placed(self, layers: int, cpu_experts: int = 0) -> Placement:
         """The experts of the model's first `cpu_experts` layers stay on the CPU."""
@@ -102,18 +104,25 @@ class Placer:
             frozenset(tables),
             Counter(state for state, linear in self._keepers if linear in linears),
             self._pages,
-            sum(self._sizes[linear] for linear in linears),
+            nbytes := sum(self._sizes[linear] for linear in linears),
             self._buffers,
             self.layers - first,
             self.layers,
             len(set(left.values())),
+            max((self._sizes[linear] for linear in linears), default=0),
+            min(nbytes / self._multiplied, 1),
         )
 
     def best(
-        self, room: int, most_layers: int | None = None, cpu_experts: int | None = None
+        self,
+        room: int,
+        most_layers: int | None = None,
+        cpu_experts: int | None = None,
+        largest: float = math.inf,
     ) -> Placement | None:
         """The most that fits. Experts leave before layers do: a token reads only a few of them."""
-        return next((each for each in self._shrinking(most_layers, cpu_experts) if each.nbytes <= room), None)
+        tried = self._shrinking(most_layers, cpu_experts)
+        return next((each for each in tried if each.nbytes <= room and each.largest <= largest), None)
 
     def _shrinking(self, most_layers: int | None, cpu_experts: int | None) -> Iterator[Placement]:
         layers = self.layers if most_layers is None else min(most_layers, self.layers)

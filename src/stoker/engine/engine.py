@@ -19,8 +19,8 @@ from stoker.engine.cache.states import new_state
 from stoker.engine.cache.stream import Home, Stream
 from stoker.engine.prompt import Span, with_spans
 from stoker.errors import ContextError, DeviceError, KvMemoryError, ModelFileError
-from stoker.models.decoder import Decoder
-from stoker.models.device import Brake, Device, Feed
+from stoker.models.decoder import Decoder, Limit
+from stoker.models.device import Brake, Device, DeviceFull, Feed
 from stoker.models.lora import Adapter
 from stoker.models.padding import round_up
 from stoker.models.state import PAGE_TOKENS, KeysAndValues, StateSpec
@@ -64,8 +64,8 @@ class Driven(Protocol):
     @property
     def state_layers(self) -> Mapping[StateSpec, int]: ...
 
-    def limits(self) -> dict[str, tuple[float, int]]:
-        """For prompts and for generation, where known: the hardware's measured rate, and a token's cost."""
+    def limits(self) -> dict[str, Limit]:
+        """For prompts and for generation, where known."""
 
 
 class Engine:
@@ -89,6 +89,7 @@ class Engine:
         }
         self.understudy: Callable[[DeviceError], Engine] | None = None
         """Loads the same model on the CPU, if that is to go on when a GPU fails."""
+        self.empty_cache: Callable[[], object] | None = None
         self.home = Home()
         self._turn = threading.Lock()
         _engines.add(self)
@@ -155,12 +156,21 @@ class Engine:
                 if advance.stream.home.is_lost:
                     raise Retreated("The GPU failed, and the model now runs on the CPU. Try again.")
             try:
-                results = self.compute(batch, brake)
+                results = self._compute_with_room(batch, brake)
             except DeviceError as error:
                 raise self._retreat(error)  # noqa: B904 - it may be the same error
         for advance in batch:
             advance.stream.length += len(advance.tokens)
         return results
+
+    def _compute_with_room(self, batch: Sequence[Advance], brake: Brake | None) -> list[NDArray[np.float32]]:
+        try:
+            return self.compute(batch, brake)
+        except DeviceFull:  # what was loaded later has taken room that the budget counted on
+            if not self.empty_cache:
+                raise
+            self.empty_cache()
+        return self.compute(batch, brake)
 
     def retreat(self, error: DeviceError) -> DeviceError:
         """For a fault of its device outside a step. It gives `Retreated`, or the error if that stands."""
@@ -188,9 +198,13 @@ class Engine:
             pages = {spec: state.pages for spec, state in stream.states.items()}
             feed = Feed(advance.tokens, stream.length, pages, advance.outputs, advance.adapter)
             feeds.append(with_spans(feed, advance.spans) if advance.spans else feed)
-        logits = cast(Decoder, self.decoder).step(feeds, brake).copy()
-        bounds = itertools.accumulate((advance.outputs for advance in batch), initial=0)
-        return [logits[start:stop] for start, stop in itertools.pairwise(bounds)]
+        decoder, outputs = cast(Decoder, self.decoder), [advance.outputs for advance in batch]
+        logits = _divided(decoder.step(feeds, brake), outputs)
+        if decoder.hidden:
+            counts = [len(advance.tokens) for advance in batch] if decoder.shows == "tokens" else outputs
+            for advance, rows in zip(batch, _divided(decoder.hidden(), counts), strict=True):
+                advance.stream.hidden = rows
+        return logits
 
     def logits(self, tokens: Sequence[int], adapter: Adapter | None = None) -> NDArray[np.float32]:
         try:
@@ -212,6 +226,12 @@ class Engine:
         """As many tokens at a time as a step takes, each with its start."""
         size = self.decoder.batch
         return ((start, tokens[start : start + size]) for start in range(0, len(tokens), size))
+
+
+def _divided(rows: NDArray[np.float32], counts: Sequence[int]) -> list[NDArray[np.float32]]:
+    """Copies, which outlive the next step."""
+    bounds = itertools.pairwise(itertools.accumulate(counts, initial=0))
+    return [rows[start:stop].copy() for start, stop in bounds]
 
 
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()

@@ -1,19 +1,9 @@
-"""Guessing a reply's next tokens, so that one step can check several. A guess changes only the speed."""
+"""Guessing a reply's next tokens, so that one step can check several: what pays, and prompt lookup."""
 
 import bisect
 import itertools
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-
-import numpy as np
-
-from stoker.engine.cache.prefixes import PrefixCache
-from stoker.engine.cache.stream import Stream
-from stoker.engine.engine import Advance, Engine
-from stoker.engine.prompt import Prompt, common_length
-from stoker.engine.sampler import Sampler
-from stoker.errors import ModelFileError
 
 MOST_DRAFTED = 11
 _OVERHEAD = 0.05  # of a step: what checking any draft costs, with a margin
@@ -22,7 +12,6 @@ _FIRST_COST = 0.2
 _FIRST_CHANCES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.85)
 _SHORTEST, _LONGEST = 2, 1 + len(_FIRST_CHANCES)
 _CANDIDATES = 16
-_PATIENCE = 16  # steps, after which a draft model that does not pay is tried again
 # A draft model's guesses are graded by how close their runner-up came. Each grade has its own chance.
 _DOUBTS = (0.01, 0.05, 0.15, 0.35, 0.65)
 _FIRST_GRADE_CHANCES = (0.95, 0.85, 0.7, 0.55, 0.45, 0.3)
@@ -154,94 +143,3 @@ class Odds:
         """A guess that proves too doubtful is not checked, so it loses nothing more."""
         grades = zip(self._shares, self._chances, strict=True)
         return sum(share.value * max(reached * chance.value - price, 0) for share, chance in grades)
-
-
-class DraftModel:
-    """A smaller model with the same tokens, and its own prefix cache."""
-
-    def __init__(self, engine: Engine, served: Engine, cache_bytes: int) -> None:
-        self.engine = engine
-        self.cache = PrefixCache(cache_bytes)
-        self.odds = Odds(engine.decoder.weight_count / served.decoder.weight_count)
-        self.vocabulary = served.decoder.vocabulary
-
-
-class ModelDrafts:
-    """One reply's guesses from a draft model. Drawn with the reply's random numbers, more are right."""
-
-    def __init__(self, model: DraftModel, sampler: Sampler, prompt: Prompt) -> None:
-        self._model, self._sampler, self._prompt = model, sampler, prompt
-        self._stream = model.engine.stream()
-        self._guesses: list[int] = []
-        self._doubts: list[float] = []
-        self._start = model.engine.stream()  # as it was before them: a recurrence cannot go back so far
-        self._checked, self._time, self._idle = 0, 0.0, 0
-        # The served model may have more tokens.
-        self._logits = np.full(model.vocabulary, np.finfo(np.float32).min, np.float32)
-
-    @property
-    def chance(self) -> float:
-        return self._model.odds.mean
-
-    def propose(self, tokens: Sequence[int], most: int, pace: Pace) -> list[int]:
-        """It guesses for as long as it is sure enough, and keeps a last doubtful guess to itself."""
-        engine, odds, stream = self._model.engine, self._model.odds, self._settled(tokens)
-        most = min(most, engine.capacity - len(tokens))
-        unseen = list(tokens[stream.length : stream.length + engine.decoder.batch])
-        self._idle += 1
-        wanted = odds.pays_to_guess(1, pace.cost) or self._idle > _PATIENCE
-        if not wanted or most < 1 or max(unseen) >= engine.decoder.vocabulary:
-            return []
-        if stream.length + len(unseen) < len(tokens):  # a long prompt is caught up with over several steps
-            engine.step([Advance(stream, unseen, 0)])
-            return []
-        if self._idle > _PATIENCE:
-            odds.cost *= 0.8  # it may have been timed in a bad spell
-        reached, self._checked, self._idle = 1.0, 0, 0
-        while wanted and len(self._guesses) < most and max(unseen) < engine.decoder.vocabulary:
-            unseen = [self._guess(unseen, pace)]
-            reached *= odds.chance(self._doubts[-1])
-            if not odds.pays_to_check(reached, pace.cost):
-                break
-            self._checked += 1
-            wanted = odds.pays_to_guess(reached, pace.cost)
-        self._time = 1 + len(self._guesses) * odds.cost + self._checked * pace.cost
-        return self._guesses[: self._checked]
-
-    def _guess(self, unseen: list[int], pace: Pace) -> int:
-        engine, odds, stream, started = (
-            self._model.engine,
-            self._model.odds,
-            self._stream,
-            time.perf_counter(),
-        )
-        (rows,) = engine.step([Advance(stream, unseen, 1)])
-        self._logits[: rows.shape[1]] = rows[0, : len(self._logits)]
-        if (drawn := self._sampler.guess(self._logits, len(self._guesses))) is None:
-            raise ModelFileError("It computed NaN or infinity, so its weights are damaged.")
-        if not self._guesses:
-            self._start = stream.fork(stream.length)
-        self._guesses.append(drawn[0])
-        self._doubts.append(drawn[1])
-        if pace.single and len(unseen) <= _SHORTEST:
-            odds.cost += (min((time.perf_counter() - started) / pace.single, 2 * odds.cost) - odds.cost) * 0.1
-        return drawn[0]
-
-    def close(self, tokens: Sequence[int]) -> None:
-        self._model.cache.add(self._prompt.with_ids(tokens), self._settled(tokens))
-
-    def _settled(self, tokens: Sequence[int]) -> Stream:
-        """The stream without the guesses that were wrong, and short of at least the last token."""
-        right = common_length(self._guesses, tokens[self._start.length :])
-        for place in range(min(right + 1, len(self._guesses), len(tokens) - self._start.length)):
-            self._model.odds.record(self._doubts[place], place < right)
-        if self._guesses:
-            self._model.odds.record_round(1 + min(right, self._checked), self._time)
-            # If their step was braked, no token has come since, and even the start is one too far.
-            length = min(self._start.length + right, len(tokens) - 1)
-            self._stream = max(self._stream, self._start, key=lambda stream: stream.rewind_point(length))
-            self._stream.rewind(self._stream.rewind_point(length))
-            self._guesses, self._doubts, self._start = [], [], self._model.engine.stream()
-        elif not self._stream.length:
-            self._stream = self._model.cache.find(self._prompt.with_ids(tokens[:-1])).stream or self._stream
-        return self._stream

@@ -29,6 +29,7 @@ from stoker.files.gguf import GGUFFile
 from stoker.models.decoder import DecoderSpec
 from stoker.models.description import Description
 from stoker.models.encoder_spec import EncoderSpec
+from stoker.models.predictor import PredictorSpec
 from stoker.models.sequences import purpose_of
 
 _DECODERS: tuple[type[Family], ...] = (
@@ -95,6 +96,13 @@ def describe(file: GGUFFile, context: int | None = None, kv_type: str = "F16") -
     spec = family.spec(Description(reading.file, context, kv_type))
     check_tensors(file, spec.parts, spec.spare_tensors)
     reading.refuse_unread(family.harmless_keys)
+    return spec
+
+
+def describe_predictor(file: GGUFFile, kv_type: str = "F16") -> PredictorSpec | None:
+    """The head that the file of a model holds."""
+    if spec := DECODERS[_architecture(file)].predictor(Description(file, None, kv_type)):
+        check_tensors(file, spec.parts, file.tensors)
     return spec
 
 

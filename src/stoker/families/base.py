@@ -26,6 +26,7 @@ from stoker.models.blocks.base import Block, Mechanism
 from stoker.models.decoder import DecoderSpec
 from stoker.models.description import Description
 from stoker.models.keys import Keys
+from stoker.models.predictor import PredictorSpec
 from stoker.models.rope import NO_ROPE
 from stoker.models.state import KeysAndValues
 
@@ -111,6 +112,11 @@ class Family:
                 Block(model.norm(f"blk.{layer}.ffn_norm"), network),
             ]
         return model.decoder(blocks)
+
+    @classmethod
+    def predictor(cls, model: Description) -> PredictorSpec | None:
+        """The head for guessing ahead that the file holds, if any."""
+        return None
 
     @classmethod
     def reordered(cls, mechanism: Mechanism) -> Iterator[Reordered]:
@@ -211,6 +217,10 @@ class Family:
         yield self.norm("model.norm", "output_norm")
         if "lm_head.weight" in stored or not self.config.flag("tie_word_embeddings", False):
             yield copied("lm_head.weight", "output.weight", self.vocabulary, self.width)
+
+    def predictor_placements(self, stored: Collection[str]) -> tuple[dict[str, Any], list[Placement]]:
+        """The keys and tensors that a checkpoint's head would add. It is left out unless it has them all."""
+        return {}, []
 
     def attention(self, layer: int) -> Iterator[Placement]:
         for part, shape in self.attention_shapes(layer).items():

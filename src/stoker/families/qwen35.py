@@ -1,7 +1,7 @@
 """Qwen3.5, dense or with experts: most layers are gated DeltaNet, and the rest gated attention."""
 
-import dataclasses
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -24,9 +24,11 @@ from stoker.models.blocks.feed_forward import SharedExpert
 from stoker.models.decoder import DecoderSpec
 from stoker.models.description import Description
 from stoker.models.parts import Vector
+from stoker.models.predictor import PredictorSpec
 from stoker.models.state import DeltaHeads, KeysAndValues, Recurrence
 
 _MAX_HEADS = 1024
+_HEAD_NORMS = {"pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm", "norm": "shared_head_norm"}
 
 
 class Qwen35(Family):
@@ -58,15 +60,30 @@ class Qwen35(Family):
 
     @classmethod
     def spec(cls, model: Description) -> DecoderSpec:
-        blocks, period = [], model.size("full_attention_interval", 4)
+        blocks: list[Block] = []
+        period = model.size("full_attention_interval", 4)
         for layer in model.layers:
             recurrent = model.in_pattern("attention.recurrent_layers", layer, period)
             mixer = _delta_net(model, f"blk.{layer}") if recurrent else _attention(model, layer)
-            blocks += [
-                Block(model.norm(f"blk.{layer}.attn_norm"), mixer),
-                Block(model.norm(f"blk.{layer}.post_attention_norm"), _network(model, layer)),
-            ]
+            blocks += _layer(model, layer, mixer)
         return with_axes(model.decoder(blocks), model, (11, 11, 10))
+
+    @classmethod
+    def predictor(cls, model: Description) -> PredictorSpec | None:
+        layer = len(model.layers)
+        own = f"blk.{layer}.nextn"
+        if not model.holds(f"{own}.eh_proj") or model.holds(f"{own}.embed_tokens"):
+            return None
+        has_head, has_norm = (model.holds(f"{own}.shared_head_{part}") for part in ("head", "norm"))
+        return PredictorSpec(
+            model.linear(f"{own}.eh_proj", model.width, 2 * model.width),
+            _layer(model, layer, _attention(model, layer)),
+            model.norm(f"{own}.shared_head_norm" if has_norm else "output_norm"),
+            input_norms=(model.norm(f"{own}.enorm"), model.norm(f"{own}.hnorm")),
+            head=model.linear(f"{own}.shared_head_head", model.embedding().rows, model.width)
+            if has_head
+            else None,
+        )
 
     @classmethod
     def reordered(cls, mechanism: Mechanism) -> Iterator[Reordered]:
@@ -96,6 +113,23 @@ class Qwen35(Family):
             "full_attention_interval": [*self._recurrent, False].index(False) + 1,
             **_StoredDeltaNet(self.config, self.width).keys(),
         }
+
+    def predictor_placements(self, stored: Collection[str]) -> tuple[dict[str, Any], list[Placement]]:
+        layer = len(self.layers)
+        theirs, ours, held = f"model.layers.{layer}.", f"blk.{layer}", "mtp.layers.0."
+        block = [
+            *(self.norm(theirs + name, f"{ours}.{own}") for name, own in self.norms.items()),
+            *super().attention(layer),
+            *self.feed_forward(layer, [name.replace(held, theirs) for name in stored]),
+        ]
+        placements = [
+            replace(each, sources=tuple(replace(x, name=x.name.replace(theirs, held)) for x in each.sources))
+            for each in block
+        ]
+        placements.append(copied("mtp.fc.weight", f"{ours}.nextn.eh_proj.weight", self.width, 2 * self.width))
+        placements += [self.norm(f"mtp.{name}", f"{ours}.nextn.{own}") for name, own in _HEAD_NORMS.items()]
+        keys = {"block_count": layer + 1, "nextn_predict_layers": 1}
+        return keys | {"attention.recurrent_layers": [*self._recurrent, False]}, placements
 
     def attention(self, layer: int) -> Iterator[Placement]:
         if self._recurrent[layer]:
@@ -141,6 +175,13 @@ class Qwen35Moe(Qwen35):
         return self.config.integer("shared_expert_intermediate_size", low=1)
 
 
+def _layer(model: Description, layer: int, mixer: Mechanism) -> tuple[Block, Block]:
+    return (
+        Block(model.norm(f"blk.{layer}.attn_norm"), mixer),
+        Block(model.norm(f"blk.{layer}.post_attention_norm"), _network(model, layer)),
+    )
+
+
 def _attention(model: Description, layer: int) -> Mechanism:
     heads = model.heads(layer)
     return model.attention(layer, KeysAndValues(heads), model.rope(heads), head_norms=True, gated=True)
@@ -151,7 +192,7 @@ def _network(model: Description, layer: int) -> Mechanism:
         return model.feed_forward(layer)
     network = model.network(layer, "_shexp", model.size("expert_shared_feed_forward_length"))
     gate = model.linear(f"blk.{layer}.ffn_gate_inp_shexp", 1, model.width)
-    return dataclasses.replace(model.experts(layer), shared=SharedExpert(network, gate))
+    return replace(model.experts(layer), shared=SharedExpert(network, gate))
 
 
 def _delta_net(model: Description, prefix: str) -> DeltaNet:

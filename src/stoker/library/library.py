@@ -46,6 +46,7 @@ class Library:
         reranker: RerankerChoice = AUTO,
         *,
         threads: int | None = None,
+        device: str | None = None,
         progress: Progress | bool = True,
     ) -> None:
         """Opens the library's file, or makes it.
@@ -62,7 +63,7 @@ class Library:
                 )
         self.path = Path(os.path.realpath(absolute(path)))
         self._database, self._progress = Database(self.path), progress
-        self._stages = Stages(self._database, embedder, reranker, threads, progress)
+        self._stages = Stages(self._database, embedder, reranker, threads, progress, device)
         self._searcher = Searcher(self._database, self._stages)
         self.uploads = Uploads(self._database, self._stages)
         self._sources = Sources(self.uploads.set_aside)

@@ -11,6 +11,7 @@ from stoker.errors import InputError, ModelFileError
 from stoker.library import store
 from stoker.library.database import Database
 from stoker.library.vectorizer import Vectorizer
+from stoker.options import device_name
 from stoker.progress import Progress
 from stoker.sources.defaults import LIBRARY_CHECKER, LIBRARY_EMBEDDER, LIBRARY_READER, LIBRARY_RERANKER
 from stoker.sources.location import Local, locate
@@ -42,7 +43,9 @@ class Stages:
         reranker: RerankerChoice,
         threads: int | None,
         progress: Progress | bool,
+        device: str | None = None,
     ) -> None:
+        self._device = device and device_name(device)
         self.embeds, self.reranks = embedder is not None, reranker is not None
         self.is_automatic = embedder == AUTO
         self._database, self._threads, self._progress = database, threads, progress
@@ -60,7 +63,12 @@ class Stages:
         with self._reranker_lock:
             if isinstance(self._reranker, str | os.PathLike):
                 with self._opening("reranker", LIBRARY_RERANKER if self._reranks_by_default else None):
-                    self._reranker = Reranker(self._reranker, self._threads, progress=self._progress)
+                    self._reranker = Reranker(
+                        self._reranker,
+                        self._threads,
+                        device=self._device_for(self._reranker),
+                        progress=self._progress,
+                    )
             assert self._reranker is not None
             return self._reranker
 
@@ -70,7 +78,9 @@ class Stages:
         with self._reranker_lock:
             if self._checker is None:
                 with self._opening("checker", LIBRARY_CHECKER):
-                    self._checker = Classifier(LIBRARY_CHECKER, self._threads, progress=self._progress)
+                    self._checker = Classifier(
+                        LIBRARY_CHECKER, self._threads, device=self._device, progress=self._progress
+                    )
             return self._checker
 
     def reader(self) -> "SpanFinder":
@@ -79,7 +89,7 @@ class Stages:
         with self._reranker_lock:
             if self._reader is None:
                 with self._opening("reader", LIBRARY_READER):
-                    self._reader = SpanFinder(LIBRARY_READER, self._threads, self._progress)
+                    self._reader = SpanFinder(LIBRARY_READER, self._threads, self._progress, self._device)
             return self._reader
 
     def recorded(self, state: store.State, progress: Progress | None = None) -> Vectorizer:
@@ -158,9 +168,19 @@ class Stages:
                 assert chosen is not None
                 if isinstance(chosen, str | os.PathLike):
                     with self._opening("embedder", name if is_default else None):
-                        chosen = Embedder(chosen, self._threads, progress=progress or self._progress)
+                        chosen = Embedder(
+                            chosen,
+                            self._threads,
+                            device=self._device_for(chosen),
+                            progress=progress or self._progress,
+                        )
                 self._loaded[name] = Vectorizer(chosen, name or _lasting(chosen.source))
             return self._loaded[name]
+
+    def _device_for(self, source: str | os.PathLike[str]) -> str | None:
+        from stoker.sources.onnx_files import is_onnx
+
+        return None if not self._device or is_onnx(source) else self._device
 
     @contextmanager
     def _opening(self, stage: str, default: str | None) -> Iterator[None]:

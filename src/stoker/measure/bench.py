@@ -1,12 +1,15 @@
 """Measures a model's speed through the same calls that users make."""
 
+import itertools
 import random
 import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stoker.api.model import Model
 from stoker.checks import whole_number
 from stoker.errors import ContextError
+from stoker.models.decoder import Limit
 
 
 @dataclass(frozen=True)
@@ -14,22 +17,21 @@ class Speed:
     test: str
     tokens: int
     samples: list[float]  # tokens a second
+    limits: Sequence[float] = ()  # the machine's rate around each sample, if that was measured
+    work: int = 0  # how much of it a token takes: multiply-adds in a prompt, and bytes in generation
 
     @property
     def median(self) -> float:
         return statistics.median(self.samples)
 
-
-@dataclass(frozen=True)
-class Limit:
-    """What bounds a test: the machine's rate, and how much of that one token takes."""
-
-    rate: float
-    per_token: int
+    @property
+    def share(self) -> float:
+        """Of the limit, sample by sample."""
+        return statistics.median(x * self.work / y for x, y in zip(self.samples, self.limits, strict=True))
 
 
 def measure(
-    model: Model, prompt_tokens: int, new_tokens: int, repetitions: int, depth: int = 0
+    model: Model, prompt_tokens: int, new_tokens: int, repetitions: int, depth: int = 0, limits: bool = False
 ) -> list[Speed]:
     """Reading random tokens, and generating, each after `depth` others. A count of 0 skips one."""
     whole_number("The prompt's length", prompt_tokens)
@@ -56,14 +58,18 @@ def measure(
     if depth:
         list(model.generate(earlier, 1))
     write(1)  # the first step takes the buffers' memory and starts the threads
-    speeds = []
-    if prompt_tokens:
-        speeds.append(Speed("prompt", prompt_tokens, [read() for _ in range(repetitions)]))
-    if new_tokens:
-        speeds.append(Speed("generation", new_tokens, [write(new_tokens) for _ in range(repetitions)]))
-    return speeds
+    bounds = model.internals.engine.decoder.limits() if limits else {}
+    tests = [("prompt", prompt_tokens, read), ("generation", new_tokens, lambda: write(new_tokens))]
+    return [_speed(test, count, run, repetitions, bounds.get(test)) for test, count, run in tests if count]
 
 
-def limits(model: Model) -> dict[str, Limit]:
-    """Multiply-adds for a prompt and bytes for generation, of the weights alone. Empty if unknown."""
-    return {name: Limit(*limit) for name, limit in model.internals.engine.decoder.limits().items()}
+def _speed(test: str, tokens: int, run: Callable[[], float], repetitions: int, limit: Limit | None) -> Speed:
+    """A shared machine's speed drifts, so its limit is measured before and after each sample."""
+    if not limit:
+        return Speed(test, tokens, [run() for _ in range(repetitions)])
+    gauge, work = limit
+    samples, rates = [], [gauge()]
+    for _ in range(repetitions):
+        samples.append(run())
+        rates.append(gauge())
+    return Speed(test, tokens, samples, list(map(statistics.fmean, itertools.pairwise(rates))), work)

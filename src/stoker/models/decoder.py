@@ -1,10 +1,12 @@
 """A decoder-only model: its description, and the graph that runs one step of it."""
 
 import hashlib
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +23,10 @@ _LONG_STEP = 4e9
 _BATCH = 256
 _FREE_BUFFER_BYTES = 64 << 20
 _BYTES_A_COLUMN = 24  # about six float32 buffers are as wide as the widest matrix
+
+Shown = Literal["tokens", "outputs"]
+Limit = tuple[Callable[[], float], int]
+"""What measures the hardware's rate, and how much of that one token takes."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,11 @@ class DecoderSpec:
     @property
     def linears(self) -> list[Linear]:
         return [part for part in self.parts if isinstance(part, Linear)]
+
+    @property
+    def multiplied(self) -> list[Linear]:
+        """Not those that are only looked up."""
+        return list(dict.fromkeys(x for x in parts_of((self.blocks, self.head)) if isinstance(x, Linear)))
 
     @property
     def state_layers(self) -> Counter[StateSpec]:
@@ -76,7 +87,14 @@ class Decoder:
     """Holds the buffers of one step, so it runs one step at a time."""
 
     def __init__(
-        self, spec: DecoderSpec, weights: Weights, device: Device, *, batch: int, graph: Graph | None = None
+        self,
+        spec: DecoderSpec,
+        weights: Weights,
+        device: Device,
+        *,
+        batch: int,
+        graph: Graph | None = None,
+        shows: Shown | None = None,
     ):
         """`graph` is an empty one to build on, in place of the usual kind."""
         self.spec = spec
@@ -87,6 +105,10 @@ class Decoder:
         self.vocabulary = spec.embedding.rows
         self.state_layers = spec.state_layers
         self._writing = max((place for place, block in enumerate(spec.blocks, 1) if block.state), default=0)
+        self._writing = len(spec.blocks) if shows == "tokens" else self._writing
+        self.shows = shows
+        self.hidden: Callable[[], NDArray[np.float32]] | None = None
+        """Gives the last step's rows after the final norm, for a predictor."""
         self.graph = graph or device.graph(weights, batch, self.state_layers)
         out = self._build_head(self._build_layers())
         self.graph.finish(out)
@@ -107,20 +129,26 @@ class Decoder:
     @property
     def step_bytes(self) -> int:
         """Of the weights that one token multiplies."""
-        linears = {part for part in parts_of((self.spec.blocks, self.spec.head)) if isinstance(part, Linear)}
+        linears = self.spec.multiplied
         return sum(self.weights.matrices[x].nbytes // (x.experts or 1) * self._turns(x) for x in linears)
 
-    def limits(self) -> dict[str, tuple[float, int]]:
+    def limits(self) -> dict[str, Limit]:
+        if 0 < self.device.whereabouts.gpu_share < 1:  # neither device's are the model's
+            return {}
+        matrices = [self.weights.matrices[linear] for linear in self.spec.multiplied]
+        before = itertools.accumulate((matrix.nbytes for matrix in matrices), initial=0)
+        nbytes = self.step_bytes  # of experts, a step reads only a part
+        read = [matrix for matrix, start in zip(matrices, before, strict=False) if start < nbytes]
         return {
-            "prompt": (self.device.multiply_add_rate(), self.prompt_products),
-            "generation": (self.device.read_bandwidth(), self.step_bytes),
+            "prompt": (self.device.multiply_add_rate, self.prompt_products),
+            "generation": (self.device.read_gauge(read), nbytes),
         }
 
     def state_label(self, metadata: bytes) -> dict[str, object]:
         digest = hashlib.sha256(metadata)
         for name, vector in sorted(self.weights.vectors.items()):
             digest.update(name.encode() + vector.tobytes())
-        digest.update(self.device.fingerprint([self.weights.matrices[x] for x in self.spec.linears]))
+        digest.update(self._fingerprint)
         kv_types = {state.heads.kv_type for state in self.state_layers if isinstance(state, KeysAndValues)}
         return {
             "model": digest.hexdigest(),
@@ -144,6 +172,10 @@ class Decoder:
         work = len(ids) * self.weight_count + 2 * sum(positions) * self._query_width
         return self.graph.run(feeds, ids, positions, output_rows, work > _LONG_STEP, brake)
 
+    @cached_property
+    def _fingerprint(self) -> bytes:
+        return self.device.fingerprint([self.weights.matrices[x] for x in self.spec.linears])
+
     def _turns(self, linear: Linear) -> int:
         return self.spec.experts_used if linear.experts else 1
 
@@ -166,6 +198,10 @@ class Decoder:
         graph.gather((rows, wanted))
         for block in spec.blocks[self._writing :]:
             block.build(graph, wanted, wanted)
+        if self.shows:
+            last = rows if self.shows == "tokens" else wanted
+            graph.norm(spec.norm, last, hidden := graph.rows("shown", last.count, last.width), add=False)
+            self.hidden = graph.show(hidden)
         return wanted
 
     def _build_head(self, rows: Rows) -> Rows:

@@ -13,6 +13,7 @@ from typing import Any, Literal, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.errors import DeviceError
 from stoker.files.gguf import GGUFFile
 from stoker.models.encoder_spec import Sight
 from stoker.models.lora import Adapter, LowRank
@@ -49,6 +50,10 @@ Draw = Callable[[Floats, Collection[int], int], tuple[int, float] | None]
 """From scores, banned tokens and a key of 63 bits to the sampler's token, and how close the runner-up came:
 0 is far behind, and 1 is level. None if a score is not finite.
 """
+
+
+class DeviceFull(DeviceError):
+    """It works, but has no room."""
 
 
 class Braked(Exception):
@@ -209,6 +214,9 @@ class DecoderOperations(Protocol[R]):
     ) -> None:
         """out = gates[1] * the causal convolution of each channel of (gates[0] * rows)"""
 
+    def show(self, rows: R) -> Callable[[], Floats]:
+        """For a second result: the function gives what the buffer holds, until the next run."""
+
     def finish(self, out: R) -> None: ...
 
     def run(
@@ -297,6 +305,7 @@ class Whereabouts:
     device: str = "cpu"
     offloaded: str = ""  # what runs on a GPU, in words
     gpu_bytes: int = 0
+    gpu_share: float = 0  # of the weights that it multiplies
 
 
 class Device(Protocol):
@@ -345,8 +354,8 @@ class Device(Protocol):
     def exponentials(self, values: Floats) -> Floats:
         """NumPy's own differ between CPUs."""
 
-    def read_bandwidth(self) -> float:
-        """Measures the bytes that it reads in a second."""
+    def read_gauge(self, matrices: Sequence[Any]) -> Callable[[], float]:
+        """Each call measures the bytes that it reads in a second, of these if their place matters."""
 
     def multiply_add_rate(self) -> float:
         """Measures the products of an 8-bit input and a small weight that it adds up in a second."""

@@ -66,4 +66,4 @@ class Keys:
         values = self._metadata.numbers(f"{self.family}.{key}")
         if not len(self.layers) <= len(values) <= self._stated_layers or values.dtype.kind not in "iub":
             raise self.wrong(key, f"a whole number, or one for each of the {len(self.layers)} layers")
-        return int(values[layer])
+        return int(values[min(layer, len(values) - 1)])  # a head that is not listed is like the last layer

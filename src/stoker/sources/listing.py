@@ -106,3 +106,7 @@ def _is_side_file(file: Listed) -> bool:
     """With a type in its name, "imatrix" only says how a model was quantized."""
     is_matrix = "IMATRIX" in file.stem and file.type_name in (None, "F16", "BF16", "F32")
     return is_matrix or bool(_NEVER.search(normal(file.files[0])))
+
+
+def is_named_as_head(name: str) -> bool:
+    return bool(re.search(r"(?<![A-Z0-9])(MTP|ASSISTANT)(?![A-Z0-9])", normal(name)))

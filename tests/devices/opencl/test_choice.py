@@ -218,7 +218,7 @@ def test_the_commands(small, tmp_path):
     assert "opencl:0" in command("devices").stdout
     flags = ["-m", small, "--device", "opencl:0", "-ngl", 1]
     assert "1 of 2 layers on opencl:0" in command("run", *flags, "--raw", "-n", 2, "Hi").stderr
-    measured = json.loads(command("bench", *flags, "-p", 8, "-n", 2, "-r", 1, "--json").stdout)
+    measured = json.loads(command("bench", *flags[:4], "-p", 8, "-n", 2, "-r", 1, "--json").stdout)
     assert (measured["device"], measured["generation"]["limit_per_second"] > 1e8) == ("opencl:0", True)
     no_driver = command("run", *flags, "Hi", OCL_ICD_VENDORS=str(tmp_path))
     assert (no_driver.returncode, "No OpenCL driver" in no_driver.stderr) == (1, True)

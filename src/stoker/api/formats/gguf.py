@@ -3,36 +3,45 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
 from stoker.api.devices import Offer, Retreating, find_gpu
 from stoker.api.formats.opened import Retriever, Writer, check_kind, opened_encoder, with_published_limit
-from stoker.api.memory import Needs, encoder_bytes, estimate, state_budget
+from stoker.api.guessing import drafts_on_disk, find_head
+from stoker.api.memory import Needs, encoder_bytes, estimate, held_of_oversized, spare_memory, state_budget
 from stoker.checks import thread_count
+from stoker.devices.cpu.arena import Arena
 from stoker.devices.cpu.device import Cpu
+from stoker.devices.cpu.weight_cache import has_room
+from stoker.devices.cpu.weights import partly_held
 from stoker.devices.placement import USUAL_CONTEXT, Placement, Placer, placer_of
 from stoker.engine.cache.commons import count_weights
 from stoker.engine.engine import Engine
+from stoker.engine.heads import Head
 from stoker.engine.last_token import LastTokenModel
 from stoker.engine.longrope import LongRopeEngine
-from stoker.errors import DeviceError, InputError, UnsupportedError, warn
+from stoker.errors import DeviceError, InputError, StokerError, UnsupportedError, warn
 from stoker.families import DECODERS, ENCODERS, describe, describe_encoder, restated
 from stoker.families import qwen3_retrieval as qwen3
 from stoker.families.pooled import describe_pooled
 from stoker.files.gguf import GGUFFile, open_gguf
-from stoker.models.decoder import Decoder, DecoderSpec
+from stoker.files.metadata import Metadata
+from stoker.models.decoder import Decoder, DecoderSpec, Shown
 from stoker.models.device import Device
 from stoker.models.encoder import BEST_BATCH, load_encoder
 from stoker.models.keys import Keys
 from stoker.models.pooled import PooledDecoder
+from stoker.models.predictor import Predictor
 from stoker.models.scaling import longest_short
 from stoker.models.sequences import KEYS, Kind, Purpose, SequenceModel, purpose_of
 from stoker.models.weights import Weights
 from stoker.options import Loading
 from stoker.progress import Progress, silent
 from stoker.sources.resolving import resolve
+from stoker.system import storage
+from stoker.system.sizes import megabytes
 from stoker.text.tokenizers.tokenizer import Tokenizer
 
 _DECODER_BUDGET = 2048  # tokens that another caller may have to wait for
@@ -67,10 +76,31 @@ class _Generative:
 
     @contextmanager
     def on_cpu(self, cpu: Cpu, progress: Progress) -> Iterator[Writer]:
-        budget, weight_bytes = self._room(self._needs)
-        with cpu.loading(self._file, self._parts, self._options, progress=progress) as weights:
-            engine = _engine(self._decoders(weights, cpu), self._short, self._context, budget)
-            yield Writer(self._file.path, self._file.metadata, engine, weight_bytes)
+        file, spec, needs = self._file, self._specs[0], self._needs
+        options, held = self._mapping(needs)
+        head = None if held is not None or self._specs[1:] else find_head(file, spec, options, progress)
+        if head:
+            needs = replace(needs, weights=needs.weights + Arena(head.file.tensors, head.spec.linears).size)
+        with ExitStack() as loading:
+            if held is not None:  # what is copied from the mapped file must be known first
+                weights = loading.enter_context(cpu.loading(file, self._parts, options, progress=progress))
+                weights, held = partly_held(weights, (x for x in spec.multiplied if not x.experts), held)
+            budget, weight_bytes = self._room(needs, options, held or 0)
+            if held is None:
+                weights = loading.enter_context(cpu.loading(file, self._parts, options, progress=progress))
+            decoders = self._decoders(weights, cpu, head and head.spec.needs)
+            guesser, find = None, None
+            if head:
+                own = loading.enter_context(
+                    cpu.loading(head.file, head.spec.parts, Loading(mmap=options.mmap))
+                )
+                guesser = Head(Predictor(head.spec, own, decoders[0]), cpu)
+                if not options.kv_memory:
+                    budget = max(int(budget * (1 - head.spec.share_of_state(spec))), needs.state)
+            elif options.draft is None:
+                find = partial(_draft_on_disk, file.metadata, decoders[0].step_bytes, cpu)
+            engine = _engine(decoders, self._short, self._context, budget)
+            yield Writer(file.path, file.metadata, engine, weight_bytes, head=guesser, find_draft=find)
 
     def offloaded(self, offer: Offer, progress: Progress) -> Writer | None:
         """None if it is to run on the CPU after all."""
@@ -86,9 +116,10 @@ class _Generative:
         file, needs = self._file, self._needs
         if not offer.gpu.shares_memory:
             needs = replace(needs, weights=placement.left_on_cpu(file.tensors, self._parts))
-        left, weight_bytes = self._room(needs)
+        options, _ = self._mapping(needs)
+        left, weight_bytes = self._room(needs, options)
         device = offer.device(placement)
-        with device.loading(file, self._parts, self._options, progress=progress) as weights:
+        with device.loading(file, self._parts, options, progress=progress) as weights:
             decoders = self._decoders(weights, device)
         budget, share = left, placement.share_of_state(self._specs[0])
         if share and not self._options.kv_memory:
@@ -106,17 +137,46 @@ class _Generative:
         with self.on_cpu(offer.cpu, silent) as writer:
             return writer.engine
 
-    def _decoders(self, weights: Weights, device: Device) -> list[Decoder]:
-        return [Decoder(spec, weights, device, batch=self._batch) for spec in self._specs]
+    def _decoders(self, weights: Weights, device: Device, shows: Shown | None = None) -> list[Decoder]:
+        return [Decoder(spec, weights, device, batch=self._batch, shows=shows) for spec in self._specs]
 
-    def _room(self, needs: Needs) -> tuple[int, int]:
+    def _mapping(self, needs: Needs) -> tuple[Loading, int | None]:
+        """Its options, and for weights that outgrow the memory, how many of their bytes may stay in it."""
+        options, name = self._options, self._file.path.name
+        held = held_of_oversized(needs) if options.mmap and not options.mlock else None
+        if held is None or options.weight_cache:
+            return options, held
+        if not has_room(self._file, needs.weights):
+            return options, None
+        warn(
+            f"{name} is larger than the memory that is left, so it is read from the disk as it runs, which "
+            f"is slow. It takes {megabytes(needs.weights)} more in {storage.home()}."
+        )
+        return options.changed(weight_cache=True), held
+
+    def _room(self, needs: Needs, options: Loading, held: int = 0) -> tuple[int, int]:
         """The bytes that its state may take of the system's memory, and those that the rest takes."""
-        options = self._options
-        mapped = options.weight_cache and options.mmap and not options.mlock
+        is_mapped = options.weight_cache and options.mmap and not options.mlock
+        mapped = needs.weights - held if is_mapped else 0
         left = state_budget(self._file.path.name, needs, mapped=mapped)
         # A draft's state grows beside this model's.
         own = max(left * needs.state // max(needs.state + self._draft_bytes, 1), needs.state)
-        return options.kv_memory or own, needs.buffers + needs.tokenizer + (0 if mapped else needs.weights)
+        return options.kv_memory or own, needs.buffers + needs.tokenizer + needs.weights - mapped
+
+
+def _draft_on_disk(model: Metadata, step_bytes: int, cpu: Cpu) -> Engine | None:
+    """Loads one, if it takes at most a quarter of the memory that is left."""
+    with suppress(StokerError, OSError):
+        for file in drafts_on_disk(model, step_bytes):
+            context = min(Keys(file).size("context_length"), USUAL_CONTEXT)
+            spec, _, batch, needs = _sized(file, context, None, "F16", sys.maxsize)
+            nbytes = needs.weights + needs.buffers + spec.state_bytes(context, batch)
+            if 4 * nbytes <= spare_memory()[0] and not longest_short(Keys(file)):
+                with cpu.loading(file, spec.parts) as weights:
+                    engine = Engine(Decoder(spec, weights, cpu, batch=batch), context)
+                count_weights(engine, nbytes)
+                return engine
+    return None
 
 
 def _engine(decoders: Sequence[Decoder], short: int, context: int, budget: int) -> Engine:

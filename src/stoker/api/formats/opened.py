@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stoker.api.memory import encoder_bytes
 from stoker.engine.cache.commons import count_weights
 from stoker.engine.engine import Engine
+from stoker.engine.heads import Head
 from stoker.errors import UnsupportedError
 from stoker.files.metadata import Metadata
 from stoker.models.sequences import KEYS, Kind, Purpose, SequenceModel
@@ -32,6 +34,8 @@ class Writer:
     engine: Engine
     weight_bytes: int
     spare_bytes: int = 0  # for state, that the system has and its GPU has not
+    head: Head | None = None
+    find_draft: Callable[[], Engine | None] | None = None
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,13 @@ class SpanFinder:
     """Threads may share one."""
 
     def __init__(
-        self, source: str | os.PathLike[str], threads: int | None, progress: Progress | bool
+        self,
+        source: str | os.PathLike[str],
+        threads: int | None,
+        progress: Progress | bool,
+        device: str | None = None,
     ) -> None:
-        opened = open_retriever(source, "reading", Loading(threads=threads), progress)
+        opened = open_retriever(source, "reading", Loading(threads=threads, device=device), progress)
         self._model, self._tokenizer, self._context = opened.model, opened.tokenizer, opened.context
         self._framer, self._turn = Framer(opened.tokenizer), threading.Lock()
         if self._tokenizer.decode(self._tokenizer.encode(" Aé")) != " Aé":

@@ -119,6 +119,7 @@ def _value(name: str, option: Option, flag: Any) -> Any:
 LoadingFlags = Annotated[Given, flags_of(Loading)]
 ReplyFlags = Annotated[Given, flags_of(Replying, Sampling)]
 ThreadsFlag = Annotated[Given, flags_of(Loading, only=["threads"])]
+HardwareFlags = Annotated[Given, flags_of(Loading, only=["threads", "device"])]
 EncoderFlags = Annotated[
     Given, flags_of(Loading, only=[n for n, o in options_of(Loading).items() if "embedding" in o.kinds])
 ]

@@ -1,8 +1,9 @@
 """The options of the commands that open a library."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import platformdirs
 from typer import Option
@@ -41,7 +42,7 @@ def open_library(
     embedder: str | None,
     reranker: str | None,
     keyword_only: bool,
-    threads: int | None,
+    loading: Mapping[str, Any],
     *,
     create: bool,
 ) -> "Library":
@@ -54,4 +55,5 @@ def open_library(
     from stoker.library.library import Library
 
     stages = [None if keyword_only or name == "none" else name or "auto" for name in (embedder, reranker)]
-    return Library(file, *stages, threads=threads)
+    device = "cpu" if loading.get("gpu_layers") == 0 else loading.get("device")
+    return Library(file, *stages, threads=loading.get("threads"), device=device)

@@ -26,9 +26,10 @@ _BY_FLAGS = {
     "--no-display-prompt --cache-prompt --swa-full": _Flag(_NONE),
     "-fa --flash-attn --fit --color": _Flag(_SWITCH),
     "-np --parallel": _Flag(_ANY),  # requests are batched as they come, and each may use the whole context
-    "-ngl --gpu-layers --n-gpu-layers -ngld --gpu-layers-draft -ncmoe --n-cpu-moe": _Flag(
+    "-ngl --gpu-layers --n-gpu-layers -ncmoe --n-cpu-moe": _Flag(
         _ANY, "this model goes to a GPU as far as it fits", same="0|all|auto"
     ),
+    "-ngld --gpu-layers-draft": _Flag(_ANY, "a draft follows -ngl"),
     "-dev --device": _Flag(_ANY, "for this command, STOKER_DEVICE names the device", same="none"),
     "-sm --split-mode -ts --tensor-split -mg --main-gpu": _Flag(
         _ANY, "a model uses one GPU, which --device names"

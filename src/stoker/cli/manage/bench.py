@@ -18,7 +18,7 @@ from stoker.options import (
 
 _UNITS = {
     "prompt": ("G multiply-adds/s", "a bare loop of them"),
-    "generation": ("GB/s of weights", "the read bandwidth"),
+    "generation": ("GB/s of weights", "a plain read"),
 }
 
 
@@ -37,19 +37,19 @@ def command(
     loading: Annotated[Given, flags_of(Loading, without=["draft"])],
 ) -> None:
     """Measure how fast a model reads a prompt and generates, sampling included."""
-    from stoker.measure.bench import limits, measure
+    from stoker.measure.bench import measure
 
     model = common.one_model(name, model)
     loaded = stoker.load(model, **loading)
-    speeds = measure(loaded, prompt_tokens, new_tokens, repetitions, depth)
-    bounds = {} if no_limits else limits(loaded)
+    speeds = measure(loaded, prompt_tokens, new_tokens, repetitions, depth, not no_limits)
+    bounds = {speed.test: speed.median * speed.work / speed.share for speed in speeds if speed.limits}
     if as_json:
         results = {
             speed.test: {"tokens": speed.tokens, "tokens_per_second": speed.median, "samples": speed.samples}
             for speed in speeds
         }
-        for test in results.keys() & bounds.keys():
-            results[test] |= {"limit_per_second": bounds[test].rate, "work_per_token": bounds[test].per_token}
+        for speed in (speed for speed in speeds if speed.limits):
+            results[speed.test] |= {"limit_per_second": bounds[speed.test], "work_per_token": speed.work}
         setting = {
             "model": str(loaded.path),
             "device": loaded.device,
@@ -61,11 +61,11 @@ def command(
         return
     print(f"{inert(loaded.internals.name)}, target {loaded.target}, threads {loaded.threads}, depth {depth}")
     if offloaded := loaded.internals.whereabouts.offloaded:
-        print(f"With {inert(offloaded)}. The limits are those of that device.")
+        print(f"With {inert(offloaded)}." + " The limits are those of that device." * bool(bounds))
     for speed in speeds:
         spread = f"{min(speed.samples):.1f} to {max(speed.samples):.1f}"
         print(f"{speed.test:10} {speed.tokens:6} tokens {speed.median:9.1f} tokens/s  ({spread})")
         if bound := bounds.get(speed.test):
-            reached, (unit, what) = speed.median * bound.per_token, _UNITS[speed.test]
-            share = f"{reached / bound.rate:.0%} of {what}, {bound.rate / 1e9:.1f}"
+            reached, (unit, what) = speed.median * speed.work, _UNITS[speed.test]
+            share = f"{speed.share:.0%} of {what}, {bound / 1e9:.1f}"
             print(f"{'':24} {reached / 1e9:9.1f} {unit}: {share}")

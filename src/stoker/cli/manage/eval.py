@@ -70,7 +70,9 @@ def command(
     chart: Annotated[str | None, Option(metavar="FILE", help="Also save the chart, as an .svg file.")] = None,
     as_json: common.JsonOption = False,
     *,
-    loading: Annotated[Given, flags_of(Loading, only=["threads", "batch", "kv_type", "weight_cache"])],
+    loading: Annotated[
+        Given, flags_of(Loading, only=["threads", "batch", "kv_type", "weight_cache", "device", "gpu_layers"])
+    ],
 ) -> None:
     """Compare models' size, speed and quality, on your own text or questions."""
     from dataclasses import asdict

@@ -75,7 +75,7 @@ def command(
         from stoker.measure.fitting import fitting
 
         room = card_room(options) if gpu_memory is None else parse_size(gpu_memory, "--gpu-memory")
-        result = fitting(file, memory, context, options, room)
+        result = fitting(file, memory, context, options, None if options.device == "cpu" else room)
         report, lines = fit_report(result), fit_lines(result)
     typer.echo(json.dumps(report, indent=2, allow_nan=False) if as_json else "\n".join(lines))
 

@@ -32,6 +32,7 @@ def ps(url: Url = None, api_key: Key = None, as_json: JsonOption = False) -> Non
             (
                 each["name"].removesuffix(":latest"),
                 Figure(megabytes(each["size"])),
+                Figure(f"{each.get('size_vram', 0) / max(each['size'], 1):.0%}"),
                 each.get("context_length", 0),
                 each.get("requests", 0),
                 _time_left(each["expires_at"]),
@@ -40,7 +41,9 @@ def ps(url: Url = None, api_key: Key = None, as_json: JsonOption = False) -> Non
             for each in loaded
         ]
         echo(
-            "\n".join(table(("Name", "Memory", "Context", "Requests", "Stays", "Server"), rows)).lstrip("\n")
+            "\n".join(
+                table(("Name", "Memory", "GPU", "Context", "Requests", "Stays", "Server"), rows)
+            ).lstrip("\n")
         )
 
 

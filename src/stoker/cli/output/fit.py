@@ -90,7 +90,9 @@ def _advice(result: Fitting) -> str:
     if any(fit.longest_context for fit in result.types.values()):
         halving = " or --kv-type Q8_0" * (result.kv_type == "F16")
         return f"No type fits at this context. Try a shorter -c{halving}."
-    return "No type fits. Use a smaller model, or --weight-cache, which reads weights from disk as needed."
+    return (
+        "No type fits. Use a smaller model. This one would be read from the disk as it runs, which is slow."
+    )
 
 
 def _size(size: int) -> Figure:

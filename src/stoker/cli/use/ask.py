@@ -54,7 +54,7 @@ def command(
     is_conversation = question is None and bool(sys.stdin and sys.stdin.isatty())
     if not is_conversation and not (question or "").strip():
         raise InputError('There is no question. Try: stoker ask --docs FOLDER "When is the rent due?"')
-    with library_of(docs, library, embedder, reranker, keyword_only, loading.get("threads")) as opened:
+    with library_of(docs, library, embedder, reranker, keyword_only, loading) as opened:
         if not opened.documents():
             raise InputError(f"There is no document to ask in {', '.join(docs) or opened.path}.")
         loaded = stoker.load(model, **loading)

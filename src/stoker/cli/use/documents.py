@@ -2,10 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from stoker.cli.flags.library import open_library
 from stoker.cli.use.index import print_report
@@ -23,7 +23,7 @@ def library_of(
     embedder: str | None,
     reranker: str | None,
     keyword_only: bool,
-    threads: int | None,
+    loading: Mapping[str, Any],
 ) -> Iterator["Library"]:
     """With `docs` indexed."""
     paths = [expanded(path).resolve() for path in docs]
@@ -32,7 +32,7 @@ def library_of(
     file: str | Path | None = library
     if paths and library is None:
         file = _cached_library(paths, "none" if keyword_only else embedder)
-    with open_library(file, embedder, reranker, keyword_only, threads, create=bool(paths)) as opened:
+    with open_library(file, embedder, reranker, keyword_only, loading, create=bool(paths)) as opened:
         if paths:
             print_report(opened.add(*paths))
         yield opened

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from stoker.cli.flags.common import JsonOption
 from stoker.cli.flags.groups import (
-    ThreadsFlag,
+    HardwareFlags,
 )
 from stoker.cli.flags.library import EmbedderOption, KeywordOnlyOption, LibraryOption, open_library
 from stoker.cli.output.display import inert, note
@@ -33,7 +33,7 @@ def command(
     listing: Annotated[bool, Option("--list", help="List the library's documents instead.")] = False,
     as_json: JsonOption = False,
     *,
-    loading: ThreadsFlag,
+    loading: HardwareFlags,
 ) -> None:
     """Add documents to a library, or bring it up to date."""
     paths = paths or []
@@ -44,9 +44,7 @@ def command(
     if not (paths or listing or rebuild):
         raise InputError("There is nothing to index. Try: stoker index notes/")
     creates = bool(paths) and not remove
-    with open_library(
-        library, embedder, None, keyword_only, loading.get("threads"), create=creates
-    ) as opened:
+    with open_library(library, embedder, None, keyword_only, loading, create=creates) as opened:
         if listing:
             _list(opened, as_json)
         elif remove:

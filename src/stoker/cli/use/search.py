@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from stoker.cli.flags.groups import ThreadsFlag
+from stoker.cli.flags.groups import HardwareFlags
 from stoker.cli.flags.habits import with_expanded_documents
 from stoker.cli.flags.library import (
     DocsOption,
@@ -32,7 +32,7 @@ def command(
     keyword_only: KeywordOnlyOption = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON Lines, for programs.")] = False,
     *,
-    loading: ThreadsFlag,
+    loading: HardwareFlags,
 ) -> None:
     """Find the passages of your documents that answer a question."""
     docs, words = with_expanded_documents(docs, words)
@@ -41,7 +41,7 @@ def command(
         question = read_text("-")
     if not question:
         raise InputError('There is no question. Try: stoker search "How long is the warranty?"')
-    with library_of(docs, library, embedder, reranker, keyword_only, loading.get("threads")) as opened:
+    with library_of(docs, library, embedder, reranker, keyword_only, loading) as opened:
         passages = opened.search(question, top_k)
         if not passages:
             note(

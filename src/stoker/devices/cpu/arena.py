@@ -19,7 +19,7 @@ from stoker.models.parts import Linear
 from stoker.progress import Progress
 
 _PIECE_BYTES = 32 << 20  # the most of a model that is in memory twice
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Arena:
         self.slots: list[Slot] = []
         self.size = 0
         for linear in sorted(linears, key=lambda x: (tensors[x.tensor].path, tensors[x.tensor].offset)):
-            slot = Slot(linear, tensors[linear.tensor], round_up(self.size, _CACHE_LINE))
+            slot = Slot(linear, tensors[linear.tensor], round_up(self.size, CACHE_LINE))
             self.slots.append(slot)
             self.size = slot.start + math.prod(slot.shape)
 

@@ -114,8 +114,8 @@ class Cpu:
     def exponentials(self, values: Floats) -> Floats:
         return exponentials(self.target, values)
 
-    def read_bandwidth(self) -> float:
-        return limits.read_bandwidth(self.target, self.threads)
+    def read_gauge(self, matrices: Sequence[Matrix]) -> Callable[[], float]:
+        return limits.read_gauge(self.target, self.threads, matrices)
 
     def multiply_add_rate(self) -> float:
         return limits.multiply_add_rate(self.target, self.threads)

@@ -246,6 +246,9 @@ class CpuGraph:
             convolution.gated_convolve(self._target, state.heads, runs, layer, rows, gates, by_tap, out)
         )
 
+    def show(self, rows: Rows) -> Callable[[], Floats]:
+        return lambda: rows.values
+
     def finish(self, out: Rows) -> None:
         self._out, self.plan = out, Plan(self.phases)
 
@@ -334,7 +337,7 @@ class CpuGraph:
     def _place_layer(self, spec: StateSpec, *, new: bool = True) -> int:
         """The next free layer of this kind of state's pages, or else the last one taken."""
         self._layers_placed[spec] += new
-        return self._layers_placed[spec] - 1
+        return (self._layers_placed[spec] or self._state_layers[spec]) - 1  # a predictor takes none
 
     def _inputs(self, outputs: tuple[tuple[Linear, Rows], ...], count: Extent) -> dict[Encoding, Encoded]:
         encodings = [self._weights.matrices[linear].format.encoding for linear, _ in outputs]

@@ -2,31 +2,38 @@
 
 import statistics
 import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stoker.devices.cpu.jit.memory import allocate
 from stoker.devices.cpu.jit.pool import Plan
 from stoker.devices.cpu.kernels import limits
-from stoker.devices.cpu.targets.base import Target
-from stoker.system.memory import free_memory
+from stoker.devices.cpu.kernels.matmul.panels import Matrix
+from stoker.devices.cpu.targets.base import Reading, Target
 
-_READ_BYTES = 512 << 20  # well past the caches of an ordinary CPU
 _STREAMS = (1, 2, 4, 8)
 _UNITS_A_THREAD = 256
 
 
-def read_bandwidth(target: Target, threads: int) -> float:
-    """Bytes a second, with the number of streams that suits this machine best."""
-    room = free_memory()
-    size = min(_READ_BYTES, room.memory // 2) if room else _READ_BYTES
-    memory = allocate(
-        (max(size // 4 // limits.STRETCH_WORDS, 1) * limits.STRETCH_WORDS,), np.uint32, huge=True
-    )
-    memory.fill(1)
-    sums = np.zeros(len(memory) // limits.STRETCH_WORDS, np.uint32)
-    plans = (Plan([[limits.read(target, memory, streams, sums)]]) for streams in _STREAMS)
-    return memory.nbytes / min(_seconds(plan, threads) for plan in plans)
+def read_gauge(target: Target, threads: int, matrices: Sequence[Matrix]) -> Callable[[], float]:
+    """Each call times a plain read of them, in the way that suits this machine best, in bytes a second."""
+    words = [_whole_stretches(matrix.panels.reshape(-1)) for matrix in matrices]
+    words = [each for each in words if len(each)] or [allocate((limits.STRETCH_WORDS,), np.uint32)]
+    sums = [np.zeros(len(each) // limits.STRETCH_WORDS, np.uint32) for each in words]
+    ways = {replace(way, streams=streams) for way in (Reading(), target.reading) for streams in _STREAMS}
+    plans = [
+        Plan([[limits.read(target, each, way, own) for each, own in zip(words, sums, strict=True)]])
+        for way in ways
+    ]
+    best, nbytes = min(plans, key=lambda plan: _seconds(plan, threads, 3)), sum(each.nbytes for each in words)
+    return lambda: nbytes / _seconds(best, threads)
+
+
+def _whole_stretches(content: NDArray[np.uint8]) -> NDArray[np.uint32]:
+    return content[: len(content) - len(content) % (4 * limits.STRETCH_WORDS)].view(np.uint32)
 
 
 def multiply_add_rate(target: Target, threads: int) -> float:
@@ -35,9 +42,9 @@ def multiply_add_rate(target: Target, threads: int) -> float:
     return products / _seconds(Plan([[call]]), threads)
 
 
-def _seconds(plan: Plan, threads: int) -> float:
+def _seconds(plan: Plan, threads: int, runs: int = 7) -> float:
     samples = []
-    for _ in range(7):
+    for _ in range(runs):
         started = time.perf_counter()
         plan.run(threads)
         samples.append(time.perf_counter() - started)

@@ -7,6 +7,7 @@ arena was made from. A file with any other header or length, or that fails its s
 import hashlib
 import mmap as mapping
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -76,3 +77,13 @@ def _write(path: Path, header: bytes, arena: Arena, repacker: Repacker) -> None:
             file.seek(_HEADER_BYTES + piece.start)
             file.write(panels.data)
     Seal(path).make()
+
+
+def has_room(file: GGUFFile, nbytes: int) -> bool:
+    """Whether the disk can take a cache of this size, in place of any that the file has."""
+    try:
+        folder = next(filter(Path.exists, (home := storage.home().absolute(), *home.parents)))
+        taken = sum(path.stat().st_size for path in storage.weight_caches(file.path))
+        return taken + shutil.disk_usage(folder).free > nbytes
+    except OSError:
+        return False

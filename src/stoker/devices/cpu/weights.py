@@ -1,22 +1,22 @@
 """Loading a model's weights into the CPU's memory, where they are held once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
-from stoker.devices.cpu.arena import Arena, Repacker
+from stoker.devices.cpu.arena import CACHE_LINE, Arena, Repacker
 from stoker.devices.cpu.jit.memory import allocate, lock_in_memory, touching_meanwhile
 from stoker.devices.cpu.targets.base import Target
 from stoker.devices.cpu.weight_cache import cached_arena
 from stoker.errors import ModelFileError, warn
 from stoker.files.gguf import GGUFFile
 from stoker.files.reader import TensorReader
+from stoker.models.padding import round_up
 from stoker.models.parts import Linear, Vector
 from stoker.models.weights import Weights, read_vector
-from stoker.options import (
-    Loading,
-)
+from stoker.options import Loading
 from stoker.progress import Progress
 
 _SLACK_BYTES = 16 << 20  # the padding that a small model may have
@@ -61,3 +61,19 @@ def loading_weights(
                 repacker.fill(piece, memory[piece.start : piece.stop], arena.size)
     if options.mlock:
         lock_in_memory(memory)
+
+
+def partly_held(weights: Weights, linears: Iterable[Linear], nbytes: int) -> tuple[Weights, int]:
+    """Mapped weights with as many of these matrices copied into memory as fit, and the bytes of those."""
+    chosen, taken = [], 0
+    for linear in linears:
+        if taken + (size := round_up(weights.matrices[linear].nbytes, CACHE_LINE)) <= nbytes:
+            chosen.append((linear, taken))
+            taken += size
+    memory, matrices = allocate((taken,), np.uint8, huge=True), dict(weights.matrices)
+    for linear, start in chosen:
+        mapped = matrices[linear]
+        panels = memory[start : start + mapped.nbytes].reshape(mapped.panels.shape)
+        panels[:] = mapped.panels
+        matrices[linear] = replace(mapped, panels=panels)
+    return replace(weights, matrices=matrices), taken

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from stoker.devices.onnx.inputs import Pasts, TokenInputs
 from stoker.devices.onnx.session import Session
 from stoker.errors import UnsupportedError
+from stoker.models.decoder import Limit
 from stoker.models.device import Device
 from stoker.models.state import StateSpec
 
@@ -56,7 +57,7 @@ class OnnxDecoder:
         self._gives_all_rows = len(rows) == len(probe)
         self.batch = batch or (_BATCH if inputs.pasts and not self._singly_after_start else trained_context)
 
-    def limits(self) -> dict[str, tuple[float, int]]:
+    def limits(self) -> dict[str, Limit]:
         return {}
 
     def advance(

@@ -1,7 +1,8 @@
 """A GPU's side of `Device`. The CPU samples, looks tokens up, and runs the layers that do not fit."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from stoker.devices.cpu.device import Cpu
@@ -30,7 +31,7 @@ class Offload:
     def __init__(self, cpu: Cpu, gpu: Gpu, placement: Placement) -> None:
         self.cpu, self.gpu, self.placement = cpu, gpu, placement
         self.name, self.threads = cpu.name, cpu.threads
-        self.whereabouts = Whereabouts(gpu.label, f"{placement} on {gpu}", placement.nbytes)
+        self.whereabouts = Whereabouts(gpu.label, f"{placement} on {gpu}", placement.nbytes, placement.share)
         self._slabs = {
             state: Slabs(cpu, gpu, layers * state.heads.layer_bytes, placement.pages[state])
             for state, layers in placement.states.items()
@@ -81,8 +82,8 @@ class Offload:
     def exponentials(self, values: Floats) -> Floats:
         return self.cpu.exponentials(values)
 
-    def read_bandwidth(self) -> float:
-        return limits.read_bandwidth(self.gpu)
+    def read_gauge(self, matrices: Sequence[Any]) -> Callable[[], float]:
+        return partial(limits.read_bandwidth, self.gpu)
 
     def multiply_add_rate(self) -> float:
         return limits.multiply_add_rate(self.gpu)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import threading
 import warnings
 import weakref
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from stoker.devices.opencl import sources
 from stoker.errors import DeviceError
+from stoker.models.device import DeviceFull
 from stoker.system import storage
 from stoker.system.sizes import megabytes
 
@@ -36,7 +38,8 @@ class Gpu:
         self.memory: int = device.global_mem_size
         self.largest: int = device.max_mem_alloc_size
         self.shares_memory = _shares_memory(device)
-        self.dots = [dot for mark, dot in sources.DOTS.items() if mark in device.vendor + device.extensions]
+        marks = f"{device.vendor} {device.name} {device.extensions}"
+        self.dots = [dot for mark, dot in sources.DOTS.items() if re.search(mark, marks)]
         """Those that it may have. The first is used."""
         self._device, self._process = device, os.getpid()
         self._programs: dict[tuple[str, str], Any] = {}
@@ -71,7 +74,7 @@ class Gpu:
             raise DeviceError(f"The driver of {self} failed: {str(error).splitlines()[0]}.") from error
 
     def lack_of_memory(self) -> DeviceError:
-        return DeviceError(
+        return DeviceFull(
             f"{self} has run out of its {megabytes(self.memory)} of memory. Close other programs that use "
             "it, or give it fewer layers (-ngl)."
         )

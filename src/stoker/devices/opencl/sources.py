@@ -25,14 +25,16 @@ _SHARED: dict[str, Callable[[Value], Value]] = {
     "nearest": lambda x: functions.nearest_integer(x)[1],
 }
 DOTS = {
-    "NVIDIA": 'asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(total) : "r"(a), "r"(b)); return total;',
+    "NVIDIA": '__asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(total) : "r"(a), "r"(b)); return total;',
     "cl_khr_integer_dot_product": "return total + dot_4x8packed_ss_int(a, b);",
-    "Advanced Micro Devices": "return __builtin_amdgcn_sdot4(a, b, total, false);",
+    # By the chip, since a compiler may crash on one that it lacks.
+    r"gfx1[12]\d\d": "return __builtin_amdgcn_sudot4(true, a, true, b, total, false);",
+    r"gfx(906|908|90a|94\d|101[12]|103\d)": "return __builtin_amdgcn_sdot4(a, b, total, false);",
     "cl_arm_integer_dot_product_accumulate_int8": "return arm_dot_acc(as_char4(a), as_char4(b), total);",
     "": "int4 x = convert_int4(as_char4(a)) * convert_int4(as_char4(b));"
     "return total + x.x + x.y + x.z + x.w;",
 }
-"""Dot products of four signed bytes, the best first, by the vendor or extension that may have each."""
+"""Dot products of four signed bytes, the best first, by a pattern of the vendor, name or extensions."""
 
 
 @cache

@@ -167,6 +167,10 @@ class SplitGraph:
     ) -> None:
         self._side.convolve(state, self._read(rows), tuple(map(self._read, gates)), taps, self._written(out))
 
+    def show(self, rows: _Both) -> Callable[[], Floats]:
+        self._side = self._host
+        return self._host.show(self._read(rows))
+
     def finish(self, out: _Both) -> None:
         self._side = self._host
         self._out: Rows = self._read(out)

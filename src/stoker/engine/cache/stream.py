@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from stoker.engine.cache.states import LayerState
-from stoker.models.device import Bytes
+from stoker.models.device import Bytes, Floats
 from stoker.models.state import StateSpec
 
 
@@ -24,6 +24,8 @@ class Stream:
     length: int = 0
     expected: int = 0  # a length that it is known to reach
     home: Home = field(default_factory=Home, kw_only=True)
+    hidden: Floats | None = field(default=None, kw_only=True)  # of its last step's last tokens
+    trail: "Trail | None" = field(default=None, kw_only=True)
 
     def __enter__(self) -> Self:
         return self
@@ -33,9 +35,9 @@ class Stream:
 
     def sizes(self) -> dict[int, int]:
         """The bytes of each piece of memory that it holds, by an identity that its forks share."""
-        return {
-            id(page): page.memory.nbytes for state in self.states.values() for page in state.held.values()
-        }
+        pages = (page for state in self.states.values() for page in state.held.values())
+        own = {id(page): page.memory.nbytes for page in pages}
+        return own | self.trail.sizes() if self.trail else own
 
     def rewind_point(self, length: int) -> int:
         """The most tokens, up to `length`, that all its layers can go back to."""
@@ -54,7 +56,7 @@ class Stream:
     def fork(self, length: int) -> "Stream":
         """A stream of its first tokens, up to a rewind point, that shares their pages."""
         states = {spec: state.fork(length) for spec, state in self.states.items()}
-        twin = Stream(states, self.length, home=self.home)
+        twin = Stream(states, self.length, home=self.home, trail=self.trail and self.trail.fork(length))
         twin.rewind(length)
         return twin
 
@@ -66,3 +68,20 @@ class Stream:
         for state in self.states.values():
             state.load(length, fill)
         self.length = length
+
+
+@dataclass(eq=False)
+class Trail:
+    """What a predictor has seen of a stream. It reads each token beside the hidden row of the one before."""
+
+    stream: Stream  # its own, which lacks the tokens whose rows it never got
+    rows: Floats  # for the tokens from `reach` on, which it has yet to read
+    reach: int = 1
+
+    def sizes(self) -> dict[int, int]:
+        return self.stream.sizes() | {id(self.rows): self.rows.nbytes}
+
+    def fork(self, length: int) -> "Trail":
+        kept = max(self.stream.length - max(self.reach - length, 0), 0)
+        rows = self.rows[: max(length + 1 - self.reach, 0)].copy()
+        return Trail(self.stream.fork(kept), rows, max(min(self.reach, length), 1))

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter, deque
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,16 +11,19 @@ from numpy.typing import NDArray
 
 from stoker.engine.cache.commons import Share
 from stoker.engine.cache.prefixes import PrefixCache
+from stoker.engine.drafts import Guesser
 from stoker.engine.engine import Advance, Engine, Retreated
 from stoker.engine.requests.generation import Choice, Generation
 from stoker.engine.requests.job import Job
 from stoker.engine.requests.reuse import follow, resume
 from stoker.engine.requests.scheduler import Scheduler
-from stoker.engine.speculation import MOST_DRAFTED, DraftModel, Pace
+from stoker.engine.speculation import MOST_DRAFTED, Pace
 from stoker.errors import DeviceError, StokerError
 from stoker.models.device import Brake, Braked
 
 _MOST_SPECULATING = 2  # with more streams a step is bound by arithmetic, and a guess costs a whole token
+_MOST_REPLAYED = 3  # a recurrence reads right guesses again after a wrong one, and may guess in that step too
+_TOKENS_BEFORE_DRAFT = 24
 _RETRY_SECONDS = 0.02  # while another model has the memory
 _GLANCE_SECONDS = 0.001
 _MASK_SHARE = 0.1  # of a step's time: the others wait no longer for a request's grammar
@@ -29,14 +33,17 @@ _MASK_SECONDS_ALONE = 0.05
 class Batcher:
     """One thread at a time calls `round`. Any may add to `arrivals`."""
 
-    def __init__(self, engine: Engine, cache_bytes: int, draft: DraftModel | None = None) -> None:
+    def __init__(self, engine: Engine, cache_bytes: int, draft: Guesser | None = None) -> None:
         self.engine = engine
         self.cache = PrefixCache(min(cache_bytes, engine.budget))
+        engine.empty_cache = partial(self.cache.shrink, 0)
         self.arrivals: deque[Generation] = deque()
         self.scheduler: Scheduler[Job] = Scheduler(engine.decoder.batch, engine.budget, engine.state_bytes)
         self.jobs: tuple[Job, ...] = ()  # replaced, never changed: other threads read it
         self.share = Share(engine.budget, self.cache.shrink)
         self.steps: Counter[int] = Counter()  # by the number of requests in them
+        self.find_draft: Callable[[], Guesser | None] | None = None
+        """It is asked once, when a reply has become long enough for a draft to be worth loading."""
         self._draft = draft
         self._pace = Pace()
         self._steps_until = 0.0  # the others get as much time as an image took from them
@@ -61,10 +68,9 @@ class Batcher:
                     shares = self.scheduler.shares()
                     if not self._encode(beside_others=any(job.wanted for job in shares)):
                         self._step(shares)
-        except Retreated as error:
+        except Retreated:
             for job in self.jobs:  # the CPU gives the same bits, so they read their tokens again and go on
                 job.stream, job.leader = self.engine.stream(), None
-                job.generation.notes.append(str(error))
         except BaseException as error:
             self._fail_all(error)
         self._publish()
@@ -80,7 +86,7 @@ class Batcher:
         self.share.shrink = self.cache.shrink
         self._publish()
         if self._draft:
-            self._draft.cache = PrefixCache(self._draft.cache.limit)
+            self._draft.forget_after_fork()
 
     def _has_room(self) -> bool:
         """It claims first and looks after, so that two models cannot both miss the other's claim."""
@@ -221,10 +227,17 @@ class Batcher:
         """And the bytes of the budget that are left after them."""
         drafts, free, cost = {}, self.scheduler.free_bytes, self.scheduler.cost
         room = self.scheduler.batch - sum(shares.values())
-        if sum(shares.values()) <= _MOST_SPECULATING:
-            for job in shares:
+        if len(shares) <= _MOST_SPECULATING and sum(shares.values()) <= len(shares) + _MOST_REPLAYED:
+            for job, count in shares.items():
                 quick = not job.masker or job.masker.seconds < self._patience
-                if job.request.speculate and quick and job.streaming and job.known == job.stream.length + 1:
+                if (
+                    job.request.speculate
+                    and quick
+                    and job.streaming
+                    and job.known == job.stream.length + count
+                ):
+                    if self.find_draft and job.made >= _TOKENS_BEFORE_DRAFT:
+                        self._take_draft(self.find_draft)
                     most = min(room, MOST_DRAFTED)
                     if cost(job.known + most) - cost(job.known) <= free:
                         drafts[job] = job.draft(most, self._pace)
@@ -232,10 +245,17 @@ class Batcher:
                         free -= cost(job.known + len(drafts[job])) - cost(job.known)
         return drafts, free
 
+    def _take_draft(self, find: Callable[[], Guesser | None]) -> None:
+        self.find_draft = None
+        self._draft = find()
+        for job in self.jobs:
+            job.guess_with(self._draft)
+
     def _advance(self, job: Job, logits: NDArray[np.float32], drafted: list[int], started: float) -> None:
         timings, streaming, chosen = job.generation.timings, job.streaming, []
         try:
             chosen = job.choose(logits, drafted, time.perf_counter() + self._patience) if len(logits) else []
+            job.observe()
         except Exception as error:
             job.outcome = error
         if drafted:  # a recurrence goes back to the step's start, and replays what was right in the next

@@ -5,17 +5,18 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.engine.drafts import Drafts, Guesser
 from stoker.engine.engine import Engine
 from stoker.engine.prompt import View
 from stoker.engine.requests.generation import Choice, FinishReason, Generation
 from stoker.engine.requests.masking import Masker
 from stoker.engine.sampler import Sampler, log_probabilities
-from stoker.engine.speculation import DraftModel, Lookup, ModelDrafts, Pace
+from stoker.engine.speculation import Lookup, Pace
 from stoker.errors import InputError, StokerError
 
 
 class Job:
-    def __init__(self, generation: Generation, engine: Engine, draft: DraftModel | None) -> None:
+    def __init__(self, generation: Generation, engine: Engine, guesser: Guesser | None) -> None:
         self.generation = generation
         self.request = request = generation.request
         self.prompt = request.prompt
@@ -32,7 +33,12 @@ class Job:
             engine.decoder.device, request.sampling, self.tokens, request.seed, request.choice, request.piece
         )
         self._lookup = Lookup(self._prompt_length)
-        self._drafts = ModelDrafts(draft, self._sampler, self.prompt) if draft and request.speculate else None
+        self._drafts: Drafts | None = None
+        self.guess_with(guesser)
+
+    def guess_with(self, guesser: Guesser | None) -> None:
+        if guesser and self.request.speculate:
+            self._drafts = guesser.drafts(self._sampler, self.prompt)
 
     @property
     def known(self) -> int:
@@ -89,7 +95,7 @@ class Job:
         if guesses or not self._drafts:
             return guesses
         try:
-            return self._drafts.propose(self.tokens, most, pace)
+            return self._drafts.propose(self.stream, self.tokens, most, pace)
         except StokerError as error:
             self.generation.notes.append(f"The draft model failed, so the reply went on without it. {error}")
             self._drafts = None
@@ -110,6 +116,11 @@ class Job:
             if self.outcome or token != guess or (self.masker and not self.masker.wait(deadline)):
                 break
         return chosen
+
+    def observe(self) -> None:
+        """After a step and its choices."""
+        if self._drafts:
+            self._drafts.observe(self.stream, self.tokens)
 
     def close(self) -> None:
         if self._drafts and self.request.cache:

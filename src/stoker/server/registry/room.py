@@ -28,8 +28,6 @@ def bytes_wanted(slot: Slot) -> int:
 def make_room(slot: Slot, slots: Sequence[Slot], check: Callable[[], object]) -> None:
     """The idle go first, and of those the longest idle. A busy one finishes the requests that it runs."""
     others = [each for each in slots if each is not slot and each.current and each.usual_stay is not None]
-    if file_bytes(slot) > spare_memory()[1] + sum(map(bytes_wanted, others)):
-        return  # it cannot fit even alone, which loading it says
     deadline = time.monotonic() + _PATIENCE_SECONDS
 
     def wait_while(holds: Callable[[], object]) -> None:

@@ -3,6 +3,7 @@ import pytest
 
 from stoker.devices.cpu.kernels import limits
 from stoker.devices.cpu.targets import available_targets
+from stoker.devices.cpu.targets.base import Reading
 
 pytestmark = pytest.mark.parametrize("target", available_targets(), ids=lambda target: target.name)
 
@@ -11,7 +12,7 @@ pytestmark = pytest.mark.parametrize("target", available_targets(), ids=lambda t
 def test_reading_touches_every_word(target, streams):
     memory = np.random.default_rng(0).integers(0, 1000, (3, limits.STRETCH_WORDS), np.uint32)
     sums = np.zeros(3, np.uint32)
-    limits.read(target, memory.reshape(-1), streams, sums).run_here()
+    limits.read(target, memory.reshape(-1), Reading(streams), sums).run_here()
     assert sums.tolist() == memory.sum(1).tolist()
 
 

@@ -21,6 +21,7 @@ from stoker.devices.cpu.kernels.formats import FORMATS
 from stoker.devices.cpu.kernels.matmul.inputs import FLOATS
 from stoker.devices.cpu.kernels.quantizing.encoder import Encoder
 from stoker.devices.cpu.kernels.quantizing.layouts import SCHEMES
+from stoker.devices.cpu.targets.base import Reading
 from stoker.devices.cpu.targets.probe import Probe
 from stoker.families import describe_encoder
 from stoker.files.gguf import open_gguf
@@ -114,7 +115,7 @@ def measured(target):
     memory = random_bytes("memory", 4 * limits.STRETCH_WORDS).view(np.uint32)
     read, products = np.zeros(1, np.uint32), np.zeros(1, np.int32)
     call, count = limits.multiply_add(target, products)
-    Plan([[limits.read(target, memory, 4, read), call]]).run(THREADS)
+    Plan([[limits.read(target, memory, Reading(), read), call]]).run(THREADS)
     return [int(read[0]), int(products[0]) / count]  # the count follows the target's tile
 
 

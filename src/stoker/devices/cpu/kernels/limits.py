@@ -10,18 +10,17 @@ from stoker.devices.cpu.jit.kernel import Call, kernel
 from stoker.devices.cpu.jit.types import I32, U32
 from stoker.devices.cpu.jit.values import fold_lanes
 from stoker.devices.cpu.kernels.buffers import require
-from stoker.devices.cpu.targets.base import LANES, Run, Target
+from stoker.devices.cpu.targets.base import LANES, Reading, Run, Target
 
 STRETCH_WORDS = 1 << 16  # a unit of reading
-_AHEAD_WORDS = 256
 _STEPS, _ROUNDS = 64, 1000
 
 
-def read(target: Target, memory: NDArray[np.uint32], streams: int, sums: NDArray[np.uint32]) -> Call:
-    """Adds up each stretch, from `streams` places of it at once."""
+def read(target: Target, memory: NDArray[np.uint32], reading: Reading, sums: NDArray[np.uint32]) -> Call:
+    """Adds up each stretch, from several places of it at once."""
     require(len(memory) == len(sums) * STRETCH_WORDS, "a sum for each stretch")
-    require(STRETCH_WORDS % (streams * LANES) == 0, "streams of whole vectors")
-    return _read(target, streams).bind(len(sums), memory=memory, sums=sums)
+    require(STRETCH_WORDS % (reading.streams * LANES) == 0, "streams of whole vectors")
+    return _read(target, reading).bind(len(sums), memory=memory, sums=sums)
 
 
 def multiply_add(target: Target, sums: NDArray[np.int32]) -> tuple[Call, int]:
@@ -32,14 +31,15 @@ def multiply_add(target: Target, sums: NDArray[np.int32]) -> tuple[Call, int]:
 
 
 @kernel
-def _read(k: Builder, streams: int) -> None:
+def _read(k: Builder, reading: Reading) -> None:
+    streams = reading.streams
     memory, sums, length = k.array("memory", U32), k.array("sums", U32), STRETCH_WORDS // streams
     with k.loop(k.begin, k.end) as stretch:
         total = k.variable(U32[LANES])
         with k.loop(0, length, LANES) as word:
             for stream in range(streams):
                 place = memory + (stretch * STRETCH_WORDS + word) + stream * length
-                (place + _AHEAD_WORDS).prefetch()
+                (place + reading.lead // 4).prefetch(keep=reading.keeps)
                 total.value += place.load(0, LANES)
         sums[stretch] = fold_lanes(total.value, operator.add)
 

@@ -41,10 +41,11 @@ HELPER int magnitude(float x) { return as_int(x) & 0x7FFFFFFF; }
 HELPER int lanes_of(int size, int most) { return min(size & -size, most); }
 
 // Adds the high half to the low half until one is left. It has room for 32.
+// As one nested loop, it would keep the lanes in a GPU's slow memory.
+#define FOLD(span) \
+    if (span < count) UNROLLED for (int lane = 0; lane < span; lane++) lanes[lane] += lanes[lane + span];
 HELPER float folded(float *lanes, int count) {
-    UNROLLED for (int span = 16; span; span /= 2)
-        UNROLLED for (int lane = 0; lane < span; lane++)
-            if (span < count) lanes[lane] += lanes[lane + span];
+    FOLD(16) FOLD(8) FOLD(4) FOLD(2) FOLD(1)
     return lanes[0];
 }
 
@@ -53,7 +54,7 @@ HELPER float group_sum(float own, int count, local float *room) {
     float lanes[32];
     MEET;
     room[ITEM] = own;
-    MEET;
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);  // callers then overwrite what others have read
     UNROLLED for (int lane = 0; lane < 32; lane++) lanes[lane] = room[lane];
     return folded(lanes, count);
 }

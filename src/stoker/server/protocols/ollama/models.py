@@ -116,15 +116,13 @@ def _details(stored: Stored) -> Json:
 
 
 def _running(slot: Slot, stored: Stored, model: Any) -> Json:
-    entry = _entry(slot, stored)
+    entry, share = _entry(slot, stored), 0
     if slot.config.kind == "chat":
-        now = model.statistics()
+        now, share = model.statistics(), model.internals.whereabouts.gpu_share
         entry["size"] += now.kv_bytes + now.cache_bytes
     more = {
         "expires_at": timestamp(slot.expiry),
-        "size_vram": min(model.internals.whereabouts.gpu_bytes, entry["size"])
-        if slot.config.kind == "chat"
-        else 0,
+        "size_vram": round(entry["size"] * share),
         "context_length": getattr(model, "context", 0),
     }
     return entry | more | {"requests": slot.admitted}
