@@ -125,3 +125,11 @@ def test_a_pull_brings_the_projector_and_rm_frees_it(expected, tmp_path, monkeyp
         assert "vision" in run("show", "model").stdout
         run("rm", "model")
         assert list(tmp_path.rglob("*.gguf")) == []
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_ollamas_context_is_said_to_hold_no_image(server, stream):
+    body = {"model": "gemma3:F32", "prompt": "What?", "stream": stream, "options": {"num_predict": 1}}
+    for images in ([DATA], []):
+        answer = server.http.post("/api/generate", json=body | {"images": images}).raise_for_status()
+        assert ("holds no images" in answer.headers.get("Stoker-Warning", "")) == bool(images)

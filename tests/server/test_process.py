@@ -13,7 +13,13 @@ from support.servers import serving
 from stoker import InputError
 from stoker.server.config_file import configure
 from stoker.server.guards import Guards
-from stoker.sources.defaults import DEFAULT_EMBEDDER
+from stoker.sources.defaults import (
+    DEFAULT_EMBEDDER,
+    LIBRARY_CHECKER,
+    LIBRARY_EMBEDDER,
+    LIBRARY_READER,
+    LIBRARY_RERANKER,
+)
 
 
 @pytest.fixture
@@ -45,6 +51,22 @@ def test_with_no_arguments_the_start_fetches_the_defaults_and_a_request_never_do
         assert answer.status_code == 503
         assert f"stoker pull {DEFAULT_EMBEDDER}" in answer.json()["error"]["message"]
         assert server.http.post("/admin/models/load", json={"model": "all-MiniLM-L6-v2"}).status_code == 400
+        assert not asked
+
+
+def test_the_start_fetches_a_librarys_models_or_goes_on_without(empty_hub, generated, tmp_path):
+    asked, environment = empty_hub
+    with serving("-m", generated, "--library", tmp_path / "a.db", **environment) as server:
+        for source in (LIBRARY_EMBEDDER, LIBRARY_RERANKER, LIBRARY_CHECKER, LIBRARY_READER):
+            assert any(source in path for path in asked)
+            [failure] = server.logged(event="fetch_failed", model=source.split("/")[1])
+            assert failure["message"].endswith(f"stoker pull {source}")
+        assert not any(DEFAULT_EMBEDDER in path for path in asked)
+        asked.clear()
+        answer = server.http.put("/v1/documents/a.txt", content=b"Bees make honey.").raise_for_status()
+        told = answer.text + answer.headers.get("Stoker-Warning", "")
+        assert f"stoker pull {LIBRARY_EMBEDDER}" in told
+        assert "HF_HUB_OFFLINE" not in told
         assert not asked
 
 

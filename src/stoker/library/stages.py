@@ -141,6 +141,13 @@ class Stages:
                 return state.embedder
         return None
 
+    def sources(self) -> list[str]:
+        """Every model that a library may come to open, if none was named to it."""
+        state = self._state()
+        recorded = [state.embedder] if state.embedder else []
+        default = [LIBRARY_EMBEDDER] if state.is_default or not recorded else []
+        return list(dict.fromkeys([*recorded, *default, LIBRARY_RERANKER, LIBRARY_CHECKER, LIBRARY_READER]))
+
     def close(self) -> None:
         with self._lock:
             self._loaded.clear()

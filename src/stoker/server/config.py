@@ -107,6 +107,7 @@ if TYPE_CHECKING:
     class _Loading(_Settings):
         threads: int | None = None
         device: str | None = None
+        gpu_layers: int | None = None
         draft: str | None = None
         lora: str | None = None
 else:
@@ -197,13 +198,16 @@ class Config(_Settings):
         """A pattern for those that are allowed unasked."""
         return _LOCAL_ORIGINS if self.port == OLLAMA_PORT else None
 
+    @property
+    def encoder_device(self) -> str | None:
+        """Embedders and rerankers go where chat models do, and `-ngl 0` keeps them off the GPU too."""
+        return "cpu" if self.chat.gpu_layers == 0 else self.chat.device
+
     def with_defaults(self) -> Self:
-        """A kind that has no model gets the default one. A library needs its two from the start."""
+        """A kind that has no model gets the default one."""
         taken = {model.kind for model in self.models} | {model.name for model in self.models}
         added = tuple(
-            ModelConfig(
-                source=source, name=name_of(source), kind=kind, lazy=kind == "chat" or not self.library
-            )
+            ModelConfig(source=source, name=name_of(source), kind=kind, lazy=True)
             for kind, source in _DEFAULTS.items()
             if self.default_models and not taken & {kind, name_of(source)}
         )

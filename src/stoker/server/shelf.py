@@ -29,8 +29,8 @@ _NO_NAME = re.compile(
 class Shelf:
     """Threads may share one."""
 
-    def __init__(self, path: Path, threads: int | None, queue: int) -> None:
-        self.library = stoker.Library(path, threads=threads, progress=False)
+    def __init__(self, path: Path, threads: int | None, device: str | None, queue: int) -> None:
+        self.library = stoker.Library(path, threads=threads, device=device, progress=False)
         self._uploads = self.library.uploads
         self._uploads.prepare()
         self._places = threading.Semaphore(queue)

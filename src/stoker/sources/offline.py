@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from huggingface_hub import constants
-
 from stoker.errors import StokerError
+from stoker.sources.hub import client
 from stoker.sources.hub.names import Remote
 from stoker.sources.location import locate
 from stoker.sources.resolving import model_files
@@ -14,11 +13,11 @@ from stoker.sources.resolving import model_files
 @contextmanager
 def downloads_forbidden() -> Iterator[None]:
     """For every thread of the process."""
-    before, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
+    before, client.shut_by_server = client.shut_by_server, True
     try:
         yield
     finally:
-        constants.HF_HUB_OFFLINE = before
+        client.shut_by_server = before
 
 
 def needs_download(source: str) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
 from stoker import InputError
 from stoker.files.images import decoded, image_bytes
@@ -118,3 +118,71 @@ def test_damage_gives_a_picture_or_our_error(name, place, noise):
     except InputError:
         return
     assert image.mode == "RGB"
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_one_of_pillows_is_seen_as_its_file_is(name):
+    with Image.open(io.BytesIO(FILES[name])) as image:
+        for _ in ("as opened", "once loaded"):
+            assert decoded(image_bytes(image)).tobytes() == decoded(FILES[name]).tobytes()
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_applied_once(kind, orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    expected = ImageOps.exif_transpose(Image.open(io.BytesIO(saved(IMAGE, "PNG", exif=exif))))
+    assert np.array_equal(decoded(saved(IMAGE, kind, exif=exif)), expected)
+
+
+def directory(tags, tail=b""):
+    """A TIFF, or EXIF data. Each tag has its type and one value, and the tail lies at 8."""
+    entries = b"".join(
+        struct.pack("<HHII", tag, kind, 1, value) for tag, (kind, value) in sorted(tags.items())
+    )
+    return (
+        b"II*\0" + struct.pack("<I", 8 + len(tail)) + tail + struct.pack("<H", len(tags)) + entries + bytes(4)
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("mistyped", [{282: (2, 65)}, {296: (2, 65)}, {305: (5, 8)}])
+def test_a_mistyped_tag_does_no_harm(mistyped):
+    exif = b"Exif\0\0" + directory({274: (3, 6), **mistyped}, struct.pack("<II", 72, 1))
+    data = saved(Image.fromarray(np.rot90(PIXELS)), "JPEG", exif=exif)
+    assert decoded(data).tobytes() == decoded(FILES["turned JPEG"]).tobytes()
+
+
+def grey_tiff(data, bits, sample_format=1, black_is_zero=True):
+    tags = {256: 96, 257: 64, 258: bits, 262: int(black_is_zero), 273: 8, 278: 64, 279: len(data)}
+    return directory({tag: (3, value) for tag, value in (tags | {339: sample_format}).items()}, data)
+
+
+def test_deep_greys_of_a_tiff():
+    shares = GREYS / 255
+    twelve = bytes.fromhex("".join(f"{round(share * 4095):03x}" for share in shares.flat))
+    for data in (
+        grey_tiff(twelve, 12),
+        grey_tiff(((1 - shares) * 65535).astype("<u2").tobytes(), 16, black_is_zero=False),
+        grey_tiff((shares * (2**32 - 1)).astype("<u4").tobytes(), 32),
+        grey_tiff((1 - shares).astype("<f4").tobytes(), 32, 3, black_is_zero=False),
+        *(grey_tiff((shares * white).astype("<f4").tobytes(), 32, 3) for white in (1, 255, 65535)),
+        *(grey_tiff((shares * white).astype("<i4").tobytes(), 32, 2) for white in (255, 65535)),
+    ):
+        assert np.abs(np.asarray(decoded(data))[..., 0] - GREYS.astype(int)).max() <= 1
+
+
+def test_a_deep_grey_may_be_transparent():
+    data = saved(Image.fromarray(GREYS.astype(np.uint16) * 257), "PNG", transparency=0)
+    assert (np.asarray(decoded(data))[..., 0] == np.where(GREYS, GREYS, 255)).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_may_lack_its_end_marker_and_no_more(options):
+    noise = np.random.default_rng(0).integers(0, 256, (48, 48, 3), np.uint8)
+    data = saved(Image.fromarray(noise), "JPEG", **options)
+    for lacking in (1, 2):
+        assert decoded(data[:-lacking]).tobytes() == decoded(data).tobytes()
+    for length in range(4, len(data) - 4):
+        with pytest.raises(InputError, match="damaged JPEG"):
+            decoded(data[:length])

@@ -1,12 +1,14 @@
 """The chat, in Chromium against a real server."""
 
 import base64
+import io
 import json
 import math
 import re
 
 import pytest
 from api.images.looking import GOLDEN as VISION
+from PIL import Image
 from playwright.sync_api import expect
 from support.mock_registry import running_registry
 from support.proxies import forget_proxies
@@ -222,6 +224,7 @@ def test_a_reload_during_a_reply_keeps_it_and_names_the_cause(visit, site):
     tab.page.reload()
     expect(tab.last.locator(".notes")).to_have_text("The page was closed before this reply was finished.")
     expect(tab.last.locator(".markdown")).to_contain_text("one two")
+    expect(tab.page.locator("#context")).to_contain_text(re.compile(r"Context [1-9]\d+ / 512"))
 
 
 def test_values_stay_as_written_and_formulas_are_drawn(visit, site):
@@ -384,3 +387,52 @@ def test_images_are_pasted_dropped_sent_and_kept(visit):
             "A sign.",
             "More?",
         ]
+
+
+def drop(tab, *files):
+    """Each has a name, a type and bytes."""
+    script = """(body, given) => {
+        const files = new DataTransfer();
+        for (const [name, type, data] of given)
+            files.items.add(new File([Uint8Array.from(atob(data), (c) => c.charCodeAt())], name, { type }));
+        body.dispatchEvent(Object.assign(new Event("drop", { bubbles: true }), { dataTransfer: files }));
+    }"""
+    given = [(name, kind, base64.b64encode(data).decode()) for name, kind, data in files]
+    tab.page.locator("body").evaluate(script, given)
+
+
+def test_pictures_that_are_dropped_on_the_chat_never_go_to_the_library(visit, site):
+    tab = visit(site)
+    Image.new("RGB", (8, 8)).save(tiff := io.BytesIO(), "TIFF")
+    drop(tab, ("a.heic", "", b"x"))
+    expect(tab.page.locator("#toast")).to_contain_text("a.heic is not a PNG")
+    drop(tab, ("b.tif", "image/tiff", tiff.getvalue()), ("dropped.txt", "text/plain", b"Bees make honey."))
+    expect(tab.page.locator("#reports")).to_contain_text("dropped.txt")
+    expect(tab.page.locator("#chat-view .composer .undrawn")).to_have_text("Image")
+    sent = [each.url.rpartition("/")[2] for each in tab.requests if each.method == "PUT"]
+    assert sent == ["dropped.txt"]
+    site.http.delete("/v1/documents/dropped.txt")
+
+
+def test_images_can_be_left_out_by_an_edit_or_when_they_are_too_large_together(visit, tmp_path):
+    picture = ("a.png", "image/png", (VISION / "wide.png").read_bytes())
+    (settings := tmp_path / "stoker.toml").write_text(f"[limits]\nbody_bytes = {2 * len(picture[2])}")
+    with serving("-m", f"{VISION / 'gemma3'}:F32", "--config", settings) as server:
+        tab = visit(server, refusals=True)
+        for question in ("One?", "Two?"):
+            drop(tab, picture)
+            expect(tab.page.locator(".composer img")).to_have_count(1)
+            tab.force("Yes.")
+            tab.say(question)
+            tab.wait()
+        expect(tab.last.locator(".notice")).to_contain_text("The conversation is too large")
+        tab.force("No.")
+        tab.button("Leave out older messages").click()
+        expect(tab.last.locator(".markdown")).to_have_text("No.")
+        tab.wait()
+        tab.last.get_by_role("button", name="Edit the message").click()
+        tab.button("Remove this image").click()
+        tab.force("Gone.")
+        tab.button("Send the change").click()
+        expect(tab.last.locator(".markdown")).to_have_text("Gone.")
+        assert tab.sent()[-1]["messages"] == [{"role": "user", "content": "Two?"}]

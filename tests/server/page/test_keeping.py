@@ -79,6 +79,25 @@ def test_two_tabs_that_answer_at_once_keep_both(visit, site):
     expect(tab.texts()).to_have_text(["One?", "Yes.", "Dos?", "Si."])
 
 
+def test_two_tabs_add_to_one_system_prompt(visit, site):
+    tab = visit(site)
+    other = tab.page.context.new_page()
+    other.goto(site.url)
+    other.locator("body:not([inert])").wait_for(state="attached")
+    tab.settings(system="Be brief.")
+    expect(other.locator("#settings [name=system]")).to_have_value("Be brief.")
+
+
+def test_choosing_the_open_conversation_lets_its_reply_go_on(visit, site):
+    tab = visit(site, refusals=True)
+    tab.page.route("**/chat/completions", lambda route: None)
+    tab.say("Count.")
+    tab.button("Conversations").click()
+    titles(tab).click()
+    tab.page.wait_for_timeout(300)
+    expect(tab.page.locator(".turn.running")).to_have_count(1, timeout=1000)
+
+
 def test_conversations_are_listed_searched_renamed_and_deleted(visit, site):
     tab = visit(site)
     tab.exchange("Bees?", "Honey.")
@@ -99,6 +118,8 @@ def test_conversations_are_listed_searched_renamed_and_deleted(visit, site):
     tab.button("Conversations").click()
     tab.button("Delete <b>Hives</b>").click()
     expect(titles(tab)).to_have_text(["Cows?"])
+    tab.page.keyboard.press("Escape")
+    tab.button("Conversations").click()
     tab.button("Undo").click()
     expect(tab.texts()).to_have_count(4)
     tab.button("Delete Cows?").click()

@@ -111,6 +111,10 @@ def test_only_the_last_block_is_sent_again():
     "text",
     [
         *("2*3*4", "sun*flower*99", "2**3**4", "(a+b)*(c+d)*(e)", "长*宽*高", "*.txt and *.md", "a_b_c"),
+        *("SELECT COUNT(*) FROM a and COUNT(*) FROM b", "SELECT a.*, b.* FROM a", "f(*, a) and g(*, b)"),
+        *("*.py, src/*.js", "*.* or *.*", "test_*.py and a_*.py", "a/* and b/*", '["*", "*"]', "x[*].y[*]"),
+        *('"**/*.py", "**/*.js"', "src/**/a.py and lib/**/b.py", "**/build/** and a/**, b/**"),
+        *("__FILE__", "__MACOSX__", "__GNUC_MINOR__ and __x86_64__", "__dirName__"),
         *(
             r"\\nas01\backup",
             r"C:\_old\*.txt",
@@ -141,6 +145,15 @@ def test_values_stay_as_written(text):
         ("叫**“名字”**的和**乙**。", "叫<strong>“名字”</strong>的和<strong>乙</strong>。"),
         ("**Note:**this, **5**kg", "<strong>Note:</strong>this, <strong>5</strong>kg"),
         ("__Bold__ _a_ *2*3*4*", "<strong>Bold</strong> <em>a</em> <em>2*3*4</em>"),
+        (
+            "**.env**, **src/**, **/etc/hosts**",
+            "<strong>.env</strong>, <strong>src/</strong>, <strong>/etc/hosts</strong>",
+        ),
+        (
+            '(*a*), *"b"*, *c.* *d*/*e*',
+            "(<em>a</em>), <em>&quot;b&quot;</em>, <em>c.</em> <em>d</em>/<em>e</em>",
+        ),
+        ("**COUNT(*)** and *all*.", "<strong>COUNT(*)</strong> and <em>all</em>."),
         (r"\*a\* my\_name", "*a* my_name"),
     ],
 )
@@ -177,3 +190,21 @@ def test_a_formula_is_mathml(text, display):
 )
 def test_any_formula_is_drawn_or_shown(pieces):
     assert whole(f"a \\({''.join(pieces)}\\)")[0]["tag"] == "p"
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ("| `a|b` | last |", ["a|b", "last"]),
+        (r"`a || b\|c` | last", ["a || b|c", "last"]),
+        ("| `a|b` | c | d |", ["a|b", "c | d"]),
+        ("| $P(a|b)$ | last |", ["P(a|b)", "last"]),
+        ("| $5 | $6 | $7 |", ["$5", "$6 | $7"]),
+        ("| ` | ` |", ["`", "`"]),
+        ("| a |", ["a", ""]),
+    ],
+)
+@pytest.mark.parametrize("margin", ["", "> "])
+def test_a_row_loses_no_cell(row, expected, margin):
+    found = elements(whole("".join(f"{margin}{line}\n" for line in ("| x | y |", "| - | - |", row))))
+    assert [text_of([node]) for node in found if node["tag"] == "td"] == expected

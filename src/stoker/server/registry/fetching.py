@@ -1,16 +1,45 @@
-"""Downloads that the server's own start makes, in another process: this one may not use the network."""
+"""Downloads that the server's own start makes. Once it listens, only another process may use the network."""
 
 import logging
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 from stoker.errors import StokerError
+from stoker.library.database import Database
+from stoker.library.stages import AUTO, Stages
+from stoker.progress import progress_bar
+from stoker.server.config import name_of
 from stoker.server.logs import log
 from stoker.server.registry.slots import Slot
-from stoker.sources.offline import needs_download
+from stoker.sources.hub.client import HubUnreachableError
+from stoker.sources.offline import downloads_forbidden, needs_download
+from stoker.sources.resolving import model_files
+
+
+def fetch_for_library(path: Path) -> None:
+    """Before the server listens, or the first uploads would get no vectors. A library works without them."""
+    with closing(Database(path)) as database:
+        sources = Stages(database, AUTO, AUTO, None, False).sources()
+    is_offline = False
+    for source in sources:
+        try:
+            with downloads_forbidden():
+                if not needs_download(source):
+                    continue
+            if is_offline:  # each try may wait for the network
+                raise StokerError("The hub cannot be reached.")
+            log("fetching", model=name_of(source), source=source)
+            with progress_bar() as progress:
+                model_files(source, progress)
+            log("fetched", model=name_of(source))
+        except StokerError as error:
+            is_offline |= isinstance(error, HubUnreachableError)
+            message = f"{error} The library does without it until you run: stoker pull {source}"
+            log("fetch_failed", logging.WARNING, model=name_of(source), message=message)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from stoker.server.config import Config, Kind, ModelConfig, name_of
 from stoker.server.errors import ApiError
 from stoker.server.logs import log
 from stoker.server.registry import naming
-from stoker.server.registry.fetching import fetching
+from stoker.server.registry.fetching import fetch_for_library, fetching
 from stoker.server.registry.room import make_room
 from stoker.server.registry.slots import Lease, Slot
 from stoker.server.registry.stock import Stock
@@ -42,6 +42,8 @@ class Registry:
         folder = self._config.models_dir
         if folder and not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Give the one that holds the models.")
+        if self._config.library:
+            fetch_for_library(self._config.library)
         # Chat models come last, for their KV memory is what the others leave.
         for slot in sorted(self.slots, key=lambda slot: slot.config.kind == "chat"):
             if not slot.config.lazy:
@@ -180,8 +182,9 @@ class Registry:
         shared = (
             self._config.chat.options() | {"sampling": self._config.sampling} if config.kind == "chat" else {}
         )
-        if config.kind in ("embedding", "rerank") and self._config.chat.device and not is_onnx(config.source):
-            shared = {"device": self._config.chat.device}
+        device = self._config.encoder_device
+        if config.kind in ("embedding", "rerank") and device and not is_onnx(config.source):
+            shared = {"device": device}
         with self._loading:
             if slot.stored:
                 make_room(slot, self.slots, check)

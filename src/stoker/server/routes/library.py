@@ -57,7 +57,9 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     if config.library is None:
         yield
         return
-    app.state.shelf = shelf = Shelf(config.library, config.threads, config.limits.queue)
+    app.state.shelf = shelf = Shelf(
+        config.library, config.threads, config.encoder_device, config.limits.queue
+    )
     with shelf.library:
         yield
 

@@ -26,6 +26,8 @@ from stoker.progress import Progress
 from stoker.sources import downloads
 from stoker.system import network, storage
 
+shut_by_server = False  # see `offline.downloads_forbidden`
+
 _TIMEOUT_SECONDS = 30
 _FIRST_RANGE_BYTES = 1 << 20
 _HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
@@ -208,6 +210,11 @@ def _client(repository: str) -> Iterator[httpx2.Client]:
         validate_repo_id(repository)
     except errors.HFValidationError:
         raise ModelFileError(f"{repository} is neither a path here nor a valid hub name.") from None
+    if shut_by_server:
+        raise HubUnreachableError(
+            f"{repository} has not been downloaded, and a request never starts a download. "
+            f"On the server, run: stoker pull {repository}"
+        )
     if constants.HF_HUB_OFFLINE:
         raise HubUnreachableError(f"{repository} has not been fetched, and HF_HUB_OFFLINE forbids it.")
     try:

@@ -1,12 +1,13 @@
 """Scans and photographs, by OCR. A TIFF file may hold several pages."""
 
+import io
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from stoker.errors import InputError
-from stoker.files.images import upright_rgb
+from stoker.files.images import upright_rgb, with_its_end
 from stoker.library.document import Document
 from stoker.library.readers.pages import ocr
 from stoker.library.readers.pages.flow import MAX_PAGES, Flow
@@ -34,7 +35,7 @@ def _pictures(path: Path) -> Iterator[Any]:
     Image.MAX_IMAGE_PIXELS = _MAX_PIXELS
     warnings.simplefilter("error", Image.DecompressionBombWarning)
     try:
-        with Image.open(path, formats=_KINDS) as file:
+        with Image.open(io.BytesIO(with_its_end(path.read_bytes())), formats=_KINDS) as file:
             count = getattr(file, "n_frames", 1) if file.format == "TIFF" else 1
             if count > MAX_PAGES:
                 raise too_large(path, f"{MAX_PAGES:,} pages")

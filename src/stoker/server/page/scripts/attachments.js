@@ -6,9 +6,22 @@ import { toast } from "./notices.js";
 
 const LARGEST_BYTES = 40e6;
 
-export const isImage = (file) => /^image\/(png|jpeg|webp|gif|bmp|tiff)$/.test(file.type);
+const isImage = (file) => /^image\/(png|jpeg|webp|gif|bmp|tiff)$/.test(file.type);
 
-export const thumbnails = (images) => images.map((src) => make("img", { src, alt: labels.image }));
+/** Also one that no model can be sent. Windows gives a phone's photos no type. */
+export const isPicture = (file) => /^image\//.test(file.type) || /\.hei[cf]$/i.test(file.name);
+
+/** Most browsers cannot draw a TIFF. */
+export function thumbnails(images) {
+  const onerror = ({ target }) => target.replaceWith(make("span.undrawn", {}, labels.image));
+  return images.map((src) => make("img", { src, alt: labels.image, onerror }));
+}
+
+/** Each with a button that gives `onChange` the others. */
+export function removable(images, onChange) {
+  const remove = (place) => iconButton("close", labels.removeImage, () => onChange(images.toSpliced(place, 1)));
+  return thumbnails(images).map((image, place) => make("span", {}, image, remove(place)));
+}
 
 export class Attachments {
   #images = []; // data URLs
@@ -38,8 +51,7 @@ export class Attachments {
 
   set images(images) {
     this.#images = images;
-    const remove = (place) => iconButton("close", labels.removeImage, () => (this.images = images.toSpliced(place, 1)));
-    fill(this.#list, thumbnails(images).map((image, place) => make("span", {}, image, remove(place))));
+    fill(this.#list, removable(images, (others) => (this.images = others)));
   }
 
   async add(files) {

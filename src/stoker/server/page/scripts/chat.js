@@ -68,7 +68,10 @@ export class Chat extends Conversation {
     const { figures } = turn;
     const { id: model, context } = chosenModel();
     figures.context = context;
-    if (turn.failure?.kind === "context") {
+    if (turn.failure?.kind === "large") {
+      const fitsAlone = await promptLength([], turn).then(Boolean, () => false);
+      if (fitsAlone) turn.failure.kind = "bulky";
+    } else if (turn.failure?.kind === "context") {
       if ((await promptLength([], turn)) < context) return;
       const isSystem = 2 * (await promptLength([], { question: ".", images: [] })) > context;
       turn.failure.kind = isSystem ? "system" : "message";
@@ -81,7 +84,8 @@ export class Chat extends Conversation {
 
   waysOut(turn, failure) {
     const earlier = this.tree.upTo(turn.parent);
-    const isFull = failure ? failure.kind === "context" : turn.cutShort && turn.figures.used >= turn.figures.context;
+    const isCut = turn.cutShort && turn.figures.used >= turn.figures.context;
+    const isFull = failure ? ["context", "bulky"].includes(failure.kind) : isCut;
     const leaveOut = async () => this.retry(turn, await skipsThatFit(earlier, turn));
     return isFull && earlier.length > turn.skips ? [[labels.leaveOut, leaveOut]] : [];
   }

@@ -97,6 +97,16 @@ export class Conversation {
     return this.#begin(newTurn(old, old.parent, Math.min(skips, most)), old);
   }
 
+  /** A turn that the closing of its page cut had no time for that. */
+  async reviewLast() {
+    const { tree } = this;
+    const turn = tree.path.at(-1);
+    if (turn?.state !== "interrupted") return;
+    await this.review(turn, tree.upTo(turn.parent).slice(turn.skips)).catch(() => {});
+    await this.keeper.keep(tree, turn);
+    this.draw();
+  }
+
   /** `old` is the turn that it repeats. */
   #begin(turn, old) {
     if (this.#running || !settingsAreValid()) return false;
@@ -129,7 +139,7 @@ export class Conversation {
     clearInterval(keeping);
     this.keeper.keep(tree, turn);
     const reviewed = look().then(() => this.review(turn, earlier)).catch(() => {}); // the turn stands without it
-    if (turn.failure?.kind === "context") await reviewed;
+    if (["context", "large"].includes(turn.failure?.kind)) await reviewed;
     if (standing && isEmpty(turn) && turn.state !== "done") {
       this.keeper.discard(tree, turn);
       this.keeper.show(standing.id);
@@ -180,7 +190,7 @@ export class Conversation {
     remember(text);
     this.#views.get(turn).edit(text, {
       onChange: remember,
-      onSend: (question) => this.#begin(newTurn({ ...turn, question }, turn.parent, turn.skips)),
+      onSend: (changed) => this.#begin(newTurn(changed, turn.parent, turn.skips)),
       onEnd: () => {
         remember(undefined);
         this.pane.focus();

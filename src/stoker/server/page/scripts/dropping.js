@@ -19,7 +19,8 @@ export function whenDropped(listener) {
       const entry = item.webkitGetAsEntry();
       return entry?.isDirectory ? filesUnder(entry) : item.getAsFile();
     });
-    listener((await Promise.all(found)).flat());
+    const groups = await Promise.all(found);
+    listener(groups.flat(), groups.some(Array.isArray));
   });
 }
 

@@ -12,6 +12,7 @@ const AROUND = 30; // characters before a match
 const dialog = find("#history");
 const [search, list, report] = ["[type=search]", "ul", ".report"].map((part) => find(part, dialog));
 const folded = (text) => text.normalize("NFKC").toLowerCase();
+const undoable = () => [...report.children].filter((told) => find("button", told));
 let current; // gives the view's Conversation
 let drawings = 0;
 
@@ -19,7 +20,7 @@ export function startHistory(conversation) {
   current = conversation;
   find("#open-history").onclick = () => {
     search.value = "";
-    fill(report, []);
+    fill(report, undoable());
     dialog.showModal();
     draw();
   };
@@ -33,7 +34,7 @@ export function startHistory(conversation) {
   picker.onchange = async () => {
     const files = [...picker.files];
     picker.value = "";
-    fill(report, await Promise.all(files.map(imported)));
+    fill(report, [...undoable(), ...(await Promise.all(files.map(imported)))]);
     draw();
   };
 }
@@ -72,7 +73,7 @@ async function matchIn(head, sought) {
 function row(head, { leaf = head.leaf, excerpt }) {
   const onclick = () => {
     dialog.close();
-    current().open({ ...head, leaf });
+    if (!ariaCurrent || excerpt) current().open({ ...head, leaf }); // which would stop its reply
   };
   const ariaCurrent = head.id === current().tree.head.id ? "true" : null;
   const name = [make("span", { dir: "auto" }, head.title), make("small", {}, excerpt ?? moment(head.changed))];
@@ -91,7 +92,7 @@ function renaming(head, item) {
   const input = make("input", { value: head.title, ariaLabel: labels.title, maxLength: 200 });
   const end = async (title) => {
     input.onblur = null;
-    if (title && !(await rename(head.id, title))) fill(report, [notice("bad", labels.notKept)]);
+    if (title && !(await rename(head.id, title))) report.append(notice("bad", labels.notKept));
     await draw();
     search.focus();
   };

@@ -83,6 +83,7 @@ export default {
     message: "This message is too long for the model’s context",
     system: "The system prompt is too long for the model’s context",
     large: "That is too large for the server",
+    bulky: "The conversation is too large for the server",
     empty: "The library has no documents yet",
     key: "The server needs an API key",
     busy: "The server is busy",
@@ -92,6 +93,7 @@ export default {
     broken: "The server failed",
   },
   helps: {
+    bulky: "Its older messages and their images are sent again with each new one.",
     message: "Shorten it, or start the server with a larger context (-c). Older messages are not the cause.",
     system: "Shorten it in the settings, or start the server with a larger context (-c).",
     key: "Ask whoever started the server for its key, and try again.",

@@ -1,7 +1,7 @@
 // Starts the page, and switches between its two views.
 
 import { Asking } from "./asking.js";
-import { isImage } from "./attachments.js";
+import { isPicture } from "./attachments.js";
 import { Chat } from "./chat.js";
 import { ignoreDoubleClicks } from "./clicks.js";
 import { find } from "./dom.js";
@@ -50,10 +50,10 @@ find("#clear").onclick = () => conversations[current()].open();
 startSettings(showModel);
 startHistory(() => conversations[current()]);
 startModels();
-startShelf((files) => {
-  const isForChat = current() === "chat" && files.length > 0 && files.every(isImage);
-  if (isForChat) conversations.chat.attachments.add(files);
-  return isForChat;
+startShelf((files, hasFolder) => {
+  if (current() !== "chat" || hasFolder) return files;
+  conversations.chat.attachments.add(files.filter(isPicture));
+  return files.filter((file) => !isPicture(file));
 });
 const uncarried = await carryOver();
 for (const { keeper, kind } of Object.values(conversations)) {
@@ -64,3 +64,4 @@ document.body.inert = false; // until here, a message would have gone to no conv
 showView();
 drawAll();
 if ((await look()) === "key") askForKey();
+else conversations.chat.reviewLast();

@@ -47,6 +47,10 @@ export function startSettings(listener) {
   };
   const undo = find("#undo-reset");
   show(kept);
+  forGood.whenAnotherTabWrites("settings", (given) => {
+    show({ ...given }); // or the next key here would put the old text back
+    onChange();
+  });
   form.oninput = ({ target: { name } }) => keep({ [name]: setting(name) });
   find("#reset-settings").onclick = () => {
     const before = values();

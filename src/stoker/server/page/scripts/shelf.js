@@ -14,15 +14,18 @@ const FILTER_FROM = 10;
 const reports = find("#reports");
 let documents = [];
 
-/** `taken` is offered what is dropped first, and gives whether it took that. */
-export function startShelf(taken) {
+/** `leftOver` is offered what is dropped first, and gives what it did not take. */
+export function startShelf(leftOver) {
   const picker = find("#picker");
   find("#add-documents").onclick = () => picker.click();
   picker.onchange = () => {
     add([...picker.files]);
     picker.value = ""; // or picking the same file again would do nothing
   };
-  whenDropped((files) => taken(files) || add(files));
+  whenDropped((files, hasFolder) => {
+    const rest = leftOver(files, hasFolder);
+    if (rest.length || !files.length) add(rest);
+  });
   find("#filter").oninput = draw;
   // Where the list lies above the answers, it makes room for them.
   const makeRoom = () => find("#asking").offsetLeft === 0 && (find("#shelf details").open = false);

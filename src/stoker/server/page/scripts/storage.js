@@ -20,6 +20,9 @@ function store(area) {
         return false;
       }
     },
+    whenAnotherTabWrites(name, listener) {
+      addEventListener("storage", ({ key }) => key === PREFIX + name && listener(this.read(name)));
+    },
     remove(name) {
       if (this.read(name) !== null) area().removeItem(PREFIX + name);
     },

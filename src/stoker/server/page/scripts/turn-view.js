@@ -31,14 +31,18 @@ export class TurnView {
 
   constructor(turn, cites) {
     this.#turn = turn;
-    this.#question = make("p.question", { dir: "auto" }, turn.question);
+    this.#question = make(
+      "div.asked",
+      {},
+      make("div.images", {}, ...thumbnails(turn.images)),
+      make("p.question", { dir: "auto" }, turn.question),
+    );
     this.#citations = cites ? new Citations() : null;
     this.#markdown = new MarkdownView(cites ? (text) => this.#citations.withMarkers(text) : undefined);
     this.element = make(
       "article.turn",
       {},
       make("h2.unseen", {}, labels.you + turn.question.slice(0, 80)),
-      make("div.images", {}, ...thumbnails(turn.images)),
       this.#question,
       this.#reasoning,
       this.#markdown.element,
@@ -66,7 +70,8 @@ export class TurnView {
       this.#editor = null;
       onEnd();
     };
-    if (!this.#editor) this.#question.replaceWith((this.#editor = editor(text, { ...others, onEnd: end })));
+    this.#editor ??= editor(text, this.#turn.images, { ...others, onEnd: end });
+    if (this.#question.parentNode) this.#question.replaceWith(this.#editor);
     find("textarea", this.#editor).focus();
   }
 

@@ -204,6 +204,8 @@ class GenerateRequest(Asking):
     def neutral_request(self, model: Model) -> Request:
         prompt: str | list[int] = self.prompt
         settings = self.sampling(model)
+        if self.images:
+            warn("The answer's context holds no images. To follow up, send them again or use /api/chat.")
         with naming("suffix" if self.suffix else "context"):
             if self.suffix:
                 prompt = infill_prompt(model, self.prompt, self.suffix, (), settings.get("max_tokens"))
