@@ -92,8 +92,8 @@ def test_plain_text_has_the_digest_that_saved_conversations_hold():
 
 def test_a_step_never_looks_at_the_key(engine):
     def calls(max_tokens):
-        seen, file = [], Prompt.digest.__code__.co_filename
-        sys.setprofile(lambda frame, *_: seen.append(frame.f_code.co_filename == file))
+        seen = []
+        sys.setprofile(lambda frame, *_: seen.append(isinstance(frame.f_locals.get("self"), Prompt)))
         try:
             run(Batcher(engine, 1 << 30), Prompt(IDS, [CAT], "a"), max_tokens=max_tokens)
         finally:

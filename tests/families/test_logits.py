@@ -148,11 +148,13 @@ def test_the_tolerance_notices_a_setting(converted, tmp_path, name, key, value):
     ["glm4", "glm4moe", "granite4-h", "lfm2moe", "qwen2", "qwen35moe", "gemma4", "gemma4-experts", "gpt-oss"],
 )
 def test_the_tolerance_notices_each_kind_of_vector(converted, tmp_path, name):
-    tensors = open_gguf(converted(name)).tensors.values()
+    file = open_gguf(converted(name))
+    tensors, head = file.tensors.values(), {x.split(".nextn.")[0] for x in file.tensors if ".nextn." in x}
+    used = {x for x in file.tensors if ".".join(x.split(".")[:2]) not in head}  # which only guesses
     vectors = {
         x.name.split(".", 2)[-1] if x.name[:4] == "blk." else x.name: x
         for x in reversed(tensors)
-        if max(x.shape) == x.nbytes // 4
+        if max(x.shape) == x.nbytes // 4 and x.name in used
     }
     for vector in vectors.values():
         neutral = np.full(vector.shape, "bias" not in vector.name, np.float32)

@@ -53,7 +53,7 @@ def test_every_protocol_gives_the_same_reply(server, expected):
     answer = client.chat("any", [{"role": "user", "content": "What?", "images": [IMAGE]}], options=options)
     assert (answer.message.content, answer.prompt_eval_count) == expected
     assert client.generate("any", "What?", images=[IMAGE], options=options).response == expected[0]
-    assert "vision" in client.show(client.list().models[0].model).capabilities
+    assert "vision" in client.show("gemma3:F32").capabilities
     assert server.http.get("/props").json()["modalities"]["vision"]
     block = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": DATA}}
     messages = [{"role": "user", "content": [block, {"type": "text", "text": "What?"}]}]

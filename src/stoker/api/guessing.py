@@ -41,7 +41,7 @@ def named_head(draft: object, progress: Progress) -> GGUFFile | None:
 def find_head(file: GGUFFile, served: DecoderSpec, options: Loading, progress: Progress) -> FoundHead | None:
     if options.draft is not None:
         named = named_head(options.draft, progress)
-        return named and FoundHead(named, describe_assistant(named, served, options.kv_type))
+        return FoundHead(named, describe_assistant(named, served, options.kv_type)) if named else None
     try:
         if spec := describe_predictor(file, options.kv_type):
             return FoundHead(file, spec)

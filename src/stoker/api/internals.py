@@ -56,7 +56,7 @@ class Internals:
             _check_same_tokens(self, draft)
 
         def drafting(found: Engine | None) -> DraftModel | None:
-            return found and DraftModel(found, engine, min(options.cache_memory, 1))
+            return DraftModel(found, engine, min(options.cache_memory, 1)) if found else None
 
         batcher = Batcher(engine, options.cache_memory, drafting(draft.engine) if draft else opened.head)
         if find := opened.find_draft:

@@ -93,8 +93,10 @@ def planned(description: Description, tensor_names: Collection[str], type_name: 
     family, path = description.family, Path(f"{description.values['general.name']}-{type_name}.gguf")
     placements = list(family.placements(set(map(family.plain_name, tensor_names))))
     placements += dense_placements(dense_modules(description.folder))
-    lists = {key: np.array(x) for key, x in description.values.items() if _is_list_of_numbers(x)}
-    metadata = Metadata(description.values | lists, path.name)
+    keys, head = _prediction_head(family, tensor_names)
+    values, placements = description.values | keys, placements + head
+    lists = {key: np.array(x) for key, x in values.items() if _is_list_of_numbers(x)}
+    metadata = Metadata(values | lists, path.name)
 
     def header(listing: Mapping[str, tuple[tuple[int, ...], TensorType]]) -> GGUFFile:
         tensors = {
@@ -107,6 +109,16 @@ def planned(description: Description, tensor_names: Collection[str], type_name: 
         return header(planned_types(family.computed, placements, type_name))
     exact = header(planned_types(family.computed, placements, "F32"))
     return header({x: (exact.tensors[x].shape, kind) for x, kind in tensor_types(exact, type_name).items()})
+
+
+def _prediction_head(
+    family: Family | EncoderFamily, names: Collection[str]
+) -> tuple[dict[str, Any], list[Placement]]:
+    """Its keys and tensors, if all of it is there."""
+    keys, head = family.predictor_placements(names) if isinstance(family, Family) else ({}, [])
+    if not all(source.name in names for place in head for source in place.sources):
+        return {}, []
+    return {f"{family.architecture}.{key}": value for key, value in keys.items()}, head
 
 
 def _is_list_of_numbers(value: object) -> bool:
@@ -132,12 +144,11 @@ def convert(
     if description.values.get(f"{KEYS}.kind") == "embedding":  # it needs no head, and is saved without
         placements = [p for p in placements if p.name != "output.weight" or "lm_head.weight" in stored]
     _check_sources(placements, stored, folder)
-    if isinstance(family, Family):
-        keys, head = family.predictor_placements(tensors)
-        shapes = {source.name: source.shape for place in head for source in place.sources}
-        if all(name in tensors and tensors[name].shape == shape for name, shape in shapes.items()):
-            values = values | {f"{family.architecture}.{key}": value for key, value in keys.items()}
-            placements, stored = placements + head, stored | {name: tensors[name] for name in shapes}
+    keys, guessing = _prediction_head(family, tensors)
+    shapes = {source.name: source.shape for place in guessing for source in place.sources}
+    if all(tensors[name].shape == shape for name, shape in shapes.items()):
+        values, placements = values | keys, placements + guessing
+        stored |= {name: tensors[name] for name in shapes}
     write_gguf(destination, values, family.computed, placements, stored, type_name, progress)
 
 

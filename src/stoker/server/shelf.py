@@ -29,7 +29,7 @@ _NO_NAME = re.compile(
 class Shelf:
     """Threads may share one."""
 
-    def __init__(self, path: Path, threads: int | None, device: str | None, queue: int) -> None:
+    def __init__(self, path: Path, threads: int | None, queue: int, device: str | None = None) -> None:
         self.library = stoker.Library(path, threads=threads, device=device, progress=False)
         self._uploads = self.library.uploads
         self._uploads.prepare()

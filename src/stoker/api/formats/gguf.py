@@ -88,7 +88,7 @@ class _Generative:
             budget, weight_bytes = self._room(needs, options, held or 0)
             if held is None:
                 weights = loading.enter_context(cpu.loading(file, self._parts, options, progress=progress))
-            decoders = self._decoders(weights, cpu, head and head.spec.needs)
+            decoders = self._decoders(weights, cpu, head.spec.needs if head else None)
             guesser, find = None, None
             if head:
                 own = loading.enter_context(

@@ -28,6 +28,8 @@ def bytes_wanted(slot: Slot) -> int:
 def make_room(slot: Slot, slots: Sequence[Slot], check: Callable[[], object]) -> None:
     """The idle go first, and of those the longest idle. A busy one finishes the requests that it runs."""
     others = [each for each in slots if each is not slot and each.current and each.usual_stay is not None]
+    if min(file_bytes(slot), _CHAT_BYTES_MORE) > spare_memory()[1] + sum(map(file_bytes, others)):
+        return  # alone it could not even run from the disk, which loading it says
     deadline = time.monotonic() + _PATIENCE_SECONDS
 
     def wait_while(holds: Callable[[], object]) -> None:

@@ -58,7 +58,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
         return
     app.state.shelf = shelf = Shelf(
-        config.library, config.threads, config.encoder_device, config.limits.queue
+        config.library, config.threads, config.limits.queue, config.encoder_device
     )
     with shelf.library:
         yield
