@@ -235,9 +235,9 @@ def test_values_stay_as_written_and_formulas_are_drawn(visit, site):
     tab.say("Well?")
     expect(tab.last.locator(".markdown p").first).to_have_text(values)
     expect(tab.last.locator("strong")).to_have_text("注意：")
-    above, below = (
-        part.evaluate("part => part.getBoundingClientRect().toJSON()")
-        for part in tab.last.locator("mfrac mi").all()
+    tab.wait()
+    above, below = tab.page.evaluate(
+        "[...document.querySelectorAll('mfrac mi')].map(part => part.getBoundingClientRect().toJSON())"
     )
     assert above["top"] < above["bottom"] <= below["top"]
     assert tab.last.locator("[href]").count() == 0
