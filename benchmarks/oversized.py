@@ -29,13 +29,13 @@ def forget(*paths):
 
 def compare(options, home):
     work = Work(options.model, options.threads, options.prompt, options.generate)
-    counts = ["-t", work.threads, "-p", work.prompt, "-n", work.generation, "-r", 1]
+    counts = ["-t", work.threads, "-p", work.prompt, "-n", work.generation, "-r", 2]
 
     def ours():
         command = [*STOKER, "bench", "-m", work.model, *counts, "--no-limits", "--json"]
         report = json.loads(run(command, STOKER_HOME=home)[0])
         forget(work.model, *Path(home).rglob("*.panels"))
-        return {test: report[test]["tokens_per_second"] for test in ("prompt", "generation")}
+        return {test: report[test]["samples"][-1] for test in ("prompt", "generation")}
 
     def theirs():
         speeds = LlamaCpp(options.llama_bin).speeds(work, Setting(repack=False, huge=False))

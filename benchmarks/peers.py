@@ -48,12 +48,11 @@ class Peer:
         return run(command, join_errors=program != "llama-bench", **environment)[0].decode(errors="replace")
 
     def bench(self, work, setting, *flags):
-        """A short prompt goes first, to warm up: the program's own warm-up would double the time."""
-        prompts = f"8,{work.prompt}" if work.prompt else 8
-        counts = ["-p", prompts, "-n", work.generation, "-r", 1, "-o", "json"]
+        """The second run counts. The first takes fresh memory, which some programs do before they time."""
+        counts = ["-p", work.prompt, "-n", work.generation, "-r", 2, "-o", "json"]
         output = self.output("llama-bench", work, setting, *counts, *flags)
         results = json.loads(output[output.index("[\n") :])
-        return {"prompt" if result["n_prompt"] else "generation": result["avg_ts"] for result in results}
+        return {"prompt" if each["n_prompt"] else "generation": each["samples_ts"][-1] for each in results}
 
     def streams(self, work, setting, *flags):
         counts = ["-npp", STREAM_TOKENS, "-ntg", STREAM_TOKENS, "-npl", work.streams, "-c", 2048]

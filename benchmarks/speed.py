@@ -53,9 +53,9 @@ def peer_speeds(peer, work, settings):
 
 def our_speeds(work, tests):
     """And each test's share of the machine's limit, as "<test> share"."""
-    counts = ["-p", work.prompt, "-n", work.generation, "-d", work.depth, "-r", 1]
+    counts = ["-p", work.prompt, "-n", work.generation, "-d", work.depth, "-r", 2]
     report = json.loads(run([*STOKER, "bench", "-m", work.model, "-t", work.threads, *counts, "--json"])[0])
-    speeds = {test: report[test]["tokens_per_second"] for test in tests}
+    speeds = {test: report[test]["samples"][-1] for test in tests}  # as for the peers
     shares = {test: report[test]["work_per_token"] / report[test]["limit_per_second"] for test in tests}
     return speeds | {f"{test} share": speeds[test] * shares[test] for test in tests}
 

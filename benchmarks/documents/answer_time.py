@@ -3,7 +3,7 @@
 python benchmarks/documents/answer_time.py FOLDER OTHER_CHECKOUT/src
 
 Each version runs in a process of its own with its own defaults, and they answer each question in turn.
-FOLDER is that of accuracy.py. It takes the files that every version reads, without the long company reports.
+FOLDER is that of accuracy.py. It takes those of its files that every version reads, but no company reports.
 """
 
 import argparse
@@ -20,32 +20,37 @@ from accuracy import checked_paths, listed
 
 import stoker
 
-FILES = {
-    file["name"]: file
-    for file in listed("files.jsonl")
-    if file["half"] == "tuning"
-    and file["kind"] not in ("scan", "company")
-    and file["name"].endswith((".pdf", ".md", ".docx"))
-}
-QUESTIONS = [question for question in listed("questions.jsonl") if question["file"] in FILES]
+
+def chosen(folder):
+    """The files, and their questions."""
+    files = {
+        file["name"]: file
+        for file in listed("files.jsonl")
+        if file["half"] == "tuning"
+        and file["kind"] not in ("scan", "company")
+        and file["name"].endswith((".pdf", ".md", ".docx"))
+        and (folder / file["name"]).exists()
+    }
+    return files.values(), [question for question in listed("questions.jsonl") if question["file"] in files]
 
 
 def serve(given):
     """Answers the question of each number on stdin, and prints its seconds."""
     warnings.simplefilter("ignore", stoker.StokerWarning)
     clock = time.process_time if given.cpu_time else time.perf_counter
+    files, questions = chosen(given.folder)
     model = stoker.load(given.serve, given.threads, 4096, progress=False)
     with (
         tempfile.TemporaryDirectory() as scratch,
         stoker.Library(Path(scratch, "library.db"), threads=given.threads, progress=False) as library,
     ):
-        library.add(*checked_paths(given.folder, FILES.values()))
+        library.add(*checked_paths(given.folder, files))
         for warming in ("Who investigates aviation accidents?", "年休假由谁安排？"):
             list(library.ask(warming, model))
         print("ready", flush=True)
         for line in sys.stdin:
             started = clock()
-            list(library.ask(QUESTIONS[int(line)]["question"], model))
+            list(library.ask(questions[int(line)]["question"], model))
             print(clock() - started, flush=True)
 
 
@@ -79,14 +84,14 @@ def main():
 
     ours = started(Path(stoker.__file__).parent.parent, DEFAULT_MODEL)
     theirs = started(given.other.resolve(), given.other_model)
-    pairs = {"en": [], "zh": []}
+    pairs, (_, questions) = {"en": [], "zh": []}, chosen(given.folder)
     with ours, theirs:
         for turn in range(given.questions):
-            number, seconds = turn * len(QUESTIONS) // given.questions, {}
+            number, seconds = turn * len(questions) // given.questions, {}
             for worker in (ours, theirs)[:: -1 if turn % 2 else 1]:
                 print(number, file=worker.stdin, flush=True)
                 seconds[worker] = float(worker.stdout.readline())
-            pairs[QUESTIONS[number]["language"]].append((seconds[ours], seconds[theirs]))
+            pairs[questions[number]["language"]].append((seconds[ours], seconds[theirs]))
     for language, times in pairs.items():
         if times:
             ratios, (this, other) = [a / b for a, b in times], map(statistics.mean, zip(*times, strict=True))
