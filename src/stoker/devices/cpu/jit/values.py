@@ -91,6 +91,10 @@ class Value:
         lanes = self.type.lanes or other.type.lanes
         return self.splat(lanes), other.splat(lanes)
 
+    def pin(self) -> None:
+        """Makes LLVM compute it here, before later prefetches and stores, at the cost of a store."""
+        self.listing.emit(f"store volatile {self}, ptr {self.listing.cell(str(self.type))}")
+
     def splat(self, lanes: int) -> Value:
         if self.type.lanes == lanes:
             return self

@@ -71,7 +71,7 @@ class Target:
                     totals.append(low + high)
         # This makes LLVM finish a run before the next. It otherwise spills more than Windows allows.
         for total in totals:
-            total.listing.emit(f"store volatile {total}, ptr {total.listing.cell(str(total.type))}")
+            total.pin()
         return totals if run.scale is None else [total * (run.scale >> 16) for total in totals]
 
     def dot_pairs(self, left: Value, right: Value) -> Value:

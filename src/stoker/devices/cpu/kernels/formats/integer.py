@@ -84,6 +84,8 @@ class IntegerFormat(Format):
             products = k.target.dot(run, [x["codes"].cast(U32) + first_step for x in inputs])
             for total, product in zip(sums, products, strict=True):
                 total.value += product
+                if block.layout is self.packed and self.runs > 1:
+                    total.value.pin()  # or LLVM puts all of a block's prefetches first
         d = self._factor(k, block, "d")
         for index, (total, x) in enumerate(zip(sums, inputs, strict=True)):
             if self.has_mins:
