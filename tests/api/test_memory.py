@@ -65,6 +65,18 @@ def test_of_such_a_model_a_part_stays_in_memory_but_no_expert(generated_family, 
     assert model.logits([1, 2]).tobytes() == expected.tobytes()
 
 
+def test_the_room_is_measured_before_the_held_part_takes_it(generated, monkeypatch, home):
+    from stoker.api.formats import gguf
+
+    def copying(weights, sizes, copy=gguf.partly_held):
+        leave(monkeypatch, 1)
+        return copy(weights, sizes)
+
+    monkeypatch.setattr(gguf, "held_of_oversized", lambda needs: needs.weights // 3)
+    monkeypatch.setattr(gguf, "partly_held", copying)
+    assert len(stoker.load(generated, weight_cache=True).generate([1, 2], 3, min_tokens=3).tokens) == 3
+
+
 @pytest.mark.parametrize(
     "options", [{"mmap": False}, {"mlock": True}, {"weight_cache": True, "mmap": False}, {}]
 )

@@ -15,7 +15,7 @@ from stoker.checks import thread_count
 from stoker.devices.cpu.arena import Arena
 from stoker.devices.cpu.device import Cpu
 from stoker.devices.cpu.weight_cache import has_room
-from stoker.devices.cpu.weights import partly_held
+from stoker.devices.cpu.weights import partly_held, those_that_fit
 from stoker.devices.placement import USUAL_CONTEXT, Placement, Placer, placer_of
 from stoker.engine.cache.commons import count_weights
 from stoker.engine.engine import Engine
@@ -82,12 +82,14 @@ class _Generative:
         if head:
             needs = replace(needs, weights=needs.weights + Arena(head.file.tensors, head.spec.linears).size)
         with ExitStack() as loading:
-            if held is not None:  # what is copied from the mapped file must be known first
-                weights = loading.enter_context(cpu.loading(file, self._parts, options, progress=progress))
-                weights, held = partly_held(weights, (x for x in spec.multiplied if not x.experts), held)
-            budget, weight_bytes = self._room(needs, options, held or 0)
             if held is None:
+                budget, weight_bytes = self._room(needs, options)
                 weights = loading.enter_context(cpu.loading(file, self._parts, options, progress=progress))
+            else:
+                weights = loading.enter_context(cpu.loading(file, self._parts, options, progress=progress))
+                sizes = those_that_fit(weights, (x for x in spec.multiplied if not x.experts), held)
+                budget, weight_bytes = self._room(needs, options, sum(sizes.values()))  # before they take it
+                weights = partly_held(weights, sizes)
             decoders = self._decoders(weights, cpu, head.spec.needs if head else None)
             guesser, find = None, None
             if head:

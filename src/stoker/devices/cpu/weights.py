@@ -1,8 +1,9 @@
 """Loading a model's weights into the CPU's memory, where they are held once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -63,17 +64,22 @@ def loading_weights(
         lock_in_memory(memory)
 
 
-def partly_held(weights: Weights, linears: Iterable[Linear], nbytes: int) -> tuple[Weights, int]:
-    """Mapped weights with as many of these matrices copied into memory as fit, and the bytes of those."""
-    chosen, taken = [], 0
+def those_that_fit(weights: Weights, linears: Iterable[Linear], nbytes: int) -> dict[Linear, int]:
+    """As many of these matrices as fit, each with the bytes that a copy takes."""
+    sizes = {}
     for linear in linears:
-        if taken + (size := round_up(weights.matrices[linear].nbytes, CACHE_LINE)) <= nbytes:
-            chosen.append((linear, taken))
-            taken += size
+        if (size := round_up(weights.matrices[linear].nbytes, CACHE_LINE)) <= nbytes:
+            sizes[linear], nbytes = size, nbytes - size
+    return sizes
+
+
+def partly_held(weights: Weights, sizes: Mapping[Linear, int]) -> Weights:
+    """Mapped weights, with those matrices copied into memory."""
+    *starts, taken = accumulate(sizes.values(), initial=0)
     memory, matrices = allocate((taken,), np.uint8, huge=True), dict(weights.matrices)
-    for linear, start in chosen:
+    for linear, start in zip(sizes, starts, strict=True):
         mapped = matrices[linear]
         panels = memory[start : start + mapped.nbytes].reshape(mapped.panels.shape)
         panels[:] = mapped.panels
         matrices[linear] = replace(mapped, panels=panels)
-    return replace(weights, matrices=matrices), taken
+    return replace(weights, matrices=matrices)
