@@ -77,7 +77,7 @@ def attend(
     require(keys.count is values.count is spans.keys, "a row for each key")
     require(queries.width == out.width and keys.width == values.width, "matching shapes")
     require(keys.width % size == 0 and out.width % keys.width == 0, "whole heads, in whole groups")
-    heads, room = out.width // size, spans.most_keys + TILE
+    heads, room = out.width // size, spans.most_keys + 2 * TILE
     require(bias is None or bias.shape == (heads, 2 * spans.longest - 1 + LANES), "a bias for each distance")
     width = LANES * (target.tile_panels if wide and bias is None else 1)
     return _attend(target, size, scale, spans.reach < spans.longest, bias is not None, width).bind(
@@ -110,7 +110,7 @@ def _attend(k: Builder, size: int, scale: float, windowed: bool, biased: bool, w
     with k.loop(k.begin, k.end) as unit:
         span, head = spans + unit % span_count, unit // span_count
         column, key_column, count = head * size, head // group * size, span["keys"][0]
-        room = count + (TILE - 1)
+        room = count + (_tile(k, width) - 1)
         panel = k.scratch.cast(F32)  # [dimension, query]
         scores = panel + size * width  # [key, query]
         near_keys = scores + room * width
@@ -147,6 +147,11 @@ def _attend(k: Builder, size: int, scale: float, windowed: bool, biased: bool, w
                 _copy(k, size, panel + (row - first), width, out + (row * stride + column), 1)
 
 
+def _tile(k: Builder, width: int) -> int:
+    """Twelve registers of sums hide an FMA's latency, however many lanes a register has."""
+    return TILE * k.target.tile_panels * LANES // width
+
+
 def _weigh(
     k: Builder,
     width: int,
@@ -160,9 +165,9 @@ def _weigh(
 ) -> Value:
     """Writes each key's weight, and gives their sum."""
     peak, total = k.variable(F32[width], -math.inf), k.variable(F32[width])
-    with k.loop(0, count, TILE) as first:
+    with k.loop(0, count, _tile(k, width)) as first:
         start = keys + first * size
-        rows = [start + place * size for place in range(TILE)]
+        rows = [start + place * size for place in range(_tile(k, width))]
         for place, product in enumerate(
             tile_sums(k, panel, size, rows, unroll=math.gcd(size, 4), lanes=width)
         ):
@@ -186,7 +191,8 @@ def _mix(
     out: Pointer,
 ) -> None:
     """A block of keys at a time. Each sum goes on from the last block's, so its order is that of the keys."""
-    block, tiled = max(_MIXED_VALUES // size, 32), size - size % TILE
+    most = _tile(k, width)
+    block, tiled = max(_MIXED_VALUES // size, 32), size - size % most
     with k.loop(0, count, block) as key:
         steps, last_factor = minimum(count - key, block), where(key + block >= count, factor, 1)
 
@@ -198,8 +204,8 @@ def _mix(
             for cell, total in zip(cells, sums, strict=True):
                 cell[0] = total * last_factor
 
-        with k.loop(0, tiled, TILE) as first:
-            tile(first, TILE)
+        with k.loop(0, tiled, most) as first:
+            tile(first, most)
         if tiled < size:
             tile(tiled, size - tiled)
 
