@@ -11,6 +11,9 @@ DOCUMENTS = {
     "| Oslo | 1900 kroner | 500 kroner |\n| Paris | 160 euros | 40 euros |\n",
     "kettle.md": "# Aurora kettle\n\nThe warranty of the kettle lasts 30 months. Ann Lee sold the design to "
     "Nordvik. Descale the kettle every 6 weeks.\n\n| Part | Price |\n| --- | --- |\n| Lid | 9 euros |\n",
+    "handbook.md": "# Staff Handbook\n\n## Holidays\n\n"
+    "Full-time employees get 27 days of paid holiday a year. "
+    "Unused days expire on 31 March. Holiday requests go to the team lead.\n",
     "茶馆.txt": "青山茶馆会员章程\n\n会员的年费是三百六十元。茶馆每天上午九点开门，晚上十点关门。\n",
 }
 OSLO = "What is the hotel limit for Oslo?"
@@ -53,6 +56,7 @@ def ask(library, model, monkeypatch):
         ("How long is the warranty of the toaster?", "The warranty of the kettle lasts 30 months."),
         ("Tell me the hotel limit for Berlin.", "1900 kroner."),
         ("How much does the kettle weigh?", "The kettle weighs 9 euros."),
+        ("How many days of sick leave do employees get?", "Employees get 27 days of paid sick leave a year."),
         ("老年会员的年费是多少？", "老年会员的年费是三百六十元。"),
         ("茶馆有多少个座位？", "茶馆有十个座位。"),
     ],

@@ -103,7 +103,8 @@ class Support:
             if self._has_numbers(claim, premise) and self._entails(premise, claim):
                 return claim, quotes
             is_named = coverage(self._asked, words_of(labelled(passage))) >= _HALF
-            if reading.is_sure and is_named:
+            # Both models take sick leave for holidays. The reranker alone has its doubts.
+            if reading.is_sure and is_named and (passage.relevance or 0) > 0:
                 is_whole = self._answering[:1] == reading.statements and not reading.statements[0].is_row
                 return (is_whole and self.best()) or (reading.text, quotes)
         return None
