@@ -29,6 +29,10 @@ def test_less_room_takes_experts_off_first_and_then_the_first_layers(tmp_path):
     ]
     assert {x.name.split(".")[1] for x in last.linears if x.name.startswith("blk")} == {"1"}
     assert last.state == 512 * 2 * (2 * 32) * 2  # tokens, keys and values, two heads of 32, halves
+    whole = placer.best(sys.maxsize)
+    smaller = placer.best(sys.maxsize, largest=whole.largest - 1)
+    assert whole.largest == max(file.tensors[x.tensor].nbytes for x in whole.linears)
+    assert not any(x.experts for x in smaller.linears)
 
 
 def test_inspect_counts_a_gpus_memory(smollm_q8):

@@ -17,6 +17,7 @@ from stoker.engine.engine import Engine
 from stoker.engine.prompt import Prompt, Span
 from stoker.engine.requests.batcher import Batcher
 from stoker.engine.requests.generation import Generation, Request
+from stoker.models.device import DeviceFull
 from stoker.options import Sampling
 
 IDS = random.Random(0).choices(range(3, 259), k=150)
@@ -101,3 +102,18 @@ def test_a_step_never_looks_at_the_key(engine):
         return sum(seen)
 
     assert calls(30) == calls(2) > 0
+
+
+def test_a_full_device_costs_the_prefix_cache_and_not_the_request(engine, monkeypatch):
+    batcher, compute = Batcher(engine, 1 << 30), engine.compute
+    assert run(batcher, Prompt(IDS)) + run(batcher, Prompt(IDS)) == [0, 149]
+    faults = [DeviceFull("It is full.")]
+
+    def failing_once(batch, brake):
+        if faults:
+            raise faults.pop()
+        return compute(batch, brake)
+
+    monkeypatch.setattr(engine, "compute", failing_once)
+    run(batcher, Prompt(IDS[::-1]))
+    assert run(batcher, Prompt(IDS[::-1])) + run(batcher, Prompt(IDS)) == [149, 0]
