@@ -64,6 +64,15 @@ def test_a_name_centred_over_two_columns(tmp_path):
     )
 
 
+def test_texts_that_touch_the_line_between_their_cells_stay_apart(tmp_path):
+    page = b"".join(f"{x} 712 m {x} 668 l S ".encode() for x in (70, 160, 252, 340))
+    page += b"".join(f"70 {y} m 340 {y} l S ".encode() for y in (712, 696.5, 682.5, 668))
+    page += rows([("Route", "Load"), ("North",), ("West",)]) + at(252.1, 700, "Cause")
+    for y, load, cause in ((686, "72%", "Winter"), (672, "65%", "Strikes")):
+        page += at(231.9, y, load) + at(252.1, y, cause)
+    assert texts(tmp_path, page)[-1] == "Route: West | Load: 65% | Cause: Strikes"
+
+
 def test_struck_underlined_and_doubled_text(tmp_path):
     page = at(72, 700, "Fee: 30 45 euros") + at(72.3, 700, "Fee: 30 45 euros")
     assert texts(tmp_path, page + b"94.5 703 m 106 703 l S 108 698.5 m 120 698.5 l S") == ["Fee: 45 euros"]

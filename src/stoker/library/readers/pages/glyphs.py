@@ -18,6 +18,7 @@ from stoker.library.readers.structure import inline
 
 _MOST_SEGMENTS = 50_000  # on a page; more make a drawing
 _THICKEST_RULE = 3
+_MOST_WALLS = 400  # one above another, where a table's lines are drawn a cell at a time
 _VARIANTS = re.compile(r"[\u2f00-\u2fdf\ufb00-\ufb06]")  # Kangxi radicals and ligatures
 _ACCENTED = re.compile("[¨ˆˇ˘˜¸˚][A-Za-zı]|´[aeiouyıAEIOU]")  # TeX draws an accent, and then its letter
 # Fonts share glyphs between characters and radicals, and many PDFs name the radical. Unicode folds only some.
@@ -71,7 +72,8 @@ def marks_of(page: Any) -> Marks:
         elif abs(a.real - b.real) < 1 < abs(a.imag - b.imag):
             marks.down.append(Rule(a.real, *sorted((a.imag, b.imag))))
     marks.across.sort()
-    marks.words = list(_words(glyphs, turn, upright, marks.across))
+    marks.down.sort()
+    marks.words = list(_words(glyphs, turn, upright, marks))
     return marks
 
 
@@ -146,7 +148,7 @@ def _is_marked_as_watermark(item: Any) -> bool:
     return False
 
 
-def _words(glyphs: list[_Glyph], turn: complex, upright: Any, across: list[Rule]) -> Iterator[Span]:
+def _words(glyphs: list[_Glyph], turn: complex, upright: Any, marks: Marks) -> Iterator[Span]:
     """Raised and lowered characters join the word before them, and so do all of a line that is turned."""
     word: Span | None = None
     last, edge = None, 0.0  # the run of the glyph before, and its left
@@ -155,7 +157,7 @@ def _words(glyphs: list[_Glyph], turn: complex, upright: Any, across: list[Rule]
         left, right = min(a.real, b.real), max(a.real, b.real)
         is_turned = abs(run.direction - turn) > 0.2
         baseline = (a.imag + b.imag) / 2 if is_turned else upright(run.origin).imag
-        if not is_turned and _is_struck(left, right, baseline, run.size, across):
+        if not is_turned and _is_struck(left, right, baseline, run.size, marks.across):
             continue
         if text > "\uf000" or (not text.isspace() and "dings" in run.font and text < "\xff"):
             text = inline.in_font(text, run.font)
@@ -172,6 +174,7 @@ def _words(glyphs: list[_Glyph], turn: complex, upright: Any, across: list[Rule]
                 last = run
                 continue
             is_beside = goes_on and gap < 0.4 and space != " " and not is_turned
+            is_beside = is_beside and (run is last or not _is_walled(word, left, marks.down))
             if is_beside and word.size < 0.9 * run.size and -0.9 < rise < -0.2:  # a note's number leads it
                 word.text, word.baseline, word.size, rise = inline.raised(word.text), baseline, run.size, 0
             if is_beside and (is_small or abs(rise) < 0.2) and (not space or gap < 0.1 + 0.1 * is_small):
@@ -210,6 +213,14 @@ def _is_struck(left: float, right: float, baseline: float, size: float, across: 
         if rule.start < (left + right) / 2 < rule.end:
             return True
     return False
+
+
+def _is_walled(word: Span, left: float, down: list[Rule]) -> bool:
+    """By the line between two cells, whose texts may both touch it."""
+    first = bisect.bisect(down, (word.right - 0.1 * word.size,))
+    stop = bisect.bisect(down, (left + 0.1 * word.size,))
+    near = down[first : min(stop, first + _MOST_WALLS)]
+    return any(rule.start < word.top and word.bottom < rule.end for rule in near)
 
 
 def _strikes(page: Any) -> Iterator[tuple[complex, complex]]:
