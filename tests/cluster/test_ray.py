@@ -75,7 +75,7 @@ class TestReplicas:
         assert http.get("/v1/models").json()["data"][0]["id"] == "small"
         assert http.get("/v1/models", headers={"Authorization": "Bearer no"}).status_code == 401
         assert http.get("/v1/models", headers={"Host": "other.example"}).status_code == 403
-        assert http.post(CHAT, json={"padding": "a" * (17 << 20)}).status_code == 413
+        assert http.post(CHAT, json={"padding": "a" * (65 << 20)}).status_code == 413
         assert http.post(CHAT, json={"messages": []}).json()["error"]["param"] == "messages"
         assert http.post("/admin/models/unload", json={"model": "small"}).status_code == 501
         assert [http.get(path).status_code for path in ("/", "/health", "/nothing")] == [200, 200, 404]

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import socket
 import sys
@@ -56,7 +57,7 @@ def test_with_no_arguments_the_start_fetches_the_defaults_and_a_request_never_do
 
 def test_the_start_fetches_a_librarys_models_or_goes_on_without(empty_hub, generated, tmp_path):
     asked, environment = empty_hub
-    with serving("-m", generated, "--library", tmp_path / "a.db", **environment) as server:
+    with serving("-m", generated, "--library", os.path.relpath(tmp_path / "a.db"), **environment) as server:
         for source in (LIBRARY_EMBEDDER, LIBRARY_RERANKER, LIBRARY_CHECKER, LIBRARY_READER):
             assert any(source in path for path in asked)
             [failure] = server.logged(event="fetch_failed", model=source.split("/")[1])

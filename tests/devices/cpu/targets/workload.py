@@ -86,6 +86,7 @@ def others(target):
     rows = Rows(Extent(64), 256)
     rows.values[:] = floats("rows", 64, 256)
     Plan([[residual.soft_cap(target, rows, 0.03)]] * 9).run(THREADS, long=True)  # led by a thread of its own
+    residual.clamp(target, rows, -0.01, 0.02, clamped := Rows(rows.count, 256)).run_here()
     pairs, angles = Pairs(32, neighbours=False), Rows(rows.count, 65)
     angles.values[:] = floats("angles", 64, 65)
     encoder_rows.prepare_heads(target, rows, 64, (floats("norm", 1, 64)[0], 1e-6), (pairs, angles)).run_here()
@@ -94,7 +95,8 @@ def others(target):
         Encoder(target, THREADS).energies(random_matrix("rows", kind, 20, 256), kind, gains)
         for kind in ("F32", "F16", "BF16")
     ]
-    return digest(rows.values, *energies) + checksum(target, THREADS, [random_bytes("sum", 99_999)]).hex()
+    results = digest(rows.values, clamped.values, *energies)
+    return results + checksum(target, THREADS, [random_bytes("sum", 99_999)]).hex()
 
 
 def drawn(target):
