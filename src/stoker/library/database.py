@@ -72,7 +72,7 @@ class Database:
     """One connection reads and one writes, each for a thread at a time. Neither waits for the other."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path = Path(os.path.realpath(path))
         self._locks = {False: threading.RLock(), True: threading.RLock()}
         self._connections: dict[bool, sqlite3.Connection] = {}
         self._closed = self._is_lost = False

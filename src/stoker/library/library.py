@@ -61,8 +61,8 @@ class Library:
                     f"{name} should be a model's name, a stoker.{name.title()} or None, "
                     f"not {type(choice).__name__}."
                 )
-        self.path = Path(os.path.realpath(absolute(path)))
-        self._database, self._progress = Database(self.path), progress
+        self._database, self._progress = Database(absolute(path)), progress
+        self.path = self._database.path
         self._stages = Stages(self._database, embedder, reranker, threads, progress, device)
         self._searcher = Searcher(self._database, self._stages)
         self.uploads = Uploads(self._database, self._stages)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from stoker.errors import StokerError
 from stoker.library.database import Database
-from stoker.library.index.walking import absolute
 from stoker.library.stages import AUTO, Stages
 from stoker.progress import progress_bar
 from stoker.server.config import name_of
@@ -23,7 +22,7 @@ from stoker.sources.resolving import model_files
 
 def fetch_for_library(path: Path) -> None:
     """Before the server listens, or the first uploads would get no vectors. A library works without them."""
-    with closing(Database(absolute(path).resolve())) as database:
+    with closing(Database(path)) as database:
         sources = Stages(database, AUTO, AUTO, None, False).sources()
     is_offline = False
     for source in sources:
