@@ -118,10 +118,12 @@ SHAPES = {
     "gpt-oss": ("gpt-oss", layers(4, 2880, 2880, 64, 8, 64) | GPT_OSS),
     "gemma2": ("gemma2", layers(6, 3584, 14336, 16, 8, 256) | {"attention.sliding_window": 4096}),
     # Six of Qwen3-30B-A3B's 48 layers, eight of Qwen3.5-4B's 32, sixteen of Qwen3.6-35B-A3B's 40, and all
-    # of Mistral 7B's.
+    # of SmolLM2's and Mistral 7B's.
     "qwen3-moe": ("qwen3moe", layers(6, 2048, 6144, 32, 4, 128) | EXPERTS),
     "qwen3.5": ("qwen35", layers(8, 2560, 9216, 16, 4, 256) | DELTA_NET),
     "qwen3.6-moe": ("qwen35moe", layers(16, 2048, 512, 16, 2, 256) | DELTA_NET | MANY_EXPERTS),
+    "llama-1.7B": ("llama", layers(24, 2048, 8192, 32, 32, 64)),
+    "llama-135M": ("llama", layers(30, 576, 1536, 9, 3, 64)),
     "llama-7B": ("llama", layers(32, 4096, 14336, 32, 8, 128)),
 }
 

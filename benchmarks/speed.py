@@ -5,7 +5,8 @@
 The folders hold `llama-bench` and `llama-batched-bench`, and the second `llama-sweep-bench`. For each test
 the script finds each peer's best settings, and then alternates the three programs. `--save` appends the
 rounds to a file, from which `chart.py` draws. Run it on Linux, with nothing else running. Give `-` as
-the second folder for a family that ik_llama.cpp lacks.
+the second folder for a family that ik_llama.cpp lacks. With several `--threads`, the settings are found for
+the first count.
 """
 
 import argparse
@@ -70,14 +71,14 @@ def our_streams(model, rng):
     return {"streams": STREAMS * STREAM_TOKENS / max(reply.timings.generation_seconds for reply in replies)}
 
 
-def compare(work, peers, options):
+def compare(work, peers, options, known_settings):
     tests = [test for test in ("prompt", "generation", "streams") if getattr(work, test)]
     if work.streams:
         model = stoker.load(work.model, work.threads, progress=False)
         ours = functools.partial(our_streams, model, random.Random(0))
     else:
         ours = functools.partial(our_speeds, work, tests)
-    settings = [best_settings(peer, work, tests) for peer in peers]
+    settings = known_settings or [best_settings(peer, work, tests) for peer in peers]
     contenders = [
         functools.partial(peer_speeds, peer, work, best) for peer, best in zip(peers, settings, strict=True)
     ]
@@ -87,6 +88,7 @@ def compare(work, peers, options):
         ratios = [spread([a / b for a, b in zip(mine, side, strict=True)], "x") for side in theirs]
         shares = [100 * result[f"{test} share"] for result in results[0] if f"{test} share" in result]
         name = f"{test}, {getattr(work, test)}" + f" at depth {work.depth}" * bool(work.depth)
+        name += f", {work.threads} threads" * (len(options.threads) > 1)
         medians = [f"{statistics.median(side):.1f}" for side in speeds]
         chosen = "; ".join(str(setting[test]) for setting in settings)
         row(work.model.stem, name, *medians, *ratios, spread(shares, "%") if shares else "", chosen)
@@ -94,6 +96,7 @@ def compare(work, peers, options):
             rounds = dict(zip(["Stoker", *(peer.name for peer in peers)], speeds, strict=True))
             with options.save.open("a") as file:
                 print(json.dumps({"model": work.model.stem, "test": name, "rounds": rounds}), file=file)
+    return settings
 
 
 def main():
@@ -101,7 +104,7 @@ def main():
     parser.add_argument("llama_bin", type=Path)
     parser.add_argument("ik_bin", type=Path)
     parser.add_argument("models", type=Path, nargs="+")
-    parser.add_argument("--threads", type=int, default=default_threads())
+    parser.add_argument("--threads", type=int, nargs="+", default=[default_threads()])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--prompt", type=int, default=512, help="tokens to read")
     parser.add_argument("--generate", type=int, default=32, help="tokens to generate")
@@ -114,11 +117,13 @@ def main():
     row("Model", "Test", "Stoker", *names, *(f"Against {name}" for name in names), "Of the limit", "Settings")
     row(*["---"] * (5 + 2 * len(peers)))
     for model in options.models:
-        if options.streams:
-            work = Work(model, options.threads, streams=STREAMS)
-        else:
-            work = Work(model, options.threads, options.prompt, options.generate, options.depth)
-        compare(work, peers, options)
+        settings = None
+        for threads in options.threads:
+            if options.streams:
+                work = Work(model, threads, streams=STREAMS)
+            else:
+                work = Work(model, threads, options.prompt, options.generate, options.depth)
+            settings = compare(work, peers, options, settings)
 
 
 if __name__ == "__main__":
