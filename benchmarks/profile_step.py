@@ -10,6 +10,7 @@ import itertools
 import statistics
 import time
 from collections import Counter
+from unittest import mock
 
 from measuring import row, spread
 
@@ -53,20 +54,18 @@ def profile(model, tokens, depth, rounds):
 
 def python_share(model):
     """The time between the native calls of one stream's steps, with the default sampling."""
-    plan, spans = model.internals.engine.decoder.graph.plan, []
-    run = plan.run
+    run, spans, tokens = Plan.run, [], 512
 
     def watched(*arguments, **named):
         started = time.perf_counter()
         run(*arguments, **named)
         spans.append((started, time.perf_counter()))
 
-    plan.run = watched
-    list(model.generate([1], 128, min_tokens=128, seed=0, speculate=False, cache=False))
-    del plan.run
-    gap = statistics.median(after[0] - before[1] for before, after in itertools.pairwise(spans))
-    step = statistics.median(stop - start for start, stop in spans)
-    print(f"Python between steps: {gap * 1e6:.0f} microseconds, {gap / (gap + step):.1%} of a step")
+    with mock.patch.object(Plan, "run", watched):
+        list(model.generate([1], tokens, min_tokens=tokens, seed=0, speculate=False, cache=False))
+    gaps = sum(after[0] - before[1] for before, after in itertools.pairwise(spans))
+    share = gaps / (spans[-1][1] - spans[0][0])
+    print(f"Python between calls: {gaps / tokens * 1e6:.0f} microseconds a token, {share:.1%} of the time")
 
 
 def main():

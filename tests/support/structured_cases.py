@@ -97,6 +97,7 @@ def script(monkeypatch, model, text):
         return _sample(job, logits)
 
     monkeypatch.setattr(Job, "_sample", with_favourite)
+    monkeypatch.setattr(Job, "stride", lambda job, pace: None)
 
 
 _sample = Job._sample

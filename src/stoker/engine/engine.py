@@ -20,7 +20,7 @@ from stoker.engine.cache.stream import Home, Stream
 from stoker.engine.prompt import Span, with_spans
 from stoker.errors import ContextError, DeviceError, KvMemoryError, ModelFileError
 from stoker.models.decoder import Decoder, Limit
-from stoker.models.device import Brake, Device, DeviceFull, Feed
+from stoker.models.device import Brake, Device, DeviceFull, Feed, Stride, Striding
 from stoker.models.lora import Adapter
 from stoker.models.padding import round_up
 from stoker.models.state import PAGE_TOKENS, KeysAndValues, StateSpec
@@ -91,6 +91,8 @@ class Engine:
         """Loads the same model on the CPU, if that is to go on when a GPU fails."""
         self.empty_cache: Callable[[], object] | None = None
         self.home = Home()
+        self.strides = type(self).compute is Engine.compute and _can_stride(decoder)
+        """Whether it has `stride`, which passes a subclass's own `compute` by."""
         self._turn = threading.Lock()
         _engines.add(self)
 
@@ -163,6 +165,20 @@ class Engine:
             advance.stream.length += len(advance.tokens)
         return results
 
+    def stride(self, stream: Stream, token: int, stride: Stride) -> list[int]:
+        """Feeds the token, and all that are drawn but the last. They must lie in one page."""
+        start, stop = stream.length, stream.length + len(stride.keys)
+        if not self.strides or start // PAGE_TOKENS != (stop - 1) // PAGE_TOKENS:
+            raise ValueError("a stride needs an engine that takes one, and stays within a page")
+        with self._turn:
+            self.check_fits(stop)
+            for state in stream.states.values():
+                state.reserve(start, stop)
+            feed = Feed([token], start, {spec: state.pages for spec, state in stream.states.items()}, 1)
+            drawn = cast(Striding, cast(Decoder, self.decoder).graph).stride(feed, stride)
+        stream.length += len(drawn)
+        return drawn
+
     def _compute_with_room(self, batch: Sequence[Advance], brake: Brake | None) -> list[NDArray[np.float32]]:
         try:
             return self.compute(batch, brake)
@@ -226,6 +242,17 @@ class Engine:
         """As many tokens at a time as a step takes, each with its start."""
         size = self.decoder.batch
         return ((start, tokens[start : start + size]) for start in range(0, len(tokens), size))
+
+
+def _can_stride(decoder: Driven) -> bool:
+    """A recurrence needs a new page for each step, and a predictor each step's hidden rows."""
+    is_paged = all(isinstance(spec, KeysAndValues) for spec in decoder.state_layers)
+    return (
+        is_paged
+        and isinstance(decoder, Decoder)
+        and not decoder.shows
+        and isinstance(decoder.graph, Striding)
+    )
 
 
 def _divided(rows: NDArray[np.float32], counts: Sequence[int]) -> list[NDArray[np.float32]]:

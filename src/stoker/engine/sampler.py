@@ -14,7 +14,7 @@ import numpy as np
 
 from stoker.engine import narrowing
 from stoker.engine.repeats import Repeats
-from stoker.models.device import MOST_BANNED, MOST_CANDIDATES, NO_NOISE, Device, Draw, Floats, Ids
+from stoker.models.device import MOST_BANNED, MOST_CANDIDATES, NO_NOISE, Device, Draw, Floats, Ids, Stride
 from stoker.options import Sampling
 
 
@@ -58,11 +58,10 @@ class Sampler:
         narrows = (settings.typical_p < 1, settings.top_n_sigma > 0, settings.xtc_probability, self._mirostat)
         is_usual = not (settings.temperature and (any(narrows) or settings.dynatemp_range))
         top_k = settings.top_k if settings.temperature else 1
+        self._drawing = settings if settings.temperature else settings.changed(top_k=1, temperature=1)
         self._draw = None
         if is_usual and 1 <= top_k <= MOST_CANDIDATES and np.isfinite(self._biases).all():
-            self._draw = device.drawer(
-                settings if settings.temperature else settings.changed(top_k=1, temperature=1)
-            )
+            self._draw = device.drawer(self._drawing)
 
     def sample_quickly(self, logits: Floats, banned: Collection[int]) -> int | None:
         """What `sample` gives, for the usual settings and finite logits. Otherwise None."""
@@ -73,6 +72,12 @@ class Sampler:
                 logits = self._adjusted(logits, ())
         drawn = self._draw(logits, banned, self._key())
         return drawn[0] if drawn else None
+
+    def stride(self, steps: int, banned: Collection[int], ends: Collection[int]) -> Stride | None:
+        """For a device to draw what `sample` would, unless the settings need Python between two tokens."""
+        if self._draw is None or self._adjusts or len(ends) > MOST_BANNED:
+            return None
+        return Stride(self._drawing, [self._key(ahead) for ahead in range(steps)], banned, ends)
 
     def sample(self, logits: Floats, banned: Collection[int] = ()) -> int:
         """The token at the next position. `accept` remembers it."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,7 @@ Foresight = Literal["none", "windows", "all"]
 """In which layers an image's tokens also see its later ones."""
 
 MOST_CANDIDATES, MOST_BANNED = 256, 64  # of a `Draw`
+LONGEST_STRIDE = 16  # steps
 NO_NOISE = -1  # as a key: the highest score wins
 Draw = Callable[[Floats, Collection[int], int], tuple[int, float] | None]
 """From scores, banned tokens and a key of 63 bits to the sampler's token, and how close the runner-up came:
@@ -95,6 +96,24 @@ class Feed:
     given: Sequence[tuple[int, Floats]] = ()  # for `splice`: where among the tokens each block of rows starts
     shifts: Ids | None = None  # [token, axis]: what a `Rope` with axes adds to its position
     foresight: Foresight = "none"  # if it has any, its tokens are those of one image
+
+
+@dataclass(frozen=True)
+class Stride:
+    """Several steps of a lone sequence with no Python between them. Each draws the next one's token."""
+
+    sampling: Sampling  # of a `Draw`
+    keys: Sequence[int]  # one for each step
+    banned: Collection[int]
+    ends: Collection[int]  # after which it stops
+
+
+@runtime_checkable
+class Striding(Protocol):
+    """A graph that can take a `Stride`."""
+
+    def stride(self, feed: Feed, stride: Stride) -> list[int]:
+        """From one token, and within its page. It stops early at scores that are not finite."""
 
 
 class Rows(Protocol):

@@ -22,8 +22,9 @@ from stoker.devices.cpu.kernels.matmul.inputs import Encoding
 from stoker.devices.cpu.kernels.matmul.loops import matmul
 from stoker.devices.cpu.kernels.matmul.panels import look_up
 from stoker.devices.cpu.kernels.recurrent import convolution, delta_net, mamba
+from stoker.devices.cpu.striding import Strider
 from stoker.devices.cpu.targets.base import Target
-from stoker.models.device import Brake, Feed, Floats
+from stoker.models.device import Brake, Feed, Floats, Stride
 from stoker.models.lora import Site
 from stoker.models.parts import Activation, ClampedSwiglu, Linear, Norm, Vector
 from stoker.models.rope import AXES, Rope
@@ -67,6 +68,7 @@ class CpuGraph:
         self._layers_placed: Counter[StateSpec] = Counter()
         self._splices, self._had_images = residual.Splices(batch), False
         self._adapting = Adapting(target, self.phases, self.tokens, self.outputs)
+        self._strider: Strider | None = None
 
     def rows(self, role: str, count: Extent, width: int) -> Rows:
         if (role, count, width) not in self._rows:
@@ -263,6 +265,17 @@ class CpuGraph:
     ) -> Floats:
         self.begin(feeds, ids, positions, outputs).run(self._threads, long=long, brake=brake)
         return self._out.values
+
+    def stride(self, feed: Feed, stride: Stride) -> list[int]:
+        self.begin([feed], [feed.tokens[0]], [feed.position], [0])
+        if not self._strider or self._strider.sampling != stride.sampling:
+            selections = self._all, self._wanted
+            positions = [each.positions.ctypes.data for each in selections]
+            positions += (
+                x for each in selections for runs in each.runs.values() for x in runs.first_positions
+            )
+            self._strider = Strider(self._target, self.phases, stride.sampling, self._ids, positions)
+        return self._strider.run(self._out.values[0], stride, self._threads)
 
     def begin(self, feeds: Sequence[Feed], ids: list[int], positions: list[int], outputs: list[int]) -> Plan:
         """Tells the kernels of a step, and gives the plan that computes it."""

@@ -192,6 +192,8 @@ class Batcher:
         started, brake, total = time.perf_counter(), Brake(), sum(shares.values())
         drafts, free = self._drafts(shares)
         self.share.shrink_caches(free)
+        if total == 1 == len(self.jobs) and not any(drafts.values()) and self._strode(self.jobs[0], started):
+            return
         advances = []
         for job, count in shares.items():
             seen, drafted = job.stream.length, drafts.get(job, [])
@@ -222,6 +224,27 @@ class Batcher:
         for job in shares:
             if job.masker:
                 job.masker.wait(deadline)  # a late one sits out the next steps
+
+    def _strode(self, job: Job, started: float) -> bool:
+        """Scores that are not finite end a stride, and the plain step that follows reports them."""
+        if not job.streaming or job.known != job.stream.length + 1 or not (stride := job.stride(self._pace)):
+            return False
+        stepped = time.perf_counter()
+        if not (drawn := self.engine.stride(job.stream, job.tokens[-1], stride)):
+            return False
+        self.steps[1] += len(drawn)
+        self._pace.record(1, (time.perf_counter() - stepped) / len(drawn))
+        chosen, timings = [], job.generation.timings
+        try:
+            chosen = job.take(drawn)
+        except Exception as error:
+            job.outcome = error
+        if job.stream.length > job.known:  # past a stop string
+            job.stream.rewind(job.known - 1)
+        timings.generation_seconds += time.perf_counter() - started
+        timings.generation_steps += len(drawn)
+        self._deliver(job, chosen)
+        return True
 
     def _drafts(self, shares: dict[Job, int]) -> tuple[dict[Job, list[int]], int]:
         """And the bytes of the budget that are left after them."""
@@ -273,6 +296,9 @@ class Batcher:
             timings.waiting_seconds = timings.waiting_seconds or max(started - submitted, 0.0)
             timings.first_token_seconds = now - submitted
             timings.prompt_seconds += now - started
+        self._deliver(job, chosen)
+
+    def _deliver(self, job: Job, chosen: list[Choice]) -> None:
         if job.outcome:
             self._retire(job, chosen)
         else:

@@ -13,6 +13,10 @@ from stoker.engine.requests.masking import Masker
 from stoker.engine.sampler import Sampler, log_probabilities
 from stoker.engine.speculation import Lookup, Pace
 from stoker.errors import InputError, StokerError
+from stoker.models.device import LONGEST_STRIDE, Stride
+from stoker.models.state import PAGE_TOKENS
+
+_STRIDE_SECONDS = 0.04  # which readers and new requests hardly notice
 
 
 class Job:
@@ -34,6 +38,8 @@ class Job:
         )
         self._lookup = Lookup(self._prompt_length)
         self._drafts: Drafts | None = None
+        self._guessed_at = 0  # the tokens made when a guess was last right
+        self._lead = 0  # beyond the demand, so that a stride is read while the next one runs
         self.guess_with(guesser)
 
     def guess_with(self, guesser: Guesser | None) -> None:
@@ -85,7 +91,7 @@ class Job:
 
     @property
     def wanted(self) -> bool:
-        return self.made < self.generation.demand or self.awaited
+        return self.made < self.generation.demand + self._lead or self.awaited
 
     def draft(self, most: int, pace: Pace) -> list[int]:
         most = min(most, self.generation.limit - self.made - 1)
@@ -101,6 +107,36 @@ class Job:
             self._drafts = None
             return []
 
+    def stride(self, pace: Pace) -> Stride | None:
+        """Its next steps, if several may run with no Python between them."""
+        request, made = self.request, self.made
+        needs_python = self.masker or self._drafts or request.adapter or self.prompt.spans
+        if needs_python or request.logprobs is not None or not (pace.single and self._engine.strides):
+            return None
+        is_early = made < request.min_tokens
+        steps = min(
+            LONGEST_STRIDE,
+            int(_STRIDE_SECONDS / pace.single),
+            (made - self._guessed_at) // 2,  # no guess is made within a stride, and one that was right recurs
+            (request.min_tokens if is_early else self.generation.limit) - made,
+            PAGE_TOKENS - self.stream.length % PAGE_TOKENS,
+        )
+        ends = request.end_tokens
+        return self._sampler.stride(steps, ends if is_early else (), ends) if steps > 1 else None
+
+    def take(self, drawn: list[int]) -> list[Choice]:
+        """A stride's tokens, up to the reply's end."""
+        chosen: list[Choice] = []
+        for token in drawn:
+            if token in self.request.end_tokens:
+                self.outcome = "stop"
+            if self.outcome:
+                break
+            chosen.append((token, None))
+            self._accept(token)
+        self._lead = max(self._lead, len(drawn))
+        return chosen
+
     def choose(self, logits: NDArray[np.float32], drafted: list[int], deadline: float) -> list[Choice]:
         """One token, and one more for each drafted token that it would have drawn, until a mask is late."""
         chosen: list[Choice] = []
@@ -115,6 +151,7 @@ class Job:
             self._accept(token)
             if self.outcome or token != guess or (self.masker and not self.masker.wait(deadline)):
                 break
+            self._guessed_at = self.made
         return chosen
 
     def observe(self) -> None:

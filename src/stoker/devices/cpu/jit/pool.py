@@ -29,7 +29,7 @@ _SIGNAL_MICROSECONDS = 20_000
 class Plan:
     """Phases of calls. The calls of a phase run together, after all of the phase before."""
 
-    def __init__(self, phases: Sequence[Sequence[Call]]) -> None:
+    def __init__(self, phases: Sequence[Sequence[Call]], most_repeats: int = 1) -> None:
         self._calls = [call for phase in phases for call in phase]
         rows = [
             (
@@ -42,9 +42,9 @@ class Plan:
             for phase in phases
             for place, call in enumerate(phase, 1)
         ]
-        self._table = np.array(rows, np.int64)
+        self._table = np.tile(np.array(rows, np.int64), (most_repeats, 1))
         self.start = self._table.ctypes.data
-        self.end = self.start + self._table.nbytes
+        self.end = self.start + len(rows) * worker.CALL.size
         self._firsts = list(itertools.accumulate(map(len, phases), initial=0))
         self.scratch_bytes = max((call.scratch_bytes for call in self._calls), default=0)
 
@@ -55,6 +55,13 @@ class Plan:
             _shared_pool().run(self, threads, long, brake or _NEVER_PULLED)
         if brake and brake.cell.value:
             raise Braked
+
+    def repeating(self, times: int) -> "Plan":
+        if times * len(self._calls) > len(self._table):
+            raise ValueError("the plan was made for fewer repeats")
+        longer = copy.copy(self)
+        longer.end = self.start + times * len(self._calls) * worker.CALL.size
+        return longer
 
     def part(self, first: int, stop: int, parts: int) -> "Plan":
         """Some of its phases, which are cut into `parts` of equal length."""

@@ -24,6 +24,7 @@ from stoker.models.device import MOST_BANNED, MOST_CANDIDATES, NO_NOISE
 from stoker.options import Sampling
 
 _CHUNK = 4 * LANES
+RESULT, KEY = 3, 4  # among a drawer's words
 
 
 class Drawer:
@@ -32,8 +33,8 @@ class Drawer:
         require(1 <= top_k <= MOST_CANDIDATES and temperature > 0, "a short list and a temperature")
         # The scores' address and count, the number of banned tokens, the result, the key, the banned tokens.
         words, doubt = np.zeros(5 + MOST_BANNED, np.int64), np.zeros(1, np.float32)
-        self._words, self._doubt = words.data, doubt.data
-        self._call = _draw(target).bind(
+        self.words, self._words, self._doubt = words, words.data, doubt.data
+        self.call = _draw(target).bind(
             1,
             words=words,
             doubt=doubt,
@@ -48,13 +49,17 @@ class Drawer:
     def draw(
         self, scores: NDArray[np.float32], banned: Collection[int], key: int
     ) -> tuple[int, float] | None:
+        self.aim(scores, banned, key)
+        self.call.run_here()
+        return (token, self._doubt[0]) if (token := self._words[RESULT]) >= 0 else None
+
+    def aim(self, scores: NDArray[np.float32], banned: Collection[int], key: int) -> None:
+        """Readies its call. The caller keeps the scores alive."""
         require(scores.dtype == np.float32 and scores.strides == (4,), "a row of scores")
         words = self._words
-        words[0], words[1], words[2], words[4] = scores.ctypes.data, len(scores), len(banned), key
+        words[0], words[1], words[2], words[KEY] = scores.ctypes.data, len(scores), len(banned), key
         for place, token in enumerate(banned, 5):
             words[place] = token
-        self._call.run_here()
-        return (words[3], self._doubt[0]) if words[3] >= 0 else None
 
 
 def race(target: Target, ids: NDArray[np.int64], weights: NDArray[np.float32], key: int) -> int:
@@ -100,7 +105,7 @@ def _draw(k: Builder) -> None:
     temperature, top_p, min_p = (k.integer(name).view(F64) for name in ("temperature", "top_p", "min_p"))
     count = minimum(top_k, words[1])
     finite = _shortlist(k, words[0].pointer_to(F32), words[1], (words + 5, words[2]), best, ids, count)
-    words[3] = -1
+    words[RESULT] = -1
     with k.when(finite & (best[0] > -math.inf)):
         peak, total = best[0].to(F64), k.variable(F64)
         with k.loop(0, count) as place:
@@ -113,10 +118,10 @@ def _draw(k: Builder) -> None:
             kept.value += 1
             leave_if(kept.value.equals(count) | (top_p < 1) & (mass.value >= top_p * total.value))
             leave_if(~((best[kept.value] > 0) & (best[kept.value] >= lightest)))
-        chosen, time = _first(k, ids, best, kept.value, words[4])
-        words[3] = ids[chosen]
+        chosen, time = _first(k, ids, best, kept.value, words[KEY])
+        words[RESULT] = ids[chosen]
         best[chosen] = 0  # the others race again, those that were cut too
-        doubt[0] = time / _first(k, ids, best, count, words[4])[1]
+        doubt[0] = time / _first(k, ids, best, count, words[KEY])[1]
 
 
 def _shortlist(

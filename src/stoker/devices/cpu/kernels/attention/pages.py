@@ -72,6 +72,11 @@ class Runs:
         self._in_use = sequences
         self._share(rows, threads)
 
+    @property
+    def first_positions(self) -> list[int]:
+        """The addresses of the numbers that say where its first run is."""
+        return [self._table.ctypes.data + _SPAN.offsets[name] for name in ("position", "horizon")]
+
     def arguments(self, layer_bytes: int, layer: int) -> dict[str, Argument]:
         """What `Span` reads. `layer` counts the layers that share these pages."""
         require(0 <= layer < self.page_bytes // layer_bytes, "a layer within the page")
