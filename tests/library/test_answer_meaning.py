@@ -116,10 +116,13 @@ def test_a_true_sentence_in_other_words_is_shown(ask, question, says, quote):
 
 
 @pytest.mark.parametrize(
-    ("says", "is_shown"),
-    [("You must fill out a comment card.", True), ("You must pay the clerk.", False)],
+    ("says", "shown"),
+    [
+        ("You must fill out a comment card.", "You must fill"),
+        ("You must pay the clerk.", "If you would like"),
+    ],
 )
-def test_an_answer_that_the_reader_marks_too_is_shown(model, monkeypatch, tmp_path, says, is_shown):
+def test_an_answer_that_the_reader_marks_too_is_shown(model, monkeypatch, tmp_path, says, shown):
     """The reranker sees no answer in this sentence."""
     (tmp_path / "agenda.txt").write_text(
         "If you would like to address the Board during Public Comments on any agenda item or any item not on "
@@ -129,7 +132,7 @@ def test_an_answer_that_the_reader_marks_too_is_shown(model, monkeypatch, tmp_pa
         library.add(tmp_path / "agenda.txt")
         structured_cases.script(monkeypatch, model, says)
         answer = library.ask("What must I do if I want to speak to the school board?", model)
-        assert (answer.text.startswith(says), answer.declined) == (is_shown, not is_shown)
+        assert answer.text.startswith(shown)
 
 
 @pytest.mark.parametrize(
@@ -170,3 +173,29 @@ def test_a_figure_of_another_year_is_no_answer(model, monkeypatch, tmp_path):
             structured_cases.script(monkeypatch, model, f"The sales of the Harbour shop in {year} were 310.")
             answer = library.ask(f"What were the sales of the Harbour shop in {year}?", model)
             assert (answer.declined, "310" in answer.text) == (year == 2021, year == 2022)
+
+
+@pytest.mark.parametrize(
+    ("question", "says", "shown"),
+    [
+        ("第三窟的主像有多高？", "第三窟的主像高十米。", "十米"),
+        ("第九窟的主像有多高？", "第九窟的主像高十米。", None),
+        ("第六窟是哪年开凿的？", "第六窟是460年开凿的。", "460"),
+        ("会员的年费是多少？", "会员的年费是一百二十元。", "三百六十"),
+        ("What was the revenue of the museum in 2015?", "Its revenue in 2015 was 7 billion.", None),
+        ("What was the revenue of the museum in 2015?", "Its revenue in 2015 was 700 million.", "700"),
+    ],
+)
+def test_another_rank_group_or_scale_is_no_answer(model, monkeypatch, tmp_path, question, says, shown):
+    paragraphs = [
+        "第三窟的主像高十米。",
+        "第五至七窟开凿于460年。",
+        "会员的年费是三百六十元。学生会员的年费是一百二十元。",
+        "博物馆2015年的营业收入是7亿元。",
+    ]
+    (tmp_path / "石窟.txt").write_text("\n\n".join(paragraphs), encoding="utf-8")
+    with stoker.Library(tmp_path / "library.db", progress=False) as library:
+        library.add(tmp_path / "石窟.txt")
+        structured_cases.script(monkeypatch, model, says)
+        answer = library.ask(question, model)
+        assert shown in answer.text if shown else answer.declined

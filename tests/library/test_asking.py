@@ -83,7 +83,7 @@ def test_the_sentence_that_answers_is_repeated_if_a_reranker_finds_it(library, m
     with warnings.catch_warnings(), stoker.Library(library.path, None) as reranked:
         warnings.simplefilter("ignore", stoker.StokerWarning)
         assert keys(reranked, FINE) == ["A late book\ncosts 40 cents a day."]
-        assert keys(reranked, "Who painted the reading room?") == keys(library, FINE) == []
+        assert keys(reranked, "Summarize the lending rules") == keys(library, FINE) == []
 
 
 def test_it_streams_before_the_model_has_finished_and_stops_when_closed(library, model, monkeypatch):
@@ -111,10 +111,9 @@ def test_a_dropped_answer_cancels_its_request(library, model, monkeypatch):
     [
         "Not stated.",
         "The text does not mention it. The room opens at nine.",
-        "Nine.",
     ],
 )
-def test_a_refusal_or_an_answer_from_elsewhere_is_declined_and_never_shown(ask, says):
+def test_a_refusal_is_declined_and_never_shown(ask, says):
     answer = ask(FINE, says)
     assert (answer.declined, answer.text) == (True, "The documents do not answer this question.")
 
@@ -141,6 +140,7 @@ def test_a_refusal_or_an_answer_from_elsewhere_is_declined_and_never_shown(ask, 
         (FINE, "40 cents a day.\nQuestion: When does the room open?", "40 cents a day. [1]"),
         (FINE, 'It says "a late book costs 40 cents".', 'It says "a late book costs 40 cents". [1]'),
         (FINE, 'It says "a book costs 40 late cents".', "A late book costs 40 cents a day. [1]"),
+        (FINE, "Nine.", "A late book costs 40 cents a day. [1]"),
         (FINE, "Nine; how much?", "A late book costs 40 cents a day. [1]"),
         ("Who keeps the keys?", "Dr. Okoro [7].", "Dr. Okoro (7). [1]"),
     ],

@@ -85,7 +85,7 @@ def test_scores_follow_bm25_even_past_the_budget(tmp_path, monkeypatch, budget):
         for word in question:
             holders, count = sum(word in other for other in texts), text.count(word)
             weight = math.log(1 + (len(texts) - holders + 0.5) / (holders + 0.5))
-            total += weight * count * 2.2 / (count + 1.2 * (0.25 + 0.75 * (len(text) + 1) / mean))
+            total += weight * count * 2.2 / (count + 1.2 * (0.5 + 0.5 * (len(text) + 1) / mean))
         return total
 
     with library_of(tmp_path, {str(name): " ".join(text) for name, text in enumerate(texts)}) as library:

@@ -49,6 +49,8 @@ _CLAUSE = re.compile(
     rf"\w{{0,2}}\s(?P<k3>{_NAMES})\b",
     re.IGNORECASE,
 )
+_RANK = rf"(?>\d{{1,6}}|{_HAN})"
+_ORDINAL = re.compile(rf"第\s?({_RANK}(?:[、至到~-]第?{_RANK}){{0,9}})\s?([\u4e00-\u9fff])")
 _NUMBERED_HEADING = re.compile(rf"({_DOTTED})(?:[.、\s]|$)")
 # With a dot inside, since a plain "3." starts an item of a list.
 _NUMBERED_LINE = re.compile(r"(\d{1,3}(?:\.\d{1,3}){1,5})\.?\s+[^\W\da-z]")
@@ -76,6 +78,34 @@ def numbers_in(text: str, *, spelled: bool = True) -> list[set[Decimal]]:
             found.append({value, value * _SCALES.get((match[2] or "").lower(), 1)})
         elif spelled:
             found.append({Decimal(_value(match[0]))})
+    return found
+
+
+def numbers_added(text: str, question: str, *, spelled: bool = False) -> list[set[Decimal]]:
+    given = set().union(*numbers_in(question))
+    return [values for values in numbers_in(text, spelled=spelled) if not values & given]
+
+
+def has_numbers(text: str, numbers: list[set[Decimal]]) -> bool:
+    """Where both name a scale, it must agree: 7亿 is not 7 billion."""
+    known = numbers_in(text)
+    return all(
+        any(
+            max(values) == max(other) or (values & other and 1 in (len(values), len(other)))
+            for other in known
+        )
+        for values in numbers
+    )
+
+
+def ordinals_in(text: str) -> dict[str, set[Decimal]]:
+    """For the character after each Chinese ordinal, such as the 季 of 第二季度, its numbers."""
+    found: dict[str, set[Decimal]] = {}
+    for match in _ORDINAL.finditer(unicodedata.normalize("NFKC", text)):
+        values = [min(each) for each in numbers_in(match[1])]
+        if re.search("[至到~-]", match[1]):
+            values = list(map(Decimal, range(int(values[0]), min(int(values[-1]), int(values[0]) + 99) + 1)))
+        found.setdefault(match[2], set()).update(values)
     return found
 
 

@@ -60,7 +60,7 @@ class Strider:
         write_integers(self._course, [0, ctypes.addressof(brake.cell), len(ends), *keys, *padding, *ends])
         with suppress(Braked):  # by `_go_on`
             self._plan.repeating(len(keys)).run(threads, brake=brake)
-        return self._drawn[: self._course[0]].tolist()
+        return self._drawn.data.tolist()[: self._course[0]]
 
 
 @kernel

@@ -18,8 +18,8 @@ from stoker.library.ask.checking import Checker
 from stoker.library.ask.evidence import worth_reading
 from stoker.library.ask.following import Exchange, checked_history, standing_alone
 from stoker.library.ask.readings import Reading, readings_of
-from stoker.library.ask.statements import answering
 from stoker.library.ask.support import Support
+from stoker.library.ask.weighing import Weighing
 from stoker.library.ask.words import is_english
 from stoker.library.passage import Passage
 from stoker.library.stages import Stages, Unavailable
@@ -30,9 +30,7 @@ from stoker.text.tokenizers.tokenizer import check_text
 if TYPE_CHECKING:
     from stoker.api.retrieval.classifier import Classifier
 
-# The model's probability of refusing, above which the question is declined.
-_MOST_DOUBT = 0.15
-_MOST_DOUBT_IF_SURE = 0.8  # where a statement surely answers
+_MOST_DOUBT = 0.8  # the model's chance of refusing
 _SHARED = ("seed", "variables", "cache", "speculate")  # the settings of all its requests
 _LONGEST_ANSWER = 1024  # pieces, without max_tokens: a small model may never end
 
@@ -62,12 +60,6 @@ def ask(
     passages = worth_reading(question, passages)
     # A passage has no relevance if the reranker is left out, cannot be had, or cannot read it.
     reranker = stages.reranker() if passages and passages[0].relevance is not None else None
-    sure = answering(question, passages, reranker)
-    prompt = prompting.Prompt([], [], [])
-    if passages:
-        # A small model often answers from a neighbour of the right sentence, so that one is said again.
-        key = sure[0].text if sure and reranker else None
-        prompt = prompting.fitted(question.strip(), passages, key, model, max_tokens, settings["variables"])
 
     @functools.cache
     def checker() -> "Classifier | None":
@@ -86,7 +78,13 @@ def ask(
             source.warn(f"{error} The answer has no second opinion.")
             return None
 
-    support = Support(question, prompt.passages, sure, checker if reranker else None, readings)
+    weighing, prompt = Weighing(question, passages, reranker, readings), prompting.Prompt([], [], [])
+    if passages:
+        # A small model often answers from a neighbour of the right sentence, so that one is said again.
+        key = weighing.likeliest.text if reranker and weighing.likeliest else None
+        prompt = prompting.fitted(question.strip(), passages, key, model, max_tokens, settings["variables"])
+        weighing.keep(prompt.passages)
+    support = Support(question, prompt.passages, weighing, checker if reranker else None)
     source = _Answering(support, prompt.messages, model, max_tokens, settings)
     for warning in changes + prompt.warnings:
         source.warn(warning)
@@ -153,8 +151,8 @@ class _Answering:
         if not self._support.is_hopeless and (banned := self._go_ahead()) is not None:
             yield from self._written(checker, banned)
             has_failed = self._reason == "stop" and not checker.has_cited and checker.verdict != "refuses"
-            if has_failed and not self._is_cancelled and (best := self._support.last_resort()):
-                yield from checker.quoting(*best)
+            if has_failed and not self._is_cancelled and self._support.needs_answer:
+                yield from checker.quoting()
         if self._is_cancelled:
             self._reason = "cancelled"
         elif self._reason == "length" and not checker.has_cited:
@@ -193,10 +191,8 @@ class _Answering:
         }
         if first.token in starts and not prompting.REFUSAL.startswith(probe.text.strip()):
             return {}  # such as "Not before May"
-        doubt, support = sum(starts.values()), self._support
-        if doubt > _MOST_DOUBT_IF_SURE or (
-            doubt > _MOST_DOUBT and not (support.is_sure or support.is_marked)
-        ):
+        doubt = self._support.weighing.doubt = sum(starts.values())
+        if doubt > _MOST_DOUBT or self._support.is_hopeless:
             return None
         return {first.token: -math.inf} if first.token in starts else {}
 
@@ -218,4 +214,4 @@ class _Answering:
             else:
                 self._reason = reply.finish_reason
         if not self._is_cancelled:
-            yield from checker.finish()
+            yield from checker.finish(is_cut=self._reason == "length")

@@ -40,15 +40,18 @@ class Checker:
     def push(self, text: str) -> Iterator[TextDelta]:
         return self._checked(self._sentences.push(text))
 
-    def finish(self) -> Iterator[TextDelta]:
-        yield from self._checked(self._sentences.finish())
+    def finish(self, *, is_cut: bool) -> Iterator[TextDelta]:
+        rest = list(self._sentences.finish())
+        if self.has_cited or self._owed or not is_cut:  # the start of a sentence is no sign of the answer
+            yield from self._checked(rest)
         if self._owed:
             yield from self._release()
 
-    def quoting(self, text: str, quotes: list[Quote]) -> Iterator[TextDelta]:
-        """A document's own words as the whole answer."""
-        self._held, self._owed, self.left_out = text, quotes, 0
-        return self._release()
+    def quoting(self) -> Iterator[TextDelta]:
+        """A document's own words as the whole answer, where the model has made no claim."""
+        if shown := self._support.opening(""):
+            self._held, self._owed = shown.text, shown.quotes
+            yield from self._release()
 
     def _checked(self, sentences: Iterable[str]) -> Iterator[TextDelta]:
         for sentence in sentences:
@@ -73,26 +76,28 @@ class Checker:
             self.verdict = "refuses" if is_first else None
         elif not re.search(r"\w", claim) or (claim.endswith((":", "：")) and not re.search(r"\d", claim)):
             self._held += sentence
-        elif is_first and not self._in_code and (original := self._support.original_of(claim)):
-            self._replace(sentence, claim, *original)
-        elif quotes := self._support.quotes_for(claim, is_first=is_first):
+        elif is_first and self._support.needs_answer:
+            self._open(sentence, claim)
+        elif quotes := self._support.quotes_for(claim):
             self._held += sentence
             self._owed += quotes
             self._strays = 0
-        elif is_first and not self._in_code and (agreed := self._support.agreed(claim)):
-            self._replace(sentence, claim, *agreed)
         else:
             self.left_out += 1
             self._strays += 1
-            if is_first and self._support.needs_answer:
-                self.verdict = "refuses" if self._support.disagrees(claim) else "strays"
-            elif self._strays >= _MOST_STRAYS:
+            if self._strays >= _MOST_STRAYS:
                 self.verdict = "strays"
 
-    def _replace(self, sentence: str, claim: str, text: str, quotes: list[Quote]) -> None:
-        self._held += sentence[: sentence.index(claim)] + text
-        self._owed += quotes
-        self._seen.add(text)
+    def _open(self, sentence: str, claim: str) -> None:
+        if (shown := self._support.opening(claim)) is None:
+            self.verdict = "refuses"
+            return
+        self._owed += shown.quotes
+        self._seen.add(shown.text)
+        if shown.is_last or (self._in_code and shown.text != claim):
+            self._held, self._in_code, self.verdict = shown.text, False, "strays"
+        else:
+            self._held += sentence.replace(claim, shown.text, 1)
 
     def _release(self) -> Iterator[TextDelta]:
         text = unmarked(self._held if self.has_cited else self._held.lstrip())

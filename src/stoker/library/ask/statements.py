@@ -1,24 +1,16 @@
-"""The sentences and rows of the passages, and how surely each answers the question."""
+"""The sentences and rows of the passages, and which of them could answer the question."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from stoker.library.ask.citations import made_of, sentence_spans
 from stoker.library.ask.words import coverage, crosses_scripts, titled_in, words_of
 from stoker.library.naming import label_of, labelled
-from stoker.library.numerals import clauses_named, clauses_opened
+from stoker.library.numerals import ordinals_in
 from stoker.library.passage import Passage
 
-if TYPE_CHECKING:
-    from stoker.api.retrieval.reranker import Reranker
-
 _MOST_WEIGHED = 32
-# The reranker's logits.
-_SURE = 0.5
-_POSSIBLE = -3.0
-_FAR_BEHIND = 3.0  # twenty times less likely than the best
 _YEAR = re.compile(r"(?<![\d.,])(?:19|20)\d\d(?!\d|[.,]\d{3})")
 _ROW = re.compile(r"^.* \| .*$", re.MULTILINE)
 
@@ -39,12 +31,18 @@ class Statement:
         """Its subject may stand only in a heading, or in its document's name."""
         return f"{label_of(self.passage)}\n{self.text}"
 
+    def overlaps(self, passage: Passage, start: int, end: int) -> bool:
+        return passage == self.passage and start < self.end and self.start < end
+
     def is_about(self, question: str) -> bool:
-        """Not one of another year, nor a row that the question does not name. Models overlook both."""
+        """Not one of another year or rank, nor a row that the question does not name. Models miss those."""
         asked_years = set(_YEAR.findall(question))
         for scope in (self.text * self.is_row, labelled(self.passage)):
             if asked_years and (years := set(_YEAR.findall(scope))) and years.isdisjoint(asked_years):
                 return False
+        ranks = ordinals_in(self.labelled)
+        if any(ranks.get(noun, asked).isdisjoint(asked) for noun, asked in ordinals_in(question).items()):
+            return False
         if not self.is_row or crosses_scripts(question, self.labelled):
             return True
         asked = words_of(question)
@@ -64,28 +62,13 @@ def statements_in(passage: Passage) -> Iterator[Statement]:
     yield from (Statement(passage, *span, False) for span in sentence_spans(text, start, len(text)))
 
 
-def answering(question: str, passages: Sequence[Passage], reranker: "Reranker | None") -> list[Statement]:
-    """Those that surely answer, the best first: the reranker says so, or they have all of its words."""
+def candidates(question: str, passages: Sequence[Passage]) -> list[Statement]:
+    """In the order of the passages."""
+    if not passages or _names_a_stranger(question, passages):
+        return []
     asked = words_of(question)
     statements = (each for passage in passages for each in statements_in(passage))
-    telling = [each for each in statements if _tells(each, asked) and each.is_about(question)]
-    if not telling or names_a_stranger(question, passages):
-        return []
-    if clauses := set(clauses_named(question)):
-        opened = [each for each in telling if clauses <= {*clauses_opened(each.passage.heading, each.text)}]
-        if len(opened) == 1:  # models hardly tell one number from another
-            return opened
-    worded = [each for each in telling if asked and coverage(asked, words_of(each.labelled)) == 1]
-    if reranker is None:
-        return worded
-    telling = telling[:_MOST_WEIGHED]
-    # A label supplies a missing subject, but also lends its words to a statement about something else.
-    texts = [text for each in telling for text in (each.text, each.labelled)]
-    logits = reranker.score(question, texts, too_long="cut")
-    fits = dict(zip(telling, (logits[::2] + logits[1::2]) / 2, strict=True))
-    sure = [each for each in telling if fits[each] >= (_POSSIBLE if each in worded else _SURE)]
-    sure.sort(key=lambda each: -fits[each])
-    return [each for each in sure if fits[each] >= fits[sure[0]] - _FAR_BEHIND]
+    return [each for each in statements if _tells(each, asked) and each.is_about(question)][:_MOST_WEIGHED]
 
 
 def _tells(statement: Statement, asked: set[str]) -> bool:
@@ -96,7 +79,7 @@ def _tells(statement: Statement, asked: set[str]) -> bool:
     return not (is_heading or only_names or text.endswith(("?", "？", ":", "：")))
 
 
-def names_a_stranger(question: str, passages: Sequence[Passage]) -> bool:
+def _names_a_stranger(question: str, passages: Sequence[Passage]) -> bool:
     """A reranker hardly tells one name from another."""
     if crosses_scripts(question, passages[0].text):
         return False

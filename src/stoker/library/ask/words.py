@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from stoker.library.language import is_latin
-from stoker.library.terms import UNSPACED, terms_of
+from stoker.library.terms import HAN, UNSPACED, terms_of
 
 # Function words, and those that say how to answer rather than what about. Other languages keep theirs,
 # which makes a passage look a little closer to the question than it is.
@@ -30,6 +30,7 @@ _DENIAL = re.compile(
     re.IGNORECASE,
 )
 _ENGLISH = re.compile(r"\b(?:the|are|of|and|for|can|does|did|how|wh(?:at|ich|o|en|ere|y))\b", re.IGNORECASE)
+_WORD_OR_PAIR = re.compile(rf"(?=([{HAN}]{{2}}))|([^\W{HAN}]+)")
 is_unspaced = re.compile(f"[{UNSPACED}]").search
 
 
@@ -81,6 +82,23 @@ def titled_in(question: str) -> set[str]:
     if question.istitle():
         return set()
     return words_of(" ".join(name for name in _CAPITALISED.findall(question) if name[1].islower()))
+
+
+def latin_names_in(question: str) -> set[str]:
+    """With abbreviations. In another script, any Latin word is a name."""
+    if is_latin(question):
+        return set() if question.istitle() else names_in(question)
+    return {word for word in words_of(question) if word.isascii() and not word.isdigit()}
+
+
+def without(question: str, name: str) -> str:
+    """Less the name's words and pairs of Chinese characters."""
+    named, kept = words_of(name), list(question)
+    for match in _WORD_OR_PAIR.finditer(question):
+        start, end = match.span(1 if match[1] else 2)
+        if named.intersection(terms_of(question[start:end])[-1:]):
+            kept[start:end] = [""] * (end - start)
+    return " ".join("".join(kept).split())
 
 
 def is_english(text: str) -> bool:

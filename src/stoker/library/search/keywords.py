@@ -16,7 +16,7 @@ from stoker.library import store
 from stoker.library.search.catalog import Catalog, Rows, Scores, numbers
 from stoker.library.terms import UNSPACED
 
-_K1, _B = 1.2, 0.75
+_K1, _B = 1.2, 0.5  # the usual B of 0.75 favours lone rows, which match by their headings
 _NEIGHBOUR = 0.5  # what a term counts in the passage before or after, for a cut can part it from its subject
 _BUDGET = 40_000  # occurrences; more in a library so large that its vectors take longer
 _LOOKUP = 200  # what finding a term costs, in occurrences

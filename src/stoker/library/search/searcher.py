@@ -26,10 +26,10 @@ _CANDIDATES = 64  # whose common terms are counted
 _RERANKED = 16
 # A passage that has the question's rare words is surely about them, and a near vector only suggests it. But
 # where no passage has them, the question is in other words or another language.
-_VECTOR_WEIGHTS = (2.0, 0.5)  # for a best keyword score of 0, and of 1 or more
+_VECTOR_WEIGHTS = (3.0, 1.0)  # for a best keyword score of 0, and of 1 or more
 _CLAUSE_TERMS = 3  # the number of a clause counts as so many words
 _CLAUSE_WEIGHT = 0.5
-_LOGITS_A_MATCH = 10.0  # about the span from a reranker's "perhaps" to its "surely"
+_LOGITS_A_MATCH = 7.0  # about the span from a reranker's "perhaps" to its "surely"
 
 
 class Searcher:

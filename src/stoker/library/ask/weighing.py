@@ -1,0 +1,184 @@
+"""Which statement answers the question, if any: the signs of several models, weighed together.
+
+`benchmarks/documents/fit.py` finds the weights. Their sum is the logarithm of a statement's odds.
+"""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from stoker.library.ask.readings import Reading
+from stoker.library.ask.statements import Statement, candidates
+from stoker.library.ask.words import coverage, crosses_scripts, latin_names_in, without, words_of
+from stoker.library.naming import labelled, name_of
+from stoker.library.numerals import clauses_named, clauses_opened, has_numbers, numbers_added
+from stoker.library.passage import Passage
+
+if TYPE_CHECKING:
+    from stoker.api.retrieval.reranker import Reranker
+
+
+class Signs(NamedTuple):
+    always: float = 1
+    fit: float = 0  # the reranker's logit
+    lag: float = 0  # behind the best statement's
+    known: float = 0  # the share of the question's words that its document's passages have
+    lacks_name: float = 0  # of the question, which they do not have
+    lacks_quantity: float = 0  # which the question asks for
+    crosses_scripts: float = 0
+    doubt: float = 0  # the logarithm of the chat model's chance of refusing
+    holds: float = 0  # this share of the words that the chat model adds to the question
+    has_numbers: float = 0  # of the chat model
+    lacks_numbers: float = 0
+    is_read: float = 0  # whether the reader knows its language
+    margin: float = 0  # of the reader's mark in its passage, over there being no answer
+    is_marked: float = 0
+    lead: float = 0  # the margin, if the mark is in this statement and is preferred
+
+
+WEIGHTS = Signs(
+    always=-2.58,
+    fit=0.34,
+    lag=0.25,
+    known=0.55,
+    lacks_name=-0.8,
+    lacks_quantity=-1.14,
+    crosses_scripts=0.88,
+    doubt=-0.31,
+    holds=2.35,
+    has_numbers=-0.66,
+    lacks_numbers=-1.36,
+    is_read=-0.89,
+    margin=0.17,
+    is_marked=1.57,
+    lead=0.42,
+)
+LEAST_ODDS = 0.6
+_SURE = 0.5  # the reranker's logit
+_LEAST_DOUBT = 0.001
+_WIDEST_MARGIN = 8.0
+_QUANTITY = re.compile(
+    r"(?i)how (?:many|much|long|old|big|large|high|tall|far|often|heavy|fast|wide|deep)|\bwhen\b"
+    r"|what (?:time|year|date|share|percent)|多[少久长長高重大宽寬深远遠厚]|[几幾]|哪一?年|[么麼何][时時]"
+)
+
+
+class Weighing:
+    def __init__(
+        self,
+        question: str,
+        passages: Sequence[Passage],
+        reranker: "Reranker | None",
+        readings: Callable[[], list[Reading] | None],
+    ) -> None:
+        """`readings` takes time. It gives None if no reader knows the question's language."""
+        self._question, self._asked, self.readings = question, words_of(question), readings
+        statements = candidates(question, passages)
+        clauses = set(clauses_named(question))
+        opened = [
+            each for each in statements if clauses <= {*clauses_opened(each.passage.heading, each.text)}
+        ]
+        self._clause = opened[0] if clauses and len(opened) == 1 else None  # models hardly tell numbers apart
+        self._signs = self._first_signs(statements, passages, reranker) if statements else {}
+        self.doubt = _LEAST_DOUBT
+
+    def keep(self, passages: Sequence[Passage]) -> None:
+        self._signs = {each: signs for each, signs in self._signs.items() if each.passage in passages}
+        self._clause = self._clause if self._clause in self._signs else None
+
+    @property
+    def likeliest(self) -> Statement | None:
+        """Before any other model is asked, and only if the reranker thinks that it answers."""
+        fits = {each: signs.fit for each, signs in self._signs.items() if signs.fit > 0}
+        first = next(iter(self._signs)).passage if fits else None
+        return self._clause or max(fits, key=lambda each: fits[each] + (each.passage == first), default=None)
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether nothing that the chat model might write could make a statement likely enough."""
+        best_cases = (signs._replace(holds=1) for signs in self._read().values())
+        return not self._clause and all(odds(signs) < LEAST_ODDS for signs in best_cases)
+
+    def choose(self, claim: str) -> Statement | None:
+        """`claim` is the chat model's first sentence."""
+        found = {each: odds(signs) for each, signs in self.signs(claim).items()}
+        likely = [each for each in found if found[each] >= LEAST_ODDS]
+        # A small model takes "student members pay" for "members pay", which the reranker does not.
+        first = (each for each in likely if not self._signs[each].lag and _QUANTITY.search(self._question))
+        exact = (each for each in first if self._asked <= words_of(each.text))
+        return self._clause or next(exact, None) or max(likely, key=found.__getitem__, default=None)
+
+    def is_sure_of(self, statement: Statement) -> bool:
+        """Whether the reranker alone takes it for the answer, in whatever words."""
+        return statement == self._clause or self._signs[statement].fit >= _SURE
+
+    def signs(self, claim: str) -> dict[Statement, Signs]:
+        added, numbers = words_of(claim) - self._asked, numbers_added(claim, self._question)
+        return {
+            each: signs._replace(
+                holds=coverage(added, words_of(each.text)) if added else 0,
+                has_numbers=bool(numbers) and has_numbers(each.text, numbers),
+                lacks_numbers=not has_numbers(each.text, numbers),
+            )
+            for each, signs in self._read().items()
+        }
+
+    def _read(self) -> dict[Statement, Signs]:
+        readings = self.readings() if self._signs else None
+        by_passage = {reading.passage: reading for reading in readings or ()}
+        found = {}
+        for each, signs in self._signs.items():
+            is_read = readings is not None and not signs.crosses_scripts
+            signs = signs._replace(doubt=math.log(self.doubt + _LEAST_DOUBT), is_read=is_read)
+            if reading := by_passage.get(each.passage):
+                margin, is_marked = (
+                    min(max(reading.margin, -_WIDEST_MARGIN), _WIDEST_MARGIN),
+                    reading.marks(each),
+                )
+                signs = signs._replace(margin=margin, is_marked=is_marked, lead=is_marked * max(margin, 0))
+            found[each] = signs
+        return found
+
+    def _first_signs(
+        self, statements: list[Statement], passages: Sequence[Passage], reranker: "Reranker | None"
+    ) -> dict[Statement, Signs]:
+        question, names = self._question, latin_names_in(self._question)
+        if reranker:
+            whole = reranker.score(question, [each.labelled for each in statements], too_long="cut").tolist()
+            fits = [(a + b) / 2 for a, b in zip(whole, _focused(question, statements, reranker), strict=True)]
+        else:  # as a logit: sure with every word, and unlikely with half of them
+            whole = fits = [16 * coverage(self._asked, words_of(each.labelled)) - 9 for each in statements]
+        known: dict[str, set[str]] = {}
+        for passage in passages:
+            known.setdefault(passage.source, set()).update(words_of(labelled(passage)))
+        found = {}
+        for each, logit, fit in zip(statements, whole, fits, strict=True):
+            words, crosses = known[each.passage.source], crosses_scripts(question, each.passage.text)
+            has_quantity = numbers_added(each.text, question, spelled=True)
+            found[each] = Signs(
+                fit=fit,
+                lag=logit - max(whole),
+                known=0 if crosses else coverage(self._asked, words),
+                lacks_name=not crosses and not names <= words,
+                lacks_quantity=bool(_QUANTITY.search(question)) and not has_quantity,
+                crosses_scripts=crosses,
+            )
+        return found
+
+
+def odds(signs: Signs) -> float:
+    return math.fsum(sign * weight for sign, weight in zip(signs, WEIGHTS, strict=True))
+
+
+def _focused(question: str, statements: Sequence[Statement], reranker: "Reranker") -> list[float]:
+    """Without the words that only name the document, which favour any statement that repeats them."""
+    groups: dict[str, list[Statement]] = {}
+    for each in statements:
+        rest = without(question, f"{name_of(each.passage.source)} {each.passage.title or ''}")
+        groups.setdefault(rest if words_of(rest) else question, []).append(each)
+    logits: dict[Statement, float] = {}
+    for rest, group in groups.items():
+        scores = reranker.score(rest, [each.text for each in group], too_long="cut")
+        logits |= zip(group, scores.tolist(), strict=True)
+    return [logits[each] for each in statements]
