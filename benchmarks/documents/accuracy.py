@@ -52,7 +52,10 @@ def matches(pattern, text):
 def rank_of(question, passages):
     pattern = question.get("passage", question["answer"])
     for rank, passage in enumerate(passages, 1):
-        if Path(passage.source).name == question["file"] and matches(pattern, passage.text):
+        bare = re.sub(r" \| (?:[^|\n]*?: )?", " ", passage.text)  # rows as the file has them, without names
+        if Path(passage.source).name == question["file"] and any(
+            matches(pattern, x) for x in (passage.text, bare)
+        ):
             return rank
     return None
 

@@ -138,7 +138,12 @@ class Library:
             from stoker.library.ask import asker
 
             search = functools.partial(self._search, keeps_unreachable=False)
-            return asker.ask(search, self._stages, question, model, max_tokens, k, history, settings)
+            return asker.ask(
+                search, self._is_near, self._stages, question, model, max_tokens, k, history, settings
+            )
+
+    def _is_near(self, term: str, passage: Passage) -> bool:
+        return self._database.read(lambda db: store.is_near(db, term, passage.id))
 
     @using_library()
     def documents(self) -> list[IndexedDocument]:

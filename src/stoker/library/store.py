@@ -244,3 +244,12 @@ def passages(db: Connection, ids: Sequence[int], scores: Sequence[float]) -> lis
 def terms(db: Connection, passage: int) -> list[str]:
     (text,) = db.execute("SELECT terms FROM keywords WHERE rowid = ?", (passage,)).fetchone()
     return str(text).split()
+
+
+def is_near(db: Connection, term: str, passage: int) -> bool:
+    """Whether any passage of this one's document has the term."""
+    query = (
+        "SELECT 1 FROM occurrences CROSS JOIN passages ON passages.id = doc "
+        "WHERE term = ? AND document = (SELECT document FROM passages WHERE id = ?) LIMIT 1"
+    )
+    return db.execute(query, (term, passage)).fetchone() is not None

@@ -18,6 +18,7 @@ from stoker.library.ask.checking import Checker
 from stoker.library.ask.evidence import worth_reading
 from stoker.library.ask.following import Exchange, checked_history, standing_alone
 from stoker.library.ask.readings import Reading, readings_of
+from stoker.library.ask.statements import candidates
 from stoker.library.ask.support import Support
 from stoker.library.ask.weighing import Weighing
 from stoker.library.ask.words import is_english
@@ -37,6 +38,7 @@ _LONGEST_ANSWER = 1024  # pieces, without max_tokens: a small model may never en
 
 def ask(
     search: Callable[[str, int], tuple[list[Passage], list[str]]],
+    is_near: Callable[[str, Passage], bool],
     stages: Stages,
     question: str,
     model: Model,
@@ -78,7 +80,8 @@ def ask(
             source.warn(f"{error} The answer has no second opinion.")
             return None
 
-    weighing, prompt = Weighing(question, passages, reranker, readings), prompting.Prompt([], [], [])
+    weighing = Weighing(question, passages, candidates(question, passages, is_near), reranker, readings)
+    prompt = prompting.Prompt([], [], [])
     if passages:
         # A small model often answers from a neighbour of the right sentence, so that one is said again.
         key = weighing.likeliest.text if reranker and weighing.likeliest else None

@@ -1,7 +1,7 @@
 """The sentences and rows of the passages, and which of them could answer the question."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from stoker.library.ask.citations import made_of, sentence_spans
@@ -62,9 +62,11 @@ def statements_in(passage: Passage) -> Iterator[Statement]:
     yield from (Statement(passage, *span, False) for span in sentence_spans(text, start, len(text)))
 
 
-def candidates(question: str, passages: Sequence[Passage]) -> list[Statement]:
-    """In the order of the passages."""
-    if not passages or _names_a_stranger(question, passages):
+def candidates(
+    question: str, passages: Sequence[Passage], is_near: Callable[[str, Passage], bool]
+) -> list[Statement]:
+    """In the order of the passages. `is_near` tells whether a passage's document has a word."""
+    if not passages or _names_a_stranger(question, passages, is_near):
         return []
     asked = words_of(question)
     statements = (each for passage in passages for each in statements_in(passage))
@@ -79,8 +81,11 @@ def _tells(statement: Statement, asked: set[str]) -> bool:
     return not (is_heading or only_names or text.endswith(("?", "？", ":", "：")))
 
 
-def _names_a_stranger(question: str, passages: Sequence[Passage]) -> bool:
+def _names_a_stranger(
+    question: str, passages: Sequence[Passage], is_near: Callable[[str, Passage], bool]
+) -> bool:
     """A reranker hardly tells one name from another."""
     if crosses_scripts(question, passages[0].text):
         return False
-    return bool(titled_in(question).difference(*(words_of(labelled(each)) for each in passages)))
+    missing = titled_in(question).difference(*(words_of(labelled(each)) for each in passages))
+    return not all(is_near(name, passages[0]) for name in missing)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from stoker.library.ask.readings import Reading
-from stoker.library.ask.statements import Statement, candidates
+from stoker.library.ask.statements import Statement
 from stoker.library.ask.words import coverage, crosses_scripts, latin_names_in, without, words_of
 from stoker.library.naming import labelled, name_of
 from stoker.library.numerals import clauses_named, clauses_opened, has_numbers, numbers_added
@@ -38,23 +38,23 @@ class Signs(NamedTuple):
 
 
 WEIGHTS = Signs(
-    always=-2.58,
-    fit=0.34,
-    lag=0.25,
-    known=0.55,
-    lacks_name=-0.8,
-    lacks_quantity=-1.14,
-    crosses_scripts=0.88,
-    doubt=-0.31,
-    holds=2.35,
-    has_numbers=-0.66,
-    lacks_numbers=-1.36,
-    is_read=-0.89,
-    margin=0.17,
-    is_marked=1.57,
-    lead=0.42,
+    always=-2.67,
+    fit=0.33,
+    lag=0.26,
+    known=0.6,
+    lacks_name=-0.9,
+    lacks_quantity=-1.13,
+    crosses_scripts=0.86,
+    doubt=-0.32,
+    holds=2.3,
+    has_numbers=-0.59,
+    lacks_numbers=-1.27,
+    is_read=-0.93,
+    margin=0.2,
+    is_marked=1.71,
+    lead=0.38,
 )
-LEAST_ODDS = 0.6
+LEAST_ODDS = 0.5
 _SURE = 0.5  # the reranker's logit
 _LEAST_DOUBT = 0.001
 _WIDEST_MARGIN = 8.0
@@ -69,12 +69,12 @@ class Weighing:
         self,
         question: str,
         passages: Sequence[Passage],
+        statements: list[Statement],
         reranker: "Reranker | None",
         readings: Callable[[], list[Reading] | None],
     ) -> None:
         """`readings` takes time. It gives None if no reader knows the question's language."""
         self._question, self._asked, self.readings = question, words_of(question), readings
-        statements = candidates(question, passages)
         clauses = set(clauses_named(question))
         opened = [
             each for each in statements if clauses <= {*clauses_opened(each.passage.heading, each.text)}
