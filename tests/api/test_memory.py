@@ -56,7 +56,7 @@ def test_a_model_that_cannot_fit_runs_from_the_disk(generated_family, monkeypatc
 
 def test_of_such_a_model_a_part_stays_in_memory_but_no_expert(generated_family, monkeypatch, home):
     expected = stoker.load(generated_family).logits([1, 2])
-    monkeypatch.setattr("stoker.api.formats.gguf.held_of_oversized", lambda needs: needs.weights // 3)
+    monkeypatch.setattr("stoker.api.formats.gguf.writers.held_of_oversized", lambda needs: needs.weights // 3)
     model = stoker.load(generated_family, weight_cache=True)
     matrices = model.internals.engine.decoder.weights.matrices
     held = [linear for linear, matrix in matrices.items() if matrix.panels.flags.writeable]
@@ -66,14 +66,14 @@ def test_of_such_a_model_a_part_stays_in_memory_but_no_expert(generated_family, 
 
 
 def test_the_room_is_measured_before_the_held_part_takes_it(generated, monkeypatch, home):
-    from stoker.api.formats import gguf
+    from stoker.api.formats.gguf import writers
 
-    def copying(weights, sizes, copy=gguf.partly_held):
+    def copying(weights, sizes, copy=writers.partly_held):
         leave(monkeypatch, 1)
         return copy(weights, sizes)
 
-    monkeypatch.setattr(gguf, "held_of_oversized", lambda needs: needs.weights // 3)
-    monkeypatch.setattr(gguf, "partly_held", copying)
+    monkeypatch.setattr(writers, "held_of_oversized", lambda needs: needs.weights // 3)
+    monkeypatch.setattr(writers, "partly_held", copying)
     assert len(stoker.load(generated, weight_cache=True).generate([1, 2], 3, min_tokens=3).tokens) == 3
 
 

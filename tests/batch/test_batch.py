@@ -269,7 +269,7 @@ def test_too_little_memory_stops_a_job_and_changes_no_byte(generated, tmp_path, 
     whole, output = tmp_path / "whole.jsonl", tmp_path / "out.jsonl"
     assert run(source, whole, generated).failed == 1
     with monkeypatch.context() as patch:
-        patch.setattr("stoker.api.formats.gguf.state_budget", lambda name, needs, **more: needs.state)
+        patch.setattr("stoker.api.formats.gguf.writers.state_budget", lambda name, needs, **more: needs.state)
         patch.setattr("stoker.engine.cache.commons.weights_held", int)
         with pytest.raises(StokerError, match="Line 3 needs more memory"):
             run(source, output, generated)

@@ -25,7 +25,7 @@ def tight(generated, monkeypatch):
     del model
     gc.collect()
     monkeypatch.setattr(
-        "stoker.api.formats.gguf.state_budget",
+        "stoker.api.formats.gguf.writers.state_budget",
         lambda *needs, **more: 7 * page + weights - commons.weights_held(),
     )
     return lambda: stoker.load(generated, 1)

@@ -99,3 +99,10 @@ class LongRopeEngine(Engine):
         for _, chunk in self.chunks(stream.tokens[: stream.length]):
             compute([Advance(again, chunk, 0, adapter)])
             again.length += len(chunk)
+
+
+def engine_of(decoders: Sequence[Decoder], short: int, context: int, budget: int) -> Engine:
+    """A second decoder is LongRoPE's for sequences of up to `short` tokens."""
+    if decoders[1:]:
+        return LongRopeEngine(decoders[0], decoders[1], short, context, budget)
+    return Engine(decoders[0], context, budget)

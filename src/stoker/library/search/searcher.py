@@ -24,8 +24,7 @@ from stoker.library.terms import question_terms
 
 _CANDIDATES = 64  # whose common terms are counted
 _RERANKED = 16
-# A passage that has the question's rare words is surely about them, and a near vector only suggests it. But
-# where no passage has them, the question is in other words or another language.
+# Where no passage has the question's rare words, it is in other words or another language.
 _VECTOR_WEIGHTS = (3.0, 1.0)  # for a best keyword score of 0, and of 1 or more
 _CLAUSE_TERMS = 3  # the number of a clause counts as so many words
 _CLAUSE_WEIGHT = 0.5
