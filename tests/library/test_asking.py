@@ -282,3 +282,8 @@ def test_sentences_lose_no_text_and_leave_no_marker_however_the_text_is_cut(piec
     found = [*(sentence for piece in pieces for sentence in sentences.push(piece)), *sentences.finish()]
     assert "".join(found) == "".join(pieces).rstrip()
     assert not re.search(r"[\[【]\d+[\]】]", "".join(map(unmarked, found)))
+
+
+def test_a_quoted_chinese_sentence_has_no_space_where_its_line_was_wrapped(ask, library):
+    add(library, "保修.txt", "本公司出售的全部新版接口产品的保修\n期为两年。")
+    assert ask("保修期多久？", "很久。").text == "本公司出售的全部新版接口产品的保修期为两年。[1]"

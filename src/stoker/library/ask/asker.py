@@ -17,7 +17,7 @@ from stoker.library.ask.answer import Answer
 from stoker.library.ask.checking import Checker
 from stoker.library.ask.evidence import worth_reading
 from stoker.library.ask.following import Exchange, checked_history, standing_alone
-from stoker.library.ask.readings import Reading, readings_of
+from stoker.library.ask.readings import Reader
 from stoker.library.ask.statements import candidates
 from stoker.library.ask.support import Support
 from stoker.library.ask.weighing import Weighing
@@ -72,15 +72,14 @@ def ask(
             return None
 
     @functools.cache
-    def readings() -> list[Reading] | None:
+    def reader() -> Reader | None:
         try:
-            is_read = reranker and is_english(question)
-            return readings_of(question, prompt.passages, stages.reader()) if is_read else None
+            return Reader(question, stages.reader()) if reranker and is_english(question) else None
         except Unavailable as error:
             source.warn(f"{error} The answer has no second opinion.")
             return None
 
-    weighing = Weighing(question, passages, candidates(question, passages, is_near), reranker, readings)
+    weighing = Weighing(question, passages, candidates(question, passages, is_near), reranker, reader)
     prompt = prompting.Prompt([], [], [])
     if passages:
         # A small model often answers from a neighbour of the right sentence, so that one is said again.

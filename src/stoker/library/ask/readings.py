@@ -1,7 +1,6 @@
 """A second opinion on an English question: the words that a reader model marks as its answer."""
 
 import re
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from stoker.library.ask.statements import Statement
@@ -11,8 +10,6 @@ from stoker.library.passage import Passage
 
 if TYPE_CHECKING:
     from stoker.api.retrieval.spans import SpanFinder
-
-_MOST_READ = 3
 
 
 class Reading(NamedTuple):
@@ -29,11 +26,23 @@ class Reading(NamedTuple):
         return statement.overlaps(self.passage, self.start, self.end)
 
 
-def readings_of(question: str, passages: Sequence[Passage], reader: "SpanFinder") -> list[Reading]:
-    found = []
-    for passage in passages[:_MOST_READ]:
-        label = f"{label_of(passage)}. "
-        text = label + re.sub(r"\s", " ", passage.text)
-        if is_latin(passage.text) and (span := reader.find(question, text, len(label))):
-            found.append(Reading(passage, span.start - len(label), span.end - len(label), span.margin))
-    return found
+class Reader:
+    """For one question. It reads each text once, and only when asked."""
+
+    def __init__(self, question: str, finder: "SpanFinder") -> None:
+        self._question, self._finder = question, finder
+        self._found: dict[tuple[Passage, int, int], Reading | None] = {}
+
+    def of_passage(self, passage: Passage) -> Reading | None:
+        return self._read(passage, 0, len(passage.text))
+
+    def of_statement(self, statement: Statement) -> Reading | None:
+        return self._read(statement.passage, statement.start, statement.end)
+
+    def _read(self, passage: Passage, start: int, end: int) -> Reading | None:
+        if (key := (passage, start, end)) not in self._found:
+            label = f"{label_of(passage)}. "
+            text, shift = label + re.sub(r"\s", " ", passage.text[start:end]), start - len(label)
+            span = self._finder.find(self._question, text, len(label)) if is_latin(passage.text) else None
+            self._found[key] = span and Reading(passage, span.start + shift, span.end + shift, span.margin)
+        return self._found[key]

@@ -20,6 +20,7 @@ from stoker.library.language import is_latin
 from stoker.library.naming import label_of, labelled
 from stoker.library.numerals import has_numbers, numbers_added, numbers_in
 from stoker.library.passage import Passage
+from stoker.library.terms import HAN
 
 if TYPE_CHECKING:
     from stoker.api.retrieval.classifier import Classifier
@@ -31,6 +32,7 @@ _NEARLY = 0.6  # of their words, which two sentences share
 _SURVEY = re.compile(
     r"(?i)\b(?:summar|overview|outline|describe|explain)|[总總][结結]|概[括述]|介[绍紹]|解[释釋]"
 )
+_WRAPPED = re.compile(rf"(?m)^(.{{15,}}[{HAN}，、；])\n(?=[{HAN}])")  # a full line of Chinese
 _YES_OR_NO = re.compile(r"\W*(?:(yes|是的?|可以|能|有)|no|不是|不可以|不能|[没沒]有)(?:\W+|$)", re.IGNORECASE)
 
 
@@ -102,7 +104,7 @@ class Support:
         return quotes if has_subject and not contradicts(claim, premise) else []
 
     def _quoted(self, statement: Statement) -> Shown | None:
-        text = " ".join(statement.text.lstrip("-*+• ").split())
+        text = " ".join(_WRAPPED.sub(r"\1", statement.text).lstrip("-*+• ").split())
         if len(text.encode()) > _LONGEST_QUOTED or crosses_scripts(self.question, text):
             return None
         quotes = [each for each in self._quotes if _holds(statement, each)]
@@ -113,8 +115,7 @@ class Support:
 
     def _in_its_place(self, statement: Statement, original: Shown | None) -> Shown | None:
         """The whole statement, or if that is too long, the words that the reader marks in it."""
-        marks = (each for each in self.weighing.readings() or () if each.margin > 0 and each.marks(statement))
-        if original or (reading := next(marks, None)) is None:
+        if original or (reading := self.weighing.marked_in(statement)) is None:
             return original
         within = Statement(reading.passage, reading.start, reading.end, False)
         quotes = [each for each in self._quotes if _holds(within, each)][:MOST_QUOTES]

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from stoker.library.ask.readings import Reading
+from stoker.library.ask.readings import Reader, Reading
 from stoker.library.ask.statements import Statement
 from stoker.library.ask.words import coverage, crosses_scripts, latin_names_in, without, words_of
 from stoker.library.naming import labelled, name_of
@@ -35,29 +35,32 @@ class Signs(NamedTuple):
     margin: float = 0  # of the reader's mark in its passage, over there being no answer
     is_marked: float = 0
     lead: float = 0  # the margin, if the mark is in this statement and is preferred
+    margin_alone: float = 0  # when it reads only this statement, which it does for the likeliest few
 
 
 WEIGHTS = Signs(
-    always=-2.67,
+    always=-2.6,
     fit=0.33,
-    lag=0.26,
+    lag=0.25,
     known=0.6,
-    lacks_name=-0.9,
-    lacks_quantity=-1.13,
-    crosses_scripts=0.86,
-    doubt=-0.32,
-    holds=2.3,
-    has_numbers=-0.59,
-    lacks_numbers=-1.27,
-    is_read=-0.93,
-    margin=0.2,
-    is_marked=1.71,
-    lead=0.38,
+    lacks_name=-0.97,
+    lacks_quantity=-1.15,
+    crosses_scripts=0.85,
+    doubt=-0.31,
+    holds=2.33,
+    has_numbers=-0.62,
+    lacks_numbers=-1.28,
+    is_read=-0.86,
+    margin=0.16,
+    is_marked=1.85,
+    lead=0.28,
+    margin_alone=0.15,
 )
-LEAST_ODDS = 0.5
+LEAST_ODDS = 0.65
 _SURE = 0.5  # the reranker's logit
 _LEAST_DOUBT = 0.001
 _WIDEST_MARGIN = 8.0
+_PASSAGES_READ, _STATEMENTS_READ = 3, 2
 _QUANTITY = re.compile(
     r"(?i)how (?:many|much|long|old|big|large|high|tall|far|often|heavy|fast|wide|deep)|\bwhen\b"
     r"|what (?:time|year|date|share|percent)|多[少久长長高重大宽寬深远遠厚]|[几幾]|哪一?年|[么麼何][时時]"
@@ -71,10 +74,10 @@ class Weighing:
         passages: Sequence[Passage],
         statements: list[Statement],
         reranker: "Reranker | None",
-        readings: Callable[[], list[Reading] | None],
+        reader: Callable[[], Reader | None],
     ) -> None:
-        """`readings` takes time. It gives None if no reader knows the question's language."""
-        self._question, self._asked, self.readings = question, words_of(question), readings
+        """`reader` gives None if none knows the question's language."""
+        self._question, self._asked, self._reader = question, words_of(question), reader
         clauses = set(clauses_named(question))
         opened = [
             each for each in statements if clauses <= {*clauses_opened(each.passage.heading, each.text)}
@@ -97,7 +100,10 @@ class Weighing:
     @property
     def is_hopeless(self) -> bool:
         """Whether nothing that the chat model might write could make a statement likely enough."""
-        best_cases = (signs._replace(holds=1) for signs in self._read().values())
+        best_cases = (
+            signs._replace(holds=1, margin_alone=signs.is_read * _WIDEST_MARGIN)
+            for signs in self._read().values()
+        )
         return not self._clause and all(odds(signs) < LEAST_ODDS for signs in best_cases)
 
     def choose(self, claim: str) -> Statement | None:
@@ -115,7 +121,7 @@ class Weighing:
 
     def signs(self, claim: str) -> dict[Statement, Signs]:
         added, numbers = words_of(claim) - self._asked, numbers_added(claim, self._question)
-        return {
+        found = {
             each: signs._replace(
                 holds=coverage(added, words_of(each.text)) if added else 0,
                 has_numbers=bool(numbers) and has_numbers(each.text, numbers),
@@ -123,21 +129,30 @@ class Weighing:
             )
             for each, signs in self._read().items()
         }
+        if reader := self._reader() if found else None:
+            for each in sorted(found, key=lambda each: -odds(found[each]))[:_STATEMENTS_READ]:
+                found[each] = found[each]._replace(margin_alone=_margin(reader.of_statement(each)))
+        return found
+
+    def marked_in(self, statement: Statement) -> Reading | None:
+        """If the reader prefers that to no answer."""
+        reading = (reader := self._reader()) and reader.of_statement(statement)
+        return reading if reading and reading.margin > 0 else None
 
     def _read(self) -> dict[Statement, Signs]:
-        readings = self.readings() if self._signs else None
-        by_passage = {reading.passage: reading for reading in readings or ()}
+        reader = self._reader() if self._signs else None
+        passages = list(dict.fromkeys(each.passage for each in self._signs))[:_PASSAGES_READ]
         found = {}
         for each, signs in self._signs.items():
-            is_read = readings is not None and not signs.crosses_scripts
-            signs = signs._replace(doubt=math.log(self.doubt + _LEAST_DOUBT), is_read=is_read)
-            if reading := by_passage.get(each.passage):
-                margin, is_marked = (
-                    min(max(reading.margin, -_WIDEST_MARGIN), _WIDEST_MARGIN),
-                    reading.marks(each),
-                )
-                signs = signs._replace(margin=margin, is_marked=is_marked, lead=is_marked * max(margin, 0))
-            found[each] = signs
+            reading = reader.of_passage(each.passage) if reader and each.passage in passages else None
+            is_marked = bool(reading and reading.marks(each))
+            found[each] = signs._replace(
+                doubt=math.log(self.doubt + _LEAST_DOUBT),
+                is_read=bool(reader) and not signs.crosses_scripts,
+                margin=_margin(reading),
+                is_marked=is_marked,
+                lead=is_marked * max(_margin(reading), 0),
+            )
         return found
 
     def _first_signs(
@@ -169,6 +184,10 @@ class Weighing:
 
 def odds(signs: Signs) -> float:
     return math.fsum(sign * weight for sign, weight in zip(signs, WEIGHTS, strict=True))
+
+
+def _margin(reading: Reading | None) -> float:
+    return min(max(reading.margin, -_WIDEST_MARGIN), _WIDEST_MARGIN) if reading else 0
 
 
 def _focused(question: str, statements: Sequence[Statement], reranker: "Reranker") -> list[float]:
