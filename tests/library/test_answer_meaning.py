@@ -58,6 +58,8 @@ def ask(library, model, monkeypatch):
         ("How much does the kettle weigh?", "The kettle weighs 9 euros."),
         ("How many days of sick leave do employees get?", "Employees get 27 days of paid sick leave a year."),
         ("老年会员的年费是多少？", "老年会员的年费是三百六十元。"),
+        ("How many days of paid leave do carers get?", "Full-time carers get 27 days of paid leave a year."),
+        ("who sold the design to ikea", "Ann Lee sold the design to Nordvik."),
         ("茶馆有多少个座位？", "茶馆有十个座位。"),
     ],
 )

@@ -12,6 +12,7 @@ from support import document_cases, structured_cases
 import stoker
 from stoker.library.ask.evidence import worth_reading
 from stoker.library.ask.sentences import Sentences, unmarked
+from stoker.library.numerals import has_numbers, numbers_in
 
 RULES = """# Lending
 
@@ -287,3 +288,46 @@ def test_sentences_lose_no_text_and_leave_no_marker_however_the_text_is_cut(piec
 def test_a_quoted_chinese_sentence_has_no_space_where_its_line_was_wrapped(ask, library):
     add(library, "保修.txt", "本公司出售的全部新版接口产品的保修\n期为两年。")
     assert ask("保修期多久？", "很久。").text == "本公司出售的全部新版接口产品的保修期为两年。[1]"
+
+
+@pytest.mark.parametrize(
+    ("question", "says"),
+    [
+        ("When does the warehouse open?", "The warehouse opens at nine."),
+        ("How many days of sick leave do employees get?", "Employees get 25 days of sick leave."),
+    ],
+)
+def test_by_words_alone_another_subject_is_declined(ask, library, question, says):
+    add(
+        library,
+        "shop.md",
+        "The shop opens at nine. The warehouse is in Leeds. Employees get 25 days of holiday.",
+    )
+    assert ask(question, says).declined
+
+
+def test_a_bare_yes_needs_every_word_of_the_question(ask):
+    assert (
+        ask("Does a late book cost 55 cents a day?", "Yes.").text == "A late book costs 40 cents a day. [1]"
+    )
+
+
+def test_quoted_code_keeps_its_lines(ask, library):
+    add(library, "tool.md", "# Install the tool\n\n```sh\ncd widget\npip install widget\n```\n")
+    text = ask("How do I install the tool?", "Somehow.").text
+    assert text == "```sh\ncd widget\npip install widget\n```\n[1]"
+
+
+@pytest.mark.parametrize(
+    ("text", "said", "is_held"),
+    [
+        ("3万亿元", "3万元", False),
+        ("3万亿元", "3 trillion", True),
+        ("一万亿", "1,000,000,000,000", True),
+        ("一亿二千万", "120 million", True),
+        ("5千万", "50 million", True),
+        ("7亿", "7 billion", False),
+    ],
+)
+def test_numbers_are_compared_with_their_scales(text, said, is_held):
+    assert has_numbers(text, numbers_in(said)) == is_held

@@ -13,7 +13,8 @@ _HAN_DIGITS = {
     for value, digit in enumerate(digits)
 } | {"两": 2, "兩": 2}
 _HAN_UNITS = {"十": 10, "拾": 10, "百": 100, "佰": 100, "千": 1000, "仟": 1000}
-_SCALES = {"万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8}
+_SCALES = {"万亿": 10**12, "萬億": 10**12, "千万": 10**7, "千萬": 10**7, "百万": 10**6, "百萬": 10**6}
+_SCALES |= {"万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8}
 _SCALES |= {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
@@ -65,7 +66,8 @@ def _value(spelled: str) -> int:
         elif part in _UNITS:
             group, last = group + (last or 1) * _UNITS[part], 0
         elif part in _SCALES:
-            total, group, last = total + (group + last) * _SCALES[part], 0, 0
+            lower = total if total < _SCALES[part] else 0  # as the 一万 of 一万亿
+            total, group, last = total - lower + (lower + group + last) * _SCALES[part], 0, 0
     return total + group + last
 
 

@@ -242,7 +242,8 @@ class Batcher:
         if job.stream.length > job.known:  # past a stop string
             job.stream.rewind(job.known - 1)
         timings.generation_seconds += time.perf_counter() - started
-        timings.generation_steps += len(drawn)
+        has_end_token = len(drawn) == len(chosen) + 1 and drawn[-1] in job.request.end_tokens
+        timings.generation_steps += len(chosen) + has_end_token
         self._deliver(job, chosen)
         return True
 

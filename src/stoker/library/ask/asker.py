@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from stoker.api.retrieval.classifier import Classifier
 
 _MOST_DOUBT = 0.8  # the model's chance of refusing
+_USUAL_DOUBT = 0.03  # where its first token does not tell
 _SHARED = ("seed", "variables", "cache", "speculate")  # the settings of all its requests
 _LONGEST_ANSWER = 1024  # pieces, without max_tokens: a small model may never end
 
@@ -183,6 +184,7 @@ class _Answering:
         An answer has many beginnings and the refusal has one, so the likeliest token alone would mislead.
         """
         probe = self._request(2, logprobs=20)
+        self._support.weighing.doubt = _USUAL_DOUBT
         if not probe.logprobs or probe.reasoning:
             return None if self._is_cancelled else {}
         first, *_ = probe.logprobs

@@ -12,6 +12,7 @@ from stoker.library.passage import Passage
 
 _MOST_WEIGHED = 32
 _YEAR = re.compile(r"(?<![\d.,])(?:19|20)\d\d(?!\d|[.,]\d{3})")
+_OBJECT = re.compile(r"\b(for|in|at|of|to|from) (\w+)")
 _ROW = re.compile(r"^.* \| .*$", re.MULTILINE)
 
 
@@ -66,11 +67,11 @@ def candidates(
     question: str, passages: Sequence[Passage], is_near: Callable[[str, Passage], bool]
 ) -> list[Statement]:
     """In the order of the passages. `is_near` tells whether a passage's document has a word."""
-    if not passages or _names_a_stranger(question, passages, is_near):
-        return []
     asked = words_of(question)
-    statements = (each for passage in passages for each in statements_in(passage))
-    return [each for each in statements if _tells(each, asked) and each.is_about(question)][:_MOST_WEIGHED]
+    named = [each for each in passages if not _names_a_stranger(question, each, is_near)]
+    statements = (each for passage in named for each in statements_in(passage))
+    telling = (each for each in statements if _tells(each, asked) and each.is_about(question))
+    return [each for each in telling if not _names_another(question, each, is_near)][:_MOST_WEIGHED]
 
 
 def _tells(statement: Statement, asked: set[str]) -> bool:
@@ -81,11 +82,18 @@ def _tells(statement: Statement, asked: set[str]) -> bool:
     return not (is_heading or only_names or text.endswith(("?", "？", ":", "：")))
 
 
-def _names_a_stranger(
-    question: str, passages: Sequence[Passage], is_near: Callable[[str, Passage], bool]
-) -> bool:
+def _names_a_stranger(question: str, passage: Passage, is_near: Callable[[str, Passage], bool]) -> bool:
     """A reranker hardly tells one name from another."""
-    if crosses_scripts(question, passages[0].text):
+    if crosses_scripts(question, passage.text):
         return False
-    missing = titled_in(question).difference(*(words_of(labelled(each)) for each in passages))
-    return not all(is_near(name, passages[0]) for name in missing)
+    return not all(is_near(name, passage) for name in titled_in(question) - words_of(labelled(passage)))
+
+
+def _names_another(question: str, statement: Statement, is_near: Callable[[str, Passage], bool]) -> bool:
+    """It says "for Oslo" where a question without capitals says "for london", which the document lacks."""
+    asked, own = words_of(question), words_of(statement.labelled)
+    taken = {
+        word for word, name in _OBJECT.findall(statement.text) if name.istitle() and words_of(name) - asked
+    }
+    rivals = (words_of(name) - own for word, name in _OBJECT.findall(question) if word in taken)
+    return question[1:].islower() and not all(is_near(x, statement.passage) for x in set().union(*rivals))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from difflib import SequenceMatcher
 from typing import TYPE_CHECKING, NamedTuple
 
 from stoker.library.ask.citations import MOST_QUOTES, Quote, Quotes
@@ -14,6 +15,7 @@ from stoker.library.ask.words import (
     is_english,
     numbers_among,
     single_words,
+    wording,
     words_of,
 )
 from stoker.library.language import is_latin
@@ -65,15 +67,17 @@ class Support:
         """For the model's first sentence: itself, the words of the statement that answers, or nothing."""
         if (statement := self.weighing.choose(claim)) is None:
             return None
-        original = self._quoted(statement)
+        original, has_every_word = self._quoted(statement), self._asked <= words_of(statement.labelled)
         if bare := _YES_OR_NO.fullmatch(claim):
-            agrees = original and contradicts(self.question, original.text) != bool(bare[1])
+            agrees = has_every_word and contradicts(self.question, statement.text) != bool(bare[1])
             return Shown(claim, original.quotes) if original and agrees else original
         quotes = self.quotes_for(claim, statement)
         if quotes and original and self._may_hide_a_slip(claim, statement):
             return original._replace(is_last=False)
         if quotes:
             return Shown(claim, quotes)
+        if not self._checker and coverage(self._asked, words_of(statement.labelled)) < 1:
+            return None
         return None if self._swaps_subject(claim, statement) else self._in_its_place(statement, original)
 
     def quotes_for(self, claim: str, answering: Statement | None = None) -> list[Quote]:
@@ -105,6 +109,8 @@ class Support:
 
     def _quoted(self, statement: Statement) -> Shown | None:
         text = " ".join(_WRAPPED.sub(r"\1", statement.text).lstrip("-*+• ").split())
+        if fences := text.count("```"):  # code keeps its lines
+            text = statement.text if fences % 2 == 0 else re.sub(r"```.*", "", statement.text).strip()
         if len(text.encode()) > _LONGEST_QUOTED or crosses_scripts(self.question, text):
             return None
         quotes = [each for each in self._quotes if _holds(statement, each)]
@@ -129,11 +135,13 @@ class Support:
         if self._has_subject(claim, [statement.passage]):
             return False
         said, own = words_of(claim), words_of(statement.text)
-        if min(coverage(said, own), coverage(own, said)) >= _NEARLY and not self.weighing.is_sure_of(
-            statement
-        ):
+        relation = self._relation(f"{label_of(statement.passage)}. {statement.text}", claim)
+        is_alike = min(coverage(said, own), coverage(own, said)) >= _NEARLY
+        if relation == "contradiction" or (is_alike and not self.weighing.is_sure_of(statement)):
             return True
-        return self._relation(f"{label_of(statement.passage)}. {statement.text}", claim) == "contradiction"
+        pair = (wording(text).split() for text in (claim, statement.text))
+        edits = [kind for kind, *_ in SequenceMatcher(None, *pair).get_opcodes()]
+        return is_alike and relation != "entailment" and edits[0] == "equal" and edits[1::2] == ["replace"]
 
     def _may_hide_a_slip(self, claim: str, statement: Statement) -> bool:
         """The checker misses swapped roles, and reads only English."""

@@ -61,6 +61,7 @@ _SURE = 0.5  # the reranker's logit
 _LEAST_DOUBT = 0.001
 _WIDEST_MARGIN = 8.0
 _PASSAGES_READ, _STATEMENTS_READ = 3, 2
+_CLOSED = re.compile(r"(?i)^(?:is|are|was|were|do|does|did|can|may|must|will|has|have)\b|[吗嗎]|是否")
 _QUANTITY = re.compile(
     r"(?i)how (?:many|much|long|old|big|large|high|tall|far|often|heavy|fast|wide|deep)|\bwhen\b"
     r"|what (?:time|year|date|share|percent)|多[少久长長高重大宽寬深远遠厚]|[几幾]|哪一?年|[么麼何][时時]"
@@ -83,12 +84,15 @@ class Weighing:
             each for each in statements if clauses <= {*clauses_opened(each.passage.heading, each.text)}
         ]
         self._clause = opened[0] if clauses and len(opened) == 1 else None  # models hardly tell numbers apart
+        if reranker is None:
+            statements = [x for x in statements if coverage(self._asked, words_of(x.labelled)) > 0.5]
         self._signs = self._first_signs(statements, passages, reranker) if statements else {}
-        self.doubt = _LEAST_DOUBT
+        self.doubt = 0.0
+        """The chat model's chance of refusing, once it is known."""
 
     def keep(self, passages: Sequence[Passage]) -> None:
         self._signs = {each: signs for each, signs in self._signs.items() if each.passage in passages}
-        self._clause = self._clause if self._clause in self._signs else None
+        self._clause = self._clause if self._clause and self._clause.passage in passages else None
 
     @property
     def likeliest(self) -> Statement | None:
@@ -121,6 +125,7 @@ class Weighing:
 
     def signs(self, claim: str) -> dict[Statement, Signs]:
         added, numbers = words_of(claim) - self._asked, numbers_added(claim, self._question)
+        added = added or (self._asked if _CLOSED.search(self._question) else added)  # as in "Yes."
         found = {
             each: signs._replace(
                 holds=coverage(added, words_of(each.text)) if added else 0,
