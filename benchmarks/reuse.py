@@ -1,4 +1,4 @@
-"""The prefix cache and prompt lookup against Stoker without them.
+"""The prefix cache and speculation against Stoker without them.
 
     python benchmarks/reuse.py MODEL.gguf XQUAD_FOLDER [--only follow-up lookup]
 
@@ -98,7 +98,7 @@ def lookup(options, model, paragraphs):
             sys.exit("Speculation changed a reply.")
         first = replies[0].timings
         report(
-            f"Prompt lookup, {name}",
+            f"Speculation, {name}",
             on,
             off,
             "tokens/s",

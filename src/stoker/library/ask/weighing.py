@@ -112,7 +112,7 @@ class Weighing:
 
     def choose(self, claim: str) -> Statement | None:
         """`claim` is the chat model's first sentence."""
-        found = {each: odds(signs) for each, signs in self.signs(claim).items()}
+        found = {each: odds(signs) for each, signs in self.signs(claim, only_in_doubt=True).items()}
         likely = [each for each in found if found[each] >= LEAST_ODDS]
         # A small model takes "student members pay" for "members pay", which the reranker does not.
         first = (each for each in likely if not self._signs[each].lag and _QUANTITY.search(self._question))
@@ -123,7 +123,8 @@ class Weighing:
         """Whether the reranker alone takes it for the answer, in whatever words."""
         return statement == self._clause or self._signs[statement].fit >= _SURE
 
-    def signs(self, claim: str) -> dict[Statement, Signs]:
+    def signs(self, claim: str, *, only_in_doubt: bool = False) -> dict[Statement, Signs]:
+        """With `only_in_doubt`, no statement is read alone where that could not change the choice."""
         added, numbers = words_of(claim) - self._asked, numbers_added(claim, self._question)
         added = added or (self._asked if _CLOSED.search(self._question) else added)  # as in "Yes."
         found = {
@@ -134,8 +135,14 @@ class Weighing:
             )
             for each, signs in self._read().items()
         }
-        if reader := self._reader() if found else None:
-            for each in sorted(found, key=lambda each: -odds(found[each]))[:_STATEMENTS_READ]:
+        ranked = sorted(found, key=lambda each: -odds(found[each]))
+        if only_in_doubt:
+            swing = WEIGHTS.margin_alone * _WIDEST_MARGIN
+            ranked = [each for each in ranked if odds(found[each]) + swing >= LEAST_ODDS]
+            if len(ranked) == 1 and odds(found[ranked[0]]) - swing >= LEAST_ODDS:
+                return found
+        if reader := self._reader() if ranked else None:
+            for each in ranked[:_STATEMENTS_READ]:
                 found[each] = found[each]._replace(margin_alone=_margin(reader.of_statement(each)))
         return found
 
