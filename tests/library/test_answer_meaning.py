@@ -201,3 +201,38 @@ def test_another_rank_group_or_scale_is_no_answer(model, monkeypatch, tmp_path, 
         structured_cases.script(monkeypatch, model, says)
         answer = library.ask(question, model)
         assert shown in answer.text if shown else answer.declined
+
+
+REPORTS = {
+    "flight.md": "# Accident report\n\n| Certificate: | Private | Age: | 61 |\n| --- | --- | --- | --- |\n"
+    "| Seat: | Left | Restraint: | Lap belt |\n",
+    "gas.txt": "The fields of Israel export natural gas to Jordan. Exports began in Aug 2019.",
+    "手册.md": "# 手册\n\n选择了API Key，就勾选Bearer认证。\n\n第十一条 单位应当预防和制止对职工的骚扰。\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "question", "says", "shown"),
+    [
+        ("flight.md", "What age was the pilot?", "The pilot's age was 61.", "61"),
+        ("gas.txt", "Where do the Israeli fields export gas?", "They export gas to Jordan.", "Jordan"),
+        ("gas.txt", "Where do the Iranian fields export gas?", "They export gas to Jordan.", None),
+        ("手册.md", "API Key用哪种认证？", "API Key用Bearer认证。", "Bearer"),
+        ("手册.md", "第11条是什么内容？", "第11条 单位应当预防和制止对职工的骚扰。", "骚扰"),
+    ],
+)
+def test_a_question_need_not_spell_its_subject_as_the_file_does(
+    model, monkeypatch, tmp_path, name, question, says, shown
+):
+    (tmp_path / name).write_text(REPORTS[name], encoding="utf-8")
+    with stoker.Library(tmp_path / "library.db", progress=False) as library:
+        library.add(tmp_path / name)
+        structured_cases.script(monkeypatch, model, says)
+        answer = library.ask(question, model)
+        assert answer.declined if shown is None else shown in answer.text
+
+
+def test_log_probabilities_are_given_only_if_asked_for(library, model, monkeypatch):
+    for settings in ({}, {"logprobs": 0}):
+        structured_cases.script(monkeypatch, model, "The warranty of the kettle lasts 30 months.")
+        assert bool(library.ask(WARRANTY, model, **settings).logprobs) == bool(settings)

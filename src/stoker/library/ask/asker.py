@@ -147,7 +147,8 @@ class _Answering:
         timings = dataclasses.replace(last.timings, prompt_seconds=first.timings.prompt_seconds)
         if len(self._replies) == 1:
             return Outcome(self._reason, usage, timings)
-        return Outcome(self._reason, usage, timings, last.tokens, last.logprobs)
+        logprobs = last.logprobs if "logprobs" in self._settings else ()
+        return Outcome(self._reason, usage, timings, last.tokens, logprobs)
 
     def events(self) -> Generator[Event, None, None]:
         checker = Checker(self._support)
@@ -202,13 +203,15 @@ class _Answering:
 
     def _written(self, checker: Checker, banned: dict[int, float]) -> Iterator[Event]:
         biases = {**self._settings.get("logit_bias", {}), **banned}
-        pieces = 0
-        with self._request(self._max_tokens, **self._settings | {"logit_bias": biases}) as reply:
+        pieces, settings = 0, {"logprobs": 0} | self._settings | {"logit_bias": biases}
+        with self._request(self._max_tokens, **settings) as reply:
             for event in reply.events():
                 if isinstance(event, ReasoningDelta):
                     yield event
                 elif isinstance(event, TextDelta):
                     pieces += 1
+                    logprob = math.fsum(each.logprob for each in reply.logprobs_of(event))
+                    self._support.weighing.hear(event.text, logprob)
                     yield from checker.push(event.text)
                 if checker.verdict:
                     break

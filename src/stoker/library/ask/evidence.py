@@ -8,7 +8,8 @@ from stoker.library.passage import Passage
 
 # A reranker's logit is the logarithm of the odds that a passage answers.
 _THOUSAND_TO_ONE = 6.9
-_HUNDRED_TO_ONE = 4.6
+_FIFTY_TO_ONE = 3.9
+_ALWAYS_READ = 2  # the search's other stages may know better than the reranker
 
 
 def worth_reading(question: str, passages: Sequence[Passage]) -> list[Passage]:
@@ -23,8 +24,9 @@ def worth_reading(question: str, passages: Sequence[Passage]) -> list[Passage]:
         return []
     first, *others = kept
     if first.relevance is not None:
-        least = first.relevance - _HUNDRED_TO_ONE
-        others = [other for other in others if other.relevance is None or other.relevance > least]
-    elif covered[first]:  # else the words tell nothing: a vector found it
+        least = first.relevance - _FIFTY_TO_ONE
+        near = [each for each in kept if each.relevance is None or each.relevance > least]
+        return [each for place, each in enumerate(passages) if place < _ALWAYS_READ or each in near]
+    if covered[first]:  # else the words tell nothing: a vector found it
         others = [other for other in others if covered[other] > covered[first] * 2 / 3]
     return [first, *others]

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from stoker.library.ask.citations import made_of, sentence_spans
-from stoker.library.ask.words import coverage, crosses_scripts, titled_in, words_of
+from stoker.library.ask.words import are_kin, coverage, crosses_scripts, is_hinted, titled_in, words_of
 from stoker.library.naming import label_of, labelled
 from stoker.library.numerals import ordinals_in
 from stoker.library.passage import Passage
 
 _MOST_WEIGHED = 32
 _YEAR = re.compile(r"(?<![\d.,])(?:19|20)\d\d(?!\d|[.,]\d{3})")
+_COUNT = re.compile(r"(?im)(?<=\| )(?![^|\n]*(?:year|date|年|期))(?:[^|\n\d]+: )\d{4}(?= \||$)")
+_NAME = re.compile(r"(?:^|(?<=\| ))[^|\n]+?[:：] ")
 _OBJECT = re.compile(r"\b(for|in|at|of|to|from) (\w+)")
 _ROW = re.compile(r"^.* \| .*$", re.MULTILINE)
 
@@ -39,7 +41,7 @@ class Statement:
         """Not one of another year or rank, nor a row that the question does not name. Models miss those."""
         asked_years = set(_YEAR.findall(question))
         for scope in (self.text * self.is_row, labelled(self.passage)):
-            if asked_years and (years := set(_YEAR.findall(scope))) and years.isdisjoint(asked_years):
+            if asked_years and (years := _years_in(scope)) and years.isdisjoint(asked_years):
                 return False
         ranks = ordinals_in(self.labelled)
         if any(ranks.get(noun, asked).isdisjoint(asked) for noun, asked in ordinals_in(question).items()):
@@ -47,8 +49,21 @@ class Statement:
         if not self.is_row or crosses_scripts(question, self.labelled):
             return True
         asked = words_of(question)
-        values = words_of(" ".join(cell.rpartition(": ")[2] for cell in self.text.split(" | ")))
-        return bool(asked & values) or coverage(asked, words_of(self.labelled)) == 1
+        values = [cell.rpartition(": ")[2] for cell in self.text.split(" | ")]
+        if asked & words_of(" ".join(values)) or coverage(asked, words_of(self.labelled)) == 1:
+            return True
+        return any(is_hinted(question, value) for value in values) or self._is_form
+
+    @property
+    def _is_form(self) -> bool:
+        """Its names are its own, so it is not one of many records that the question must tell apart."""
+        names, around = _NAME.findall(self.text), self.passage.text
+        return len(names) > 1 and self.text != around and all(around.count(name) == 1 for name in names)
+
+
+def _years_in(text: str) -> set[str]:
+    """A count in a row may look like one."""
+    return set(_YEAR.findall(_COUNT.sub("", text)))
 
 
 def statements_in(passage: Passage) -> Iterator[Statement]:
@@ -68,25 +83,49 @@ def candidates(
 ) -> list[Statement]:
     """In the order of the passages. `is_near` tells whether a passage's document has a word."""
     asked = words_of(question)
-    named = [each for each in passages if not _names_a_stranger(question, each, is_near)]
+    known = words_by_source(passages)
+    named = [each for each in passages if not _names_a_stranger(question, each, known[each.source], is_near)]
     statements = (each for passage in named for each in statements_in(passage))
     telling = (each for each in statements if _tells(each, asked) and each.is_about(question))
     return [each for each in telling if not _names_another(question, each, is_near)][:_MOST_WEIGHED]
 
 
+def abridged(row: str, asked: set[str], most_bytes: int) -> str:
+    """A wide row's cells that are closest to the question, in their order. Or all, if that is unclear."""
+    cells = row.split(" | ")
+    nearness = [len(words_of(cell) & asked) for cell in cells]
+    kept, room = [], most_bytes
+    for place in sorted(range(len(cells)), key=lambda place: (place > 0, -nearness[place])):
+        if (room := room - len(f"{cells[place]} | ".encode())) < 0:
+            break
+        kept.append(place)
+    left_out = [near for place, near in enumerate(nearness) if place not in kept]
+    is_clear = left_out and max(left_out) < max((nearness[place] for place in kept[1:]), default=0)
+    return " | ".join(cells[place] for place in sorted(kept)) if is_clear else row
+
+
+def words_by_source(passages: Sequence[Passage]) -> dict[str, set[str]]:
+    known: dict[str, set[str]] = {}
+    for passage in passages:
+        known.setdefault(passage.source, set()).update(words_of(labelled(passage)))
+    return known
+
+
 def _tells(statement: Statement, asked: set[str]) -> bool:
     """A heading, a question or a lead-in answers nothing."""
     text = statement.text
-    only_names = words_of(text) <= asked and not text.endswith((".", "。"))
-    is_heading = text.strip("#=-*_ \n") in label_of(statement.passage)
-    return not (is_heading or only_names or text.endswith(("?", "？", ":", "：")))
+    only_names = words_of(text) <= asked or text.strip("#=-*_ \n") in label_of(statement.passage)
+    return text.endswith((".", "。")) or not (only_names or text.endswith(("?", "？", ":", "：")))
 
 
-def _names_a_stranger(question: str, passage: Passage, is_near: Callable[[str, Passage], bool]) -> bool:
+def _names_a_stranger(
+    question: str, passage: Passage, known: set[str], is_near: Callable[[str, Passage], bool]
+) -> bool:
     """A reranker hardly tells one name from another."""
     if crosses_scripts(question, passage.text):
         return False
-    return not all(is_near(name, passage) for name in titled_in(question) - words_of(labelled(passage)))
+    strange = (name for name in titled_in(question) if not any(are_kin(name, word) for word in known))
+    return not all(is_near(name, passage) for name in strange)
 
 
 def _names_another(question: str, statement: Statement, is_near: Callable[[str, Passage], bool]) -> bool:

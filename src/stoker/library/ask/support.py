@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from typing import TYPE_CHECKING, NamedTuple
 
 from stoker.library.ask.citations import MOST_QUOTES, Quote, Quotes
-from stoker.library.ask.statements import Statement, statements_in
+from stoker.library.ask.statements import Statement, abridged, statements_in
 from stoker.library.ask.weighing import Weighing
 from stoker.library.ask.words import (
     contradicts,
@@ -74,11 +74,15 @@ class Support:
         quotes = self.quotes_for(claim, statement)
         if quotes and original and self._may_hide_a_slip(claim, statement):
             return original._replace(is_last=False)
-        if quotes:
+        if quotes and not self._is_disputed(claim, statement):
             return Shown(claim, quotes)
         if not self._checker and coverage(self._asked, words_of(statement.labelled)) < 1:
             return None
-        return None if self._swaps_subject(claim, statement) else self._in_its_place(statement, original)
+        if self._swaps_subject(claim, statement):
+            return None
+        if not has_every_word and self._looks_elsewhere(claim, statement):
+            return None
+        return self._in_its_place(statement, original)
 
     def quotes_for(self, claim: str, answering: Statement | None = None) -> list[Quote]:
         """None at all if it may not be shown. Its numbers must be those of the statement that answers."""
@@ -109,6 +113,8 @@ class Support:
 
     def _quoted(self, statement: Statement) -> Shown | None:
         text = " ".join(_WRAPPED.sub(r"\1", statement.text).lstrip("-*+• ").split())
+        if statement.is_row:
+            text = abridged(text, self._asked, _LONGEST_QUOTED)
         if fences := text.count("```"):  # code keeps its lines
             text = statement.text if fences % 2 == 0 else re.sub(r"```.*", "", statement.text).strip()
         if len(text.encode()) > _LONGEST_QUOTED or crosses_scripts(self.question, text):
@@ -127,12 +133,19 @@ class Support:
         quotes = [each for each in self._quotes if _holds(within, each)][:MOST_QUOTES]
         return Shown(reading.text, quotes, True) if quotes and words_of(reading.text) - self._asked else None
 
+    def _looks_elsewhere(self, claim: str, statement: Statement) -> bool:
+        """Whether the model answers from another statement, so that one of the two is wrong."""
+        added = single_words(claim) - self._asked
+        if not added or coverage(added, words_of(statement.text)) > 0.5 or self.weighing.is_named(statement):
+            return False
+        return not self.weighing.marked_in(statement) and bool(self.quotes_for(claim))
+
     def _swaps_subject(self, claim: str, statement: Statement) -> bool:
         """Whether it says of sick leave, say, what the statement says of holidays."""
         added = words_of(claim) - self._asked
         if not added or coverage(added, words_of(statement.labelled)) < 1:
             return False
-        if self._has_subject(claim, [statement.passage]):
+        if self.weighing.is_named(statement) or self._has_subject(claim, [statement.passage]):
             return False
         said, own = words_of(claim), words_of(statement.text)
         relation = self._relation(f"{label_of(statement.passage)}. {statement.text}", claim)
@@ -151,6 +164,15 @@ class Support:
         if is_english(self.question):
             return is_short and words_of(claim) == words_of(statement.text)
         return is_short or len(numbers_in(statement.text, spelled=False)) > 1
+
+    def _is_disputed(self, claim: str, statement: Statement) -> bool:
+        """Whether the reader finds another answer in the same statement."""
+        if _YES_OR_NO.match(claim) or (reading := self.weighing.marked_in(statement)) is None:
+            return False
+        marked, numbers = words_of(reading.text) - self._asked, numbers_added(claim, self.question)
+        if numbers and numbers_in(reading.text):
+            return not any(has_numbers(reading.text, [number]) for number in numbers)
+        return bool(marked) and marked.isdisjoint(words_of(claim))
 
     def _says_nothing(self, claim: str) -> bool:
         """It only repeats the question, or a heading."""
@@ -176,7 +198,7 @@ class Support:
 
     def _translated(self, claim: str, statement: Statement, quotes: list[Quote]) -> list[Quote]:
         """Across languages, only numbers and words in the document's own script can be checked."""
-        numbers = numbers_added(claim, self.question)
+        numbers = numbers_added(claim, self.question, spelled=True)
         added = words_of(claim) - self._asked - numbers_among(words_of(claim))
         copied = {word for word in added if not crosses_scripts(word, statement.text)}
         if not copied <= words_of(statement.labelled) or self._mistakes_column(claim, statement):

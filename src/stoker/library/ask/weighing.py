@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from stoker.library.ask.readings import Reader, Reading
-from stoker.library.ask.statements import Statement
+from stoker.library.ask.statements import Statement, words_by_source
 from stoker.library.ask.words import coverage, crosses_scripts, latin_names_in, without, words_of
-from stoker.library.naming import labelled, name_of
+from stoker.library.naming import name_of
 from stoker.library.numerals import clauses_named, clauses_opened, has_numbers, numbers_added
 from stoker.library.passage import Passage
 
@@ -22,15 +22,15 @@ if TYPE_CHECKING:
 class Signs(NamedTuple):
     always: float = 1
     fit: float = 0  # the reranker's logit
+    unread_fit: float = 0  # the same where no reader helps, and it counts for more
     lag: float = 0  # behind the best statement's
     known: float = 0  # the share of the question's words that its document's passages have
     lacks_name: float = 0  # of the question, which they do not have
     lacks_quantity: float = 0  # which the question asks for
     crosses_scripts: float = 0
     doubt: float = 0  # the logarithm of the chat model's chance of refusing
-    holds: float = 0  # this share of the words that the chat model adds to the question
-    has_numbers: float = 0  # of the chat model
-    lacks_numbers: float = 0
+    holds: float = 0  # this share of the words that the chat model adds to the question, times its sureness
+    lacks_numbers: float = 0  # of the chat model
     is_read: float = 0  # whether the reader knows its language
     margin: float = 0  # of the reader's mark in its passage, over there being no answer
     is_marked: float = 0
@@ -39,29 +39,32 @@ class Signs(NamedTuple):
 
 
 WEIGHTS = Signs(
-    always=-2.6,
-    fit=0.33,
-    lag=0.25,
-    known=0.6,
-    lacks_name=-0.97,
-    lacks_quantity=-1.15,
-    crosses_scripts=0.85,
-    doubt=-0.31,
-    holds=2.33,
-    has_numbers=-0.62,
-    lacks_numbers=-1.28,
-    is_read=-0.86,
-    margin=0.16,
-    is_marked=1.85,
-    lead=0.28,
-    margin_alone=0.15,
+    always=-2.34,
+    fit=0.12,
+    unread_fit=0.47,
+    lag=0.19,
+    known=0.23,
+    lacks_name=-0.78,
+    lacks_quantity=-0.64,
+    crosses_scripts=1.33,
+    doubt=-0.29,
+    holds=3.32,
+    lacks_numbers=-0.74,
+    is_read=-1.68,
+    margin=0.18,
+    is_marked=2.27,
+    lead=0.14,
+    margin_alone=0.21,
 )
-LEAST_ODDS = 0.65
+LEAST_ODDS = 0.9
 _SURE = 0.5  # the reranker's logit
 _LEAST_DOUBT = 0.001
 _WIDEST_MARGIN = 8.0
 _PASSAGES_READ, _STATEMENTS_READ = 3, 2
 _CLOSED = re.compile(r"(?i)^(?:is|are|was|were|do|does|did|can|may|must|will|has|have)\b|[吗嗎]|是否")
+_NUMBERING = re.compile(
+    r"^\W*\d{1,2}[.、)）](?!\d)|第[^，。]{1,8}?[条條款项項]|(?:[表图圖注]|Table|Figure) ?[\d.]+"
+)
 _QUANTITY = re.compile(
     r"(?i)how (?:many|much|long|old|big|large|high|tall|far|often|heavy|fast|wide|deep)|\bwhen\b"
     r"|what (?:time|year|date|share|percent)|多[少久长長高重大宽寬深远遠厚]|[几幾]|哪一?年|[么麼何][时時]"
@@ -89,6 +92,12 @@ class Weighing:
         self._signs = self._first_signs(statements, passages, reranker) if statements else {}
         self.doubt = 0.0
         """The chat model's chance of refusing, once it is known."""
+        self._sureness: float | None = None
+
+    def hear(self, piece: str, logprob: float) -> None:
+        """The chance of the chat model's first word that is not the question's tells how sure it is."""
+        if self._sureness is None and words_of(piece) and piece.strip().lower() not in self._question.lower():
+            self._sureness = math.exp(logprob)
 
     def keep(self, passages: Sequence[Passage]) -> None:
         self._signs = {each: signs for each, signs in self._signs.items() if each.passage in passages}
@@ -105,7 +114,7 @@ class Weighing:
     def is_hopeless(self) -> bool:
         """Whether nothing that the chat model might write could make a statement likely enough."""
         best_cases = (
-            signs._replace(holds=1, margin_alone=signs.is_read * _WIDEST_MARGIN)
+            signs._replace(holds=not signs.crosses_scripts, margin_alone=signs.is_read * _WIDEST_MARGIN)
             for signs in self._read().values()
         )
         return not self._clause and all(odds(signs) < LEAST_ODDS for signs in best_cases)
@@ -116,21 +125,25 @@ class Weighing:
         likely = [each for each in found if found[each] >= LEAST_ODDS]
         # A small model takes "student members pay" for "members pay", which the reranker does not.
         first = (each for each in likely if not self._signs[each].lag and _QUANTITY.search(self._question))
-        exact = (each for each in first if self._asked <= words_of(each.text))
+        exact = (x for x in first if self._asked <= words_of(x.text) and not self._signs[x].lacks_quantity)
         return self._clause or next(exact, None) or max(likely, key=found.__getitem__, default=None)
+
+    def is_named(self, statement: Statement) -> bool:
+        """Whether it opens the clause whose number the question gives."""
+        return statement == self._clause
 
     def is_sure_of(self, statement: Statement) -> bool:
         """Whether the reranker alone takes it for the answer, in whatever words."""
-        return statement == self._clause or self._signs[statement].fit >= _SURE
+        return self.is_named(statement) or self._signs[statement].fit >= _SURE
 
     def signs(self, claim: str, *, only_in_doubt: bool = False) -> dict[Statement, Signs]:
         """With `only_in_doubt`, no statement is read alone where that could not change the choice."""
         added, numbers = words_of(claim) - self._asked, numbers_added(claim, self._question)
         added = added or (self._asked if _CLOSED.search(self._question) else added)  # as in "Yes."
+        sureness = bool(added) * (1 if self._sureness is None else self._sureness)
         found = {
             each: signs._replace(
-                holds=coverage(added, words_of(each.text)) if added else 0,
-                has_numbers=bool(numbers) and has_numbers(each.text, numbers),
+                holds=0 if signs.crosses_scripts else sureness * coverage(added, words_of(each.text)),
                 lacks_numbers=not has_numbers(each.text, numbers),
             )
             for each, signs in self._read().items()
@@ -158,9 +171,11 @@ class Weighing:
         for each, signs in self._signs.items():
             reading = reader.of_passage(each.passage) if reader and each.passage in passages else None
             is_marked = bool(reading and reading.marks(each))
+            is_read = bool(reader) and not signs.crosses_scripts
             found[each] = signs._replace(
+                unread_fit=0 if is_read else signs.fit,
                 doubt=math.log(self.doubt + _LEAST_DOUBT),
-                is_read=bool(reader) and not signs.crosses_scripts,
+                is_read=is_read,
                 margin=_margin(reading),
                 is_marked=is_marked,
                 lead=is_marked * max(_margin(reading), 0),
@@ -176,13 +191,10 @@ class Weighing:
             fits = [(a + b) / 2 for a, b in zip(whole, _focused(question, statements, reranker), strict=True)]
         else:  # as a logit: sure with every word, and unlikely with half of them
             whole = fits = [16 * coverage(self._asked, words_of(each.labelled)) - 9 for each in statements]
-        known: dict[str, set[str]] = {}
-        for passage in passages:
-            known.setdefault(passage.source, set()).update(words_of(labelled(passage)))
-        found = {}
+        known, found = words_by_source(passages), {}
         for each, logit, fit in zip(statements, whole, fits, strict=True):
             words, crosses = known[each.passage.source], crosses_scripts(question, each.passage.text)
-            has_quantity = numbers_added(each.text, question, spelled=True)
+            has_quantity = numbers_added(_NUMBERING.sub("", each.text), question, spelled=True)
             found[each] = Signs(
                 fit=fit,
                 lag=logit - max(whole),

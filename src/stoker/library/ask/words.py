@@ -23,13 +23,14 @@ document file text passage answer question
 _EMPTY_PAIRS = "关于 多少 多久 时候 如何 怎样 可以 根据 总结 概括 介绍 解释 告诉 一下 文档 文件 内容 主要"
 _NUMERALS = "two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
-_CAPITALISED = re.compile(r"(?<=[\w,] )[A-ZÀ-ÞА-Я]\w+")
+_CAPITALISED = re.compile(rf"(?<=[\w,] )[A-ZÀ-ÞА-Я][^\W{UNSPACED}]+")
 _DENIAL = re.compile(
     r"\b(?:not(?! only)|no(?= \w)|never|cannot|neither|nor|without)\b|n['’]t\b"
     r"|不[能得可会會是]?|[没沒]有?|禁止|未",
     re.IGNORECASE,
 )
 _ENGLISH = re.compile(r"\b(?:the|are|of|and|for|can|does|did|how|wh(?:at|ich|o|en|ere|y))\b", re.IGNORECASE)
+_SHORTEST_ROOT = 3
 _WORD_OR_PAIR = re.compile(rf"(?=([{HAN}]{{2}}))|([^\W{HAN}]+)")
 is_unspaced = re.compile(f"[{UNSPACED}]").search
 
@@ -89,6 +90,19 @@ def latin_names_in(question: str) -> set[str]:
     if is_latin(question):
         return set() if question.istitle() else names_in(question)
     return {word for word in words_of(question) if word.isascii() and not word.isdigit()}
+
+
+def are_kin(first: str, second: str) -> bool:
+    """Whether one term is the other with a short ending that stemming misses, as in Aug and August."""
+    short, long = sorted((first, second), key=len)
+    is_root = len(short) >= _SHORTEST_ROOT >= len(long) - len(short)
+    return short == long or (is_root and long.startswith(short))
+
+
+def is_hinted(question: str, name: str) -> bool:
+    """Whether the question has the name's initials."""
+    initials = "".join(word[0] for word in name.split() if word[0].isupper())
+    return len(initials) > 1 and initials in re.findall(r"\b[A-Z]+\b", question.replace(".", ""))
 
 
 def without(question: str, name: str) -> str:
