@@ -5,17 +5,17 @@ import pytest
 import stoker
 from stoker.library.ask.statements import abridged, candidates
 
-SALES = "# Sales\n\n| Region | Units |\n| --- | --- |\n| United States | 1683 |\n| Canada | 1983 |\n"
+SALES = "# Sales\n\n| Region | Kettles |\n| --- | --- |\n| United States | 1683 |\n| Canada | 1983 |\n"
 FOUNDED = "# Firms\n\n| Firm | Year | Staff |\n| --- | --- | --- |\n| Acme | 1983 | 12 |\n"
 
 
 @pytest.mark.parametrize(
     ("text", "question", "rows"),
     [
-        (SALES, "How many units went to the US in all?", ["Region: United States | Units: 1683"]),
-        (SALES, "How many units went to the U.S. in all?", ["Region: United States | Units: 1683"]),
-        (SALES, "How many units went to the UK in all?", []),
-        (SALES, "How many units went to Canada in 2025?", ["Region: Canada | Units: 1983"]),
+        (SALES, "How many kettles went to the US in all?", ["Region: United States | Kettles: 1683"]),
+        (SALES, "How many kettles went to the U.S. in all?", ["Region: United States | Kettles: 1683"]),
+        (SALES, "How many kettles went to the UK in all?", []),
+        (SALES, "How many kettles went to Canada in 2025?", ["Region: Canada | Kettles: 1983"]),
         (FOUNDED, "How many staff had Acme in 1983?", ["Firm: Acme | Year: 1983 | Staff: 12"]),
         (FOUNDED, "How many staff had Acme in 2025?", []),
     ],

@@ -152,8 +152,8 @@ class Support:
         is_alike = min(coverage(said, own), coverage(own, said)) >= _NEARLY
         if relation == "contradiction" or (is_alike and not self.weighing.is_sure_of(statement)):
             return True
-        pair = (wording(text).split() for text in (claim, statement.text))
-        edits = [kind for kind, *_ in SequenceMatcher(None, *pair).get_opcodes()]
+        matcher = SequenceMatcher(None, wording(claim).split(), wording(statement.text).split())
+        edits = [kind for kind, *_ in matcher.get_opcodes()]
         return is_alike and relation != "entailment" and edits[0] == "equal" and edits[1::2] == ["replace"]
 
     def _may_hide_a_slip(self, claim: str, statement: Statement) -> bool:
