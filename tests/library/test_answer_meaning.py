@@ -206,7 +206,7 @@ def test_another_rank_group_or_scale_is_no_answer(model, monkeypatch, tmp_path, 
 REPORTS = {
     "flight.md": "# Accident report\n\n| Certificate: | Private | Age: | 61 |\n| --- | --- | --- | --- |\n"
     "| Seat: | Left | Restraint: | Lap belt |\n",
-    "gas.txt": "The fields of Israel export natural gas to Jordan. Exports began in Aug 2019.",
+    "staff.txt": "Paul manages the warehouse. His extension is 4417. The plant in Nigeria opened in 2011.",
     "手册.md": "# 手册\n\n选择了API Key，就勾选Bearer认证。\n\n第十一条 单位应当预防和制止对职工的骚扰。\n",
 }
 
@@ -215,13 +215,13 @@ REPORTS = {
     ("name", "question", "says", "shown"),
     [
         ("flight.md", "What age was the pilot?", "The pilot's age was 61.", "61"),
-        ("gas.txt", "Where do the Israeli fields export gas?", "They export gas to Jordan.", "Jordan"),
-        ("gas.txt", "Where do the Iranian fields export gas?", "They export gas to Jordan.", None),
+        ("staff.txt", "What is Paula's extension?", "4417.", None),
+        ("staff.txt", "When did the plant in Niger open?", "It opened in 2011.", None),
         ("手册.md", "API Key用哪种认证？", "API Key用Bearer认证。", "Bearer"),
         ("手册.md", "第11条是什么内容？", "第11条 单位应当预防和制止对职工的骚扰。", "骚扰"),
     ],
 )
-def test_a_question_need_not_spell_its_subject_as_the_file_does(
+def test_forms_and_clauses_answer_and_a_name_that_is_only_alike_does_not(
     model, monkeypatch, tmp_path, name, question, says, shown
 ):
     (tmp_path / name).write_text(REPORTS[name], encoding="utf-8")

@@ -5,14 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from stoker.library.ask.citations import made_of, sentence_spans
-from stoker.library.ask.words import are_kin, coverage, crosses_scripts, is_hinted, titled_in, words_of
+from stoker.library.ask.words import (
+    abbreviations_in,
+    coverage,
+    crosses_scripts,
+    initials_of,
+    titled_in,
+    words_of,
+)
 from stoker.library.naming import label_of, labelled
 from stoker.library.numerals import ordinals_in
 from stoker.library.passage import Passage
 
 _MOST_WEIGHED = 32
 _YEAR = re.compile(r"(?<![\d.,])(?:19|20)\d\d(?!\d|[.,]\d{3})")
-_COUNT = re.compile(r"(?im)(?<=\| )(?![^|\n]*(?:year|date|年|期))(?:[^|\n\d]+: )\d{4}(?= \||$)")
 _NAME = re.compile(r"(?:^|(?<=\| ))[^|\n]+?[:：] ")
 _OBJECT = re.compile(r"\b(for|in|at|of|to|from) (\w+)")
 _ROW = re.compile(r"^.* \| .*$", re.MULTILINE)
@@ -41,7 +47,7 @@ class Statement:
         """Not one of another year or rank, nor a row that the question does not name. Models miss those."""
         asked_years = set(_YEAR.findall(question))
         for scope in (self.text * self.is_row, labelled(self.passage)):
-            if asked_years and (years := _years_in(scope)) and years.isdisjoint(asked_years):
+            if asked_years and (years := set(_YEAR.findall(scope))) and years.isdisjoint(asked_years):
                 return False
         ranks = ordinals_in(self.labelled)
         if any(ranks.get(noun, asked).isdisjoint(asked) for noun, asked in ordinals_in(question).items()):
@@ -50,20 +56,18 @@ class Statement:
             return True
         asked = words_of(question)
         values = [cell.rpartition(": ")[2] for cell in self.text.split(" | ")]
-        if asked & words_of(" ".join(values)) or coverage(asked, words_of(self.labelled)) == 1:
+        short = abbreviations_in(question)
+        if asked & words_of(" ".join(values)) or short & {*values, *map(initials_of, values)}:
             return True
-        return any(is_hinted(question, value) for value in values) or self._is_form
+        has_all = coverage(asked, words_of(self.labelled)) == 1 and all(map(words_of, short))
+        return has_all or self._is_form
 
     @property
     def _is_form(self) -> bool:
         """Its names are its own, so it is not one of many records that the question must tell apart."""
-        names, around = _NAME.findall(self.text), self.passage.text
-        return len(names) > 1 and self.text != around and all(around.count(name) == 1 for name in names)
-
-
-def _years_in(text: str) -> set[str]:
-    """A count in a row may look like one."""
-    return set(_YEAR.findall(_COUNT.sub("", text)))
+        names = set(_NAME.findall(self.text))
+        others = [set(_NAME.findall(row)) for row in _ROW.findall(self.passage.text) if row != self.text]
+        return len(names) > 1 and any(others) and all(map(names.isdisjoint, others))
 
 
 def statements_in(passage: Passage) -> Iterator[Statement]:
@@ -83,15 +87,14 @@ def candidates(
 ) -> list[Statement]:
     """In the order of the passages. `is_near` tells whether a passage's document has a word."""
     asked = words_of(question)
-    known = words_by_source(passages)
-    named = [each for each in passages if not _names_a_stranger(question, each, known[each.source], is_near)]
+    named = [each for each in passages if not _names_a_stranger(question, each, is_near)]
     statements = (each for passage in named for each in statements_in(passage))
     telling = (each for each in statements if _tells(each, asked) and each.is_about(question))
     return [each for each in telling if not _names_another(question, each, is_near)][:_MOST_WEIGHED]
 
 
 def abridged(row: str, asked: set[str], most_bytes: int) -> str:
-    """A wide row's cells that are closest to the question, in their order. Or all, if that is unclear."""
+    """A wide row's cells that are closest to the question, in their order. Or all, if it names no column."""
     cells = row.split(" | ")
     nearness = [len(words_of(cell) & asked) for cell in cells]
     kept, room = [], most_bytes
@@ -99,16 +102,9 @@ def abridged(row: str, asked: set[str], most_bytes: int) -> str:
         if (room := room - len(f"{cells[place]} | ".encode())) < 0:
             break
         kept.append(place)
-    left_out = [near for place, near in enumerate(nearness) if place not in kept]
-    is_clear = left_out and max(left_out) < max((nearness[place] for place in kept[1:]), default=0)
+    names = (words_of(cells[place].rpartition(": ")[0]) for place in kept[1:])
+    is_clear = len(kept) < len(cells) and any(name and name <= asked for name in names)
     return " | ".join(cells[place] for place in sorted(kept)) if is_clear else row
-
-
-def words_by_source(passages: Sequence[Passage]) -> dict[str, set[str]]:
-    known: dict[str, set[str]] = {}
-    for passage in passages:
-        known.setdefault(passage.source, set()).update(words_of(labelled(passage)))
-    return known
 
 
 def _tells(statement: Statement, asked: set[str]) -> bool:
@@ -118,14 +114,11 @@ def _tells(statement: Statement, asked: set[str]) -> bool:
     return text.endswith((".", "。")) or not (only_names or text.endswith(("?", "？", ":", "：")))
 
 
-def _names_a_stranger(
-    question: str, passage: Passage, known: set[str], is_near: Callable[[str, Passage], bool]
-) -> bool:
+def _names_a_stranger(question: str, passage: Passage, is_near: Callable[[str, Passage], bool]) -> bool:
     """A reranker hardly tells one name from another."""
     if crosses_scripts(question, passage.text):
         return False
-    strange = (name for name in titled_in(question) if not any(are_kin(name, word) for word in known))
-    return not all(is_near(name, passage) for name in strange)
+    return not all(is_near(name, passage) for name in titled_in(question) - words_of(labelled(passage)))
 
 
 def _names_another(question: str, statement: Statement, is_near: Callable[[str, Passage], bool]) -> bool:

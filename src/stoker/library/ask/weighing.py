@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from stoker.library.ask.readings import Reader, Reading
-from stoker.library.ask.statements import Statement, words_by_source
+from stoker.library.ask.statements import Statement
 from stoker.library.ask.words import coverage, crosses_scripts, latin_names_in, without, words_of
-from stoker.library.naming import name_of
+from stoker.library.naming import labelled, name_of
 from stoker.library.numerals import clauses_named, clauses_opened, has_numbers, numbers_added
 from stoker.library.passage import Passage
 
@@ -191,7 +191,10 @@ class Weighing:
             fits = [(a + b) / 2 for a, b in zip(whole, _focused(question, statements, reranker), strict=True)]
         else:  # as a logit: sure with every word, and unlikely with half of them
             whole = fits = [16 * coverage(self._asked, words_of(each.labelled)) - 9 for each in statements]
-        known, found = words_by_source(passages), {}
+        known: dict[str, set[str]] = {}
+        for passage in passages:
+            known.setdefault(passage.source, set()).update(words_of(labelled(passage)))
+        found = {}
         for each, logit, fit in zip(statements, whole, fits, strict=True):
             words, crosses = known[each.passage.source], crosses_scripts(question, each.passage.text)
             has_quantity = numbers_added(_NUMBERING.sub("", each.text), question, spelled=True)

@@ -30,7 +30,6 @@ _DENIAL = re.compile(
     re.IGNORECASE,
 )
 _ENGLISH = re.compile(r"\b(?:the|are|of|and|for|can|does|did|how|wh(?:at|ich|o|en|ere|y))\b", re.IGNORECASE)
-_SHORTEST_ROOT = 3
 _WORD_OR_PAIR = re.compile(rf"(?=([{HAN}]{{2}}))|([^\W{HAN}]+)")
 is_unspaced = re.compile(f"[{UNSPACED}]").search
 
@@ -92,17 +91,13 @@ def latin_names_in(question: str) -> set[str]:
     return {word for word in words_of(question) if word.isascii() and not word.isdigit()}
 
 
-def are_kin(first: str, second: str) -> bool:
-    """Whether one term is the other with a short ending that stemming misses, as in Aug and August."""
-    short, long = sorted((first, second), key=len)
-    is_root = len(short) >= _SHORTEST_ROOT >= len(long) - len(short)
-    return short == long or (is_root and long.startswith(short))
+def abbreviations_in(text: str) -> set[str]:
+    """Some, such as IT and US, would pass for function words."""
+    return set() if text.isupper() else set(re.findall(r"\b[A-Z]{2,}\b", text.replace(".", "")))
 
 
-def is_hinted(question: str, name: str) -> bool:
-    """Whether the question has the name's initials."""
-    initials = "".join(word[0] for word in name.split() if word[0].isupper())
-    return len(initials) > 1 and initials in re.findall(r"\b[A-Z]+\b", question.replace(".", ""))
+def initials_of(name: str) -> str:
+    return "".join(word[0] for word in name.split() if word[0].isupper())
 
 
 def without(question: str, name: str) -> str:
