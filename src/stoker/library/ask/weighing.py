@@ -39,21 +39,21 @@ class Signs(NamedTuple):
 
 
 WEIGHTS = Signs(
-    always=-2.34,
+    always=-2.29,
     fit=0.12,
-    unread_fit=0.47,
+    unread_fit=0.46,
     lag=0.19,
-    known=0.23,
-    lacks_name=-0.78,
-    lacks_quantity=-0.64,
+    known=0.15,
+    lacks_name=-1.12,
+    lacks_quantity=-0.81,
     crosses_scripts=1.33,
-    doubt=-0.29,
-    holds=3.32,
+    doubt=-0.27,
+    holds=3.36,
     lacks_numbers=-0.74,
-    is_read=-1.68,
-    margin=0.18,
-    is_marked=2.27,
-    lead=0.14,
+    is_read=-1.67,
+    margin=0.17,
+    is_marked=2.22,
+    lead=0.17,
     margin_alone=0.21,
 )
 LEAST_ODDS = 0.9
