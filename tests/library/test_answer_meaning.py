@@ -151,13 +151,14 @@ def test_a_follow_up_loses_no_word_and_gains_none_from_nowhere(model, monkeypatc
     assert standing_alone("And in Paris?", (OSLO, "1900 kroner. [1]"), model) == taken
 
 
-def test_the_default_model_answers_follow_ups(library):
+def test_the_default_model_answers_follow_ups_and_in_the_questions_language(library):
     model, history = stoker.load(None, context=2048, progress=False), []
     for question, expected in [(OSLO, "1900"), ("And in Paris?", "160"), (WARRANTY, "30 months")]:
         answer = library.ask(question, model, history=history)
         assert expected in answer.text
         history.append((answer.question, answer.text))
     assert history[2][0] == WARRANTY
+    assert "保修期" in library.ask("水壶的保修期是多久？", model).text
 
 
 @pytest.mark.parametrize("history", ["Oslo", [OSLO], [(OSLO, None)]])

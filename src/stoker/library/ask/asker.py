@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import math
+import re
 import secrets
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stoker.api.chat.turns import Message
@@ -21,7 +22,8 @@ from stoker.library.ask.readings import Reader
 from stoker.library.ask.statements import candidates
 from stoker.library.ask.support import Support
 from stoker.library.ask.weighing import Weighing
-from stoker.library.ask.words import is_english
+from stoker.library.ask.words import is_english, words_of
+from stoker.library.language import is_latin
 from stoker.library.passage import Passage
 from stoker.library.stages import Stages, Unavailable
 from stoker.options import MAX_SEED, SETTINGS, Form, refuse_unknown
@@ -30,9 +32,11 @@ from stoker.text.tokenizers.tokenizer import check_text
 
 if TYPE_CHECKING:
     from stoker.api.retrieval.classifier import Classifier
+    from stoker.engine.sampler import TokenLogprob
 
 _MOST_DOUBT = 0.8  # the model's chance of refusing
 _USUAL_DOUBT = 0.03  # where its first token does not tell
+_WORD = re.compile(rb" ?[A-Z][a-z]+")  # not the A of A股
 _SHARED = ("seed", "variables", "cache", "speculate")  # the settings of all its requests
 _LONGEST_ANSWER = 1024  # pieces, without max_tokens: a small model may never end
 
@@ -199,7 +203,15 @@ class _Answering:
         doubt = self._support.weighing.doubt = sum(starts.values())
         if doubt > _MOST_DOUBT or self._support.is_hopeless:
             return None
-        return {first.token: -math.inf} if first.token in starts else {}
+        return dict.fromkeys(self._false_starts(first, starts), -math.inf)
+
+    def _false_starts(self, first: "TokenLogprob", refusing: Collection[int]) -> list[int]:
+        """The refusal, and English words with which a model answers in the document's language."""
+        pieces = {token: self._model.tokenizer.piece(token) for token, _ in first.top}
+        english = [token for token, x in pieces.items() if _WORD.fullmatch(x) and not words_of(x.decode())]
+        if first.token in english and not is_latin(self.question) and first.token not in refusing:
+            return english
+        return [first.token] * (first.token in refusing)
 
     def _written(self, checker: Checker, banned: dict[int, float]) -> Iterator[Event]:
         biases = {**self._settings.get("logit_bias", {}), **banned}

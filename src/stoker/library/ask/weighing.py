@@ -56,7 +56,7 @@ WEIGHTS = Signs(
     lead=0.17,
     margin_alone=0.21,
 )
-LEAST_ODDS = 0.9
+LEAST_ODDS = 0.75
 _SURE = 0.5  # the reranker's logit
 _LEAST_DOUBT = 0.001
 _WIDEST_MARGIN = 8.0
