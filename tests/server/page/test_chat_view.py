@@ -406,7 +406,10 @@ def test_pictures_that_are_dropped_on_the_chat_never_go_to_the_library(visit, si
     Image.new("RGB", (8, 8)).save(tiff := io.BytesIO(), "TIFF")
     drop(tab, ("a.heic", "", b"x"))
     expect(tab.page.locator("#toast")).to_contain_text("a.heic is not a PNG")
-    drop(tab, ("b.tif", "image/tiff", tiff.getvalue()), ("dropped.txt", "text/plain", b"Bees make honey."))
+    with tab.page.expect_response("**/documents/dropped.txt"):
+        drop(
+            tab, ("b.tif", "image/tiff", tiff.getvalue()), ("dropped.txt", "text/plain", b"Bees make honey.")
+        )
     expect(tab.page.locator("#reports")).to_contain_text("dropped.txt")
     expect(tab.page.locator("#chat-view .composer .undrawn")).to_have_text("Image")
     sent = [each.url.rpartition("/")[2] for each in tab.requests if each.method == "PUT"]

@@ -19,6 +19,7 @@ from stoker.devices.cpu import adapters, targets
 from stoker.devices.cpu.jit import compiler, kernel, memory, pool, rehearsal
 from stoker.devices.cpu.kernels.attention.pages import PageTable
 from stoker.devices.cpu.kernels.drawing import Drawer
+from stoker.devices.cpu.striding import Strider
 from stoker.models import device
 
 START, SIZE = 0x2000_0000_0000, 2 << 30
@@ -94,6 +95,12 @@ class Mirrors:
             self._copies[id(whole)] = whole, self._emulator.take(whole.nbytes)
         return self._copies[id(whole)][1] + array.ctypes.data - whole.ctypes.data
 
+    def moved(self, address):
+        """Into the copy of the array that holds it. One with no copy is read by no kernel."""
+        offsets = ((address - whole.ctypes.data, whole, copy) for whole, copy in self._copies.values())
+        found = (copy + offset for offset, whole, copy in offsets if 0 <= offset < whole.nbytes)
+        return next(found, None) or self._emulator.take(8)
+
     @contextlib.contextmanager
     def kept_alike(self, calls):
         arrays = {id(_whole(a)) for call in calls for a in call._arguments if isinstance(a, np.ndarray)}
@@ -155,7 +162,8 @@ def emulate(machine, cpu, folder):
     compiler.load = emulator.load
     rehearsal.rehearse = lambda *arguments: None
     memory.mmap = Altered(mmap, mmap=region)
-    kernel.np = pool.np = Altered(np, array=shared, empty=lambda *form: shared(np.empty(*form), form[1]))
+    kernel.np = Altered(np, array=shared, empty=lambda *form: shared(np.empty(*form), form[1]))
+    pool.np = Altered(np, tile=lambda *given: shared(np.tile(*given), np.int64))
     kernel._Entry, kernel.Call.run_here, pool.Plan.run = function_at, mirrored_run_here, mirrored_run
     kernel._word = lambda given: mirrors.address(given) if isinstance(given, np.ndarray) else word(given)
     pool.ctypes = Altered(ctypes, CFUNCTYPE=prototype, PYFUNCTYPE=prototype)
@@ -163,6 +171,7 @@ def emulate(machine, cpu, folder):
     pool._address_of, pool._NEVER_PULLED = emulator.functions.__getitem__, device.Brake()
     # These give kernels an address inside an array.
     adapters.np = Altered(np, zeros=lambda *form: shared(np.zeros(*form), form[1]))
-    table, draw = PageTable.__init__, Drawer.draw
+    table, draw, strider = PageTable.__init__, Drawer.draw, Strider.__init__
+    Strider.__init__ = lambda *given: strider(*given[:-1], [*map(mirrors.moved, given[-1])])
     Drawer.draw = lambda self, scores, *more: draw(self, shared(scores, np.float32), *more)
     PageTable.__init__ = lambda self, addresses, *more: table(self, shared(addresses, np.int64), *more)

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from unittest import mock
 
 import gguf
 import numpy as np
@@ -23,6 +24,7 @@ from stoker.devices.cpu.kernels.quantizing.encoder import Encoder
 from stoker.devices.cpu.kernels.quantizing.layouts import SCHEMES
 from stoker.devices.cpu.targets.base import Reading
 from stoker.devices.cpu.targets.probe import Probe
+from stoker.engine.requests import job
 from stoker.families import describe_encoder
 from stoker.files.gguf import open_gguf
 from stoker.library.search.scanning import dot_products
@@ -149,9 +151,17 @@ def long_context(target, models):
     return [choice.logprob for choice in reply.logprobs]
 
 
+def strode(target, models):
+    """Several steps in one native call, however slow they are."""
+    model = stoker.load(models / "llama.gguf", THREADS, target=target.name, progress=False)
+    with mock.patch.object(job, "_STRIDE_SECONDS", 1e6):
+        return model.generate([5, 90, 33], 8, min_tokens=8, seed=1, speculate=False).tokens
+
+
 def everything(target, models):
     return {
         **steps(target, models),
+        "strode": strode(target, models),
         **arithmetic(target),
         **{f"to {kind}": quantized(target, kind) for kind in (*SCHEMES, "F16", "BF16")},
         "adapted": digest(*(adapted(target, name, THREADS)[0] for name in ("F16", "Q8_0", "Q4_K"))),
