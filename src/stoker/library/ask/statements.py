@@ -123,9 +123,11 @@ def _names_a_stranger(question: str, passage: Passage, is_near: Callable[[str, P
 
 def _names_another(question: str, statement: Statement, is_near: Callable[[str, Passage], bool]) -> bool:
     """It says "for Oslo" where a question without capitals says "for london", which the document lacks."""
+    if not question[1:].islower():
+        return False
     asked, own = words_of(question), words_of(statement.labelled)
     taken = {
         word for word, name in _OBJECT.findall(statement.text) if name.istitle() and words_of(name) - asked
     }
     rivals = (words_of(name) - own for word, name in _OBJECT.findall(question) if word in taken)
-    return question[1:].islower() and not all(is_near(x, statement.passage) for x in set().union(*rivals))
+    return not all(is_near(x, statement.passage) for x in set().union(*rivals))

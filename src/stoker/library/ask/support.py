@@ -148,9 +148,11 @@ class Support:
         if self.weighing.is_named(statement) or self._has_subject(claim, [statement.passage]):
             return False
         said, own = words_of(claim), words_of(statement.text)
-        relation = self._relation(f"{label_of(statement.passage)}. {statement.text}", claim)
         is_alike = min(coverage(said, own), coverage(own, said)) >= _NEARLY
-        if relation == "contradiction" or (is_alike and not self.weighing.is_sure_of(statement)):
+        if is_alike and not self.weighing.is_sure_of(statement):
+            return True
+        relation = self._relation(f"{label_of(statement.passage)}. {statement.text}", claim)
+        if relation == "contradiction":
             return True
         matcher = SequenceMatcher(None, wording(claim).split(), wording(statement.text).split())
         edits = [kind for kind, *_ in matcher.get_opcodes()]
