@@ -29,7 +29,7 @@ from stoker.options import (
 from stoker.progress import Progress
 
 # What `stoker selftest` must give. It changes only with the arithmetic, and so only between releases.
-EXPECTED_DIGEST = "62221e56034187fd"
+EXPECTED_DIGEST = "4c05952285098de8"
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]

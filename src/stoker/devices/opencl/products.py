@@ -123,7 +123,7 @@ class Products:
             "encode",
             lambda: count[0] * shares,
             *(rows, rows.width, source.weights, float(source.epsilon), up and up.buffer),
-            *(out.block, 127 / PAIR_SUM * encoding.bounds_pairs, shares, out),
+            *(out.block, 127 / PAIR_SUM * encoding.bounds_pairs, int(encoding.is_lopsided), shares, out),
         )
         return out
 

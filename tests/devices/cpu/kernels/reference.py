@@ -23,8 +23,13 @@ def encoded(rows: Floats, encoding: Encoding) -> Floats:
     if encoding.bounds_pairs:
         pairs = np.abs(blocks[..., ::2] + blocks[..., 1::2]).max(-1, keepdims=True)
         peak = np.maximum(peak, pairs * np.float32(127 / PAIR_SUM))
-    inverse = np.divide(127, peak, out=np.zeros_like(peak), where=peak > SMALLEST_PEAK)
-    values: Floats = np.rint(blocks * inverse).astype(np.float64) * (peak / 127)
+    top = np.float32(127)
+    if encoding.is_lopsided:
+        above, below = blocks.max(-1, keepdims=True), -blocks.min(-1, keepdims=True)
+        peak = np.maximum(peak, np.minimum(above, below) * np.float32(128 / 112))
+        top = np.where(above > below, -128, 128).astype(np.float32)
+    inverse = np.divide(top, peak, out=np.zeros_like(peak), where=peak > SMALLEST_PEAK)
+    values: Floats = np.rint(blocks * inverse).astype(np.float64) * (peak / top)
     return values.reshape(rows.shape)
 
 

@@ -79,13 +79,12 @@ def looked_up(target, matrix, ids):
 
 
 def assert_full_inputs_do_not_saturate(target, matrix, weights):
-    inputs = np.float32([[1], [-1], [1], [-1], [0]]).repeat(matrix.columns, 1)
+    inputs = np.float32([[1], [-1], [1], [-1], [0], [1], [-1]]).repeat(matrix.columns, 1)
     for some in (inputs, inputs[:1], inputs[1:2]):
         assert_close(multiply(target, matrix, some), weights, some, matrix.format.encoding)
 
 
-@pytest.mark.parametrize("name", [name for name in FORMATS if FORMATS[name].encoding is not FLOATS])
-def test_extreme_codes_do_not_saturate(name):
+def of_each_byte(name):
     layout = FORMATS[name].layout
     stored = np.arange(256, dtype=np.uint8)[:, None].repeat(layout.size, 1)  # a row of each byte
     if name == "MXFP4":
@@ -95,8 +94,43 @@ def test_extreme_codes_do_not_saturate(name):
     else:
         for field in layout.offsets.keys() & {"d", "dmin"}:
             stored[:, layout.offsets[field] :][:, :2] = np.float16([0.25]).view(np.uint8)
+    return stored
+
+
+@pytest.mark.parametrize("name", [name for name in FORMATS if FORMATS[name].encoding is not FLOATS])
+def test_extreme_codes_do_not_saturate(name):
     for target in TARGETS:
-        assert_full_inputs_do_not_saturate(target, *loaded(target, name, stored))
+        assert_full_inputs_do_not_saturate(target, *loaded(target, name, of_each_byte(name)))
+
+
+@pytest.mark.parametrize("name", ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"])
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+def test_a_full_tile_is_exact_for_runs_of_any_size(target, name):
+    """Each token fills a tile, so that no other sends it the slow way. Its sum grows by one at a time."""
+    sizes = np.arange(900, 1500)[:, None]
+    orders = (
+        np.arange(32),
+        np.arange(32)[::-1],
+        np.argsort(np.arange(32) // 4 % 3 == 2, kind="stable").argsort(),
+    )
+    runs = [sign * np.clip(sizes - most * x, 0, most) for x in orders for sign, most in ((1, 112), (-1, 127))]
+    inputs = np.zeros((len(runs) * len(sizes), 256), np.float32)
+    inputs[:, 64:96], inputs[:, 0] = np.concatenate(runs), -128 if name == "Q4_K" else -127
+    inputs = np.concatenate([inputs, -inputs[::7]]).repeat(target.tile_tokens, 0)
+    stored = of_each_byte(name)[::17].copy()
+    if name == "Q6_K":  # or its lowest codes would have a scale of 0
+        stored[:, FORMATS[name].layout.offsets["scales"] :][:, :16] = 127
+    matrix, weights = loaded(target, name, stored)
+    assert_close(multiply(target, matrix, inputs), weights, inputs, matrix.format.encoding)
+
+
+def test_extremes_of_both_signs_stay_bytes_beside_any_weight():
+    rng = np.random.default_rng(0)
+    inputs = rng.choice(np.float32([-1, 1, 0.875, -0.875, 0]), (600, 256), p=[0.02, 0.02, 0.05, 0.05, 0.86])
+    inputs[::2] = inputs[::2].clip(-1, 0.875)
+    for target in TARGETS:
+        matrix, weights = loaded(target, "Q4_K", of_each_byte("Q4_K"))
+        assert_close(multiply(target, matrix, inputs), weights, inputs, matrix.format.encoding)
 
 
 @pytest.mark.parametrize("name", ["IQ4_NL", "IQ4_XS"])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from stoker.devices.cpu.jit.kernel import Extent
 from stoker.devices.cpu.kernels import functions, residual, rowwise
 from stoker.devices.cpu.kernels.buffers import Encoded, Rows
-from stoker.devices.cpu.kernels.matmul.inputs import FLOATS, INT8_BY_32, INT8_BY_256
+from stoker.devices.cpu.kernels.matmul.inputs import FLOATS, INT8_BY_32, INT8_BY_256, LOPSIDED
 from stoker.devices.cpu.kernels.softmax import exponentials
 from stoker.devices.cpu.targets import available_targets
 from stoker.models.padding import padded_vector
@@ -90,21 +90,22 @@ def test_post_norm_scale_and_cap(target, tokens, width, seed):
     assert not out.memory[:, width:].any()
 
 
-@pytest.mark.parametrize("encoding", [INT8_BY_32, INT8_BY_256], ids=lambda encoding: encoding.name)
+@pytest.mark.parametrize("encoding", [INT8_BY_32, INT8_BY_256, LOPSIDED], ids=lambda encoding: encoding.name)
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
 def test_int8_blocks(target, encoding):
     values = np.random.default_rng(0).standard_normal((5, 512))
     values[1], values[2] = 0, 1e-40
     values[3] = np.arange(512) % 32 - 15.5  # every one a tie
-    values[3, ::32] = 127
+    values[3, ::32] = 128 if encoding is LOPSIDED else 127
     count = Extent(5)
     rows, out = filled(count, values), Encoded(count, 512, encoding)
     rowwise.encode(target, rows, out).run_here()
     codes = field(out, "codes", np.int8)
     decoded = codes * field(out, "d", np.float32).astype(np.float64)
     np.testing.assert_array_equal(decoded.reshape(5, -1), reference.encoded(rows.values, encoding))
-    sums = {"sum": (32, "i4")} if encoding is INT8_BY_32 else {"sums32": (32, "i2"), "sums16": (16, "i2")}
-    for name, (run, dtype) in sums.items():
+    sums = {"sum": (32, "i4"), "sums32": (32, "i2"), "sums16": (16, "i2")}
+    for name in sums.keys() & encoding.layout.fields.keys():
+        run, dtype = sums[name]
         np.testing.assert_array_equal(field(out, name, dtype), codes.reshape(5, out.blocks, -1, run).sum(-1))
 
 

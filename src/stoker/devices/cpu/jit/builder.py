@@ -66,6 +66,10 @@ class Builder:
     def variable(self, kind: Type, initial: float = 0) -> Variable:
         return Variable(self.constant(kind, initial))
 
+    def cells(self, kind: Type, count: int = 1) -> Pointer:
+        """Room on the stack. Where every index into it is a constant, it becomes registers."""
+        return Pointer(self.listing, kind.scalar, self.listing.cell(f"[{count} x {kind}]"))
+
     @contextmanager
     def repeat(self) -> Iterator[Callable[[Value], None]]:
         """An endless loop. Gives a function that leaves it if a condition holds."""

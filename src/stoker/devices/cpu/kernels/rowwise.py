@@ -11,6 +11,7 @@ from stoker.devices.cpu.jit.kernel import Argument, Call, kernel
 from stoker.devices.cpu.jit.types import F32, U8
 from stoker.devices.cpu.jit.values import Pointer, Value, fma, fold_lanes, maximum, minimum
 from stoker.devices.cpu.kernels.buffers import Encoded, Rows, require
+from stoker.devices.cpu.kernels.formats.chains import note_input
 from stoker.devices.cpu.kernels.functions import sigmoid, silu, sqrt
 from stoker.devices.cpu.kernels.matmul.inputs import Encoding, encode_block
 from stoker.devices.cpu.targets.base import LANES, Target
@@ -101,9 +102,9 @@ class _Stage:
     def encode(self, token: Value, row: Pointer) -> None:
         values = self._encoding.values
         with self._k.loop(0, self.stride // values) as block:
-            encode_block(
-                self._k, self._encoding, row + block * values, self._out + (block * self._tokens + token)
-            )
+            out = self._out + (block * self._tokens + token)
+            encode_block(self._k, self._encoding, row + block * values, out)
+            note_input(self._k, self._encoding, out)
 
 
 @kernel

@@ -20,12 +20,12 @@ class AvxVnni(Avx2):
         for step in range(run.steps):
             codes = run.codes(step)
             totals = totals or [constant(codes.listing, I32[codes.type.lanes], 0)] * len(inputs)
-            fours = (words[step].splat(codes.type.lanes).view(I8) for words in inputs)
-            totals = [
-                self._add_products("vpdpbusd", total, codes.view(I8), four)
-                for total, four in zip(totals, fours, strict=True)
-            ]
+            fours = (words[step].splat(codes.type.lanes) for words in inputs)
+            totals = [self.add_dot_fours(x, codes, four) for x, four in zip(totals, fours, strict=True)]
         return totals if run.scale is None else [total * (run.scale >> 16) for total in totals]
+
+    def add_dot_fours(self, total: Value, unsigned: Value, signed: Value) -> Value:
+        return self._add_products("vpdpbusd", total, unsigned.view(I8), signed.view(I8))
 
     def add_dot_pairs(self, total: Value, left: Value, right: Value) -> Value:
         return self._add_products("vpdpwssd", total, left.view(I16), right.view(I16))

@@ -56,13 +56,13 @@ class Target:
 
     @property
     def has_spare_adders(self) -> bool:
-        """Whether adding int16 costs nothing beside `add_dot_pairs` at its full rate."""
+        """Whether adding small integers costs nothing beside dot products at their full rate."""
         return False
 
     def dot(self, run: Run, inputs: Sequence[Pointer]) -> list[Value]:
         """For each input, I32[LANES]: exactly its dot product with each row's codes, times the scale.
 
-        An input is an int8 array of values from -127 to 127, addressed as words of four.
+        An input is an int8 array, addressed as words of four. Only codes of four bits ever meet -128.
         """
         totals: list[Value] = []
         for step in range(run.steps):
@@ -87,6 +87,10 @@ class Target:
     def add_dot_pairs(self, total: Value, left: Value, right: Value) -> Value:
         """`total` plus `dot_pairs`, as one link of a long chain."""
         return total + self.dot_pairs(left, right)
+
+    def add_dot_fours(self, total: Value, unsigned: Value, signed: Value) -> Value:
+        """`total` plus the dot product of each lane's four bytes. Only where `takes_any_unsigned`."""
+        raise NotImplementedError
 
     def scale_shorts(self, shorts: Value, fractions: Value) -> Value:
         """I16[2 * LANES]: shorts * fractions / 32768, halves rounded up. No fraction is -32768."""

@@ -41,6 +41,9 @@ class Format(ABC):
     def unpack(self, k: Builder, packed: Record, unpacked: Record, ahead: Ahead) -> None:
         """Fills the first `LANES` lanes of `unpacked`."""
 
+    def prepare(self, k: Builder, unpacked: Record) -> None:  # noqa: B027
+        """Fills what only a full tile of tokens needs, in all lanes of an unpacked block of 256 columns."""
+
     @abstractmethod
     def accumulate(
         self, k: Builder, block: Record, inputs: Sequence[Record], totals: Pointer, ahead: Ahead

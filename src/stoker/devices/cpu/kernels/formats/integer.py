@@ -6,13 +6,15 @@ has a scale and a min, where the format has those. Sums over a block are exact i
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cache, cached_property, partial, reduce
 
 from stoker.devices.cpu.jit.builder import Builder
 from stoker.devices.cpu.jit.types import F32, I8, I16, I32, U8, U32, Layout
 from stoker.devices.cpu.jit.values import Pointer, Record, Value, fma
 from stoker.devices.cpu.kernels.formats.base import Format, lanes_of
-from stoker.devices.cpu.kernels.matmul.prefetching import Ahead
+from stoker.devices.cpu.kernels.formats.chains import CROSSED, Chains, any_is_heavy
+from stoker.devices.cpu.kernels.matmul.prefetching import NOTHING, Ahead
 from stoker.devices.cpu.targets.base import LANES, Run
 
 # Gives a word of `scales` or `mins`, decoded when first asked for: LLVM would decode it anew for each run.
@@ -53,12 +55,14 @@ class IntegerFormat(Format):
     @cached_property
     def decoded(self) -> Layout:  # type: ignore[override]
         # `scales` and `offsets` hold pairs of int16: a scale twice, and two runs' mins or scales.
+        crossing = {"raised": U32[len(CROSSED) * self.runs], "start": I32}
         return Layout(
             codes=U32[self.encoding.values // 4],
             d=F32,
             dmin=F32,
             scales=I32[self.runs],
             offsets=I32[self.runs],
+            **(crossing if self.encoding.is_lopsided else {}),
         )
 
     def unpack(self, k: Builder, packed: Record, unpacked: Record, ahead: Ahead) -> None:
@@ -74,30 +78,24 @@ class IntegerFormat(Format):
             for pair in range(self.runs // 2):
                 unpacked["offsets"][pair * lanes] = self._offsets(k, packed, offsets, pair)
 
+    def prepare(self, k: Builder, unpacked: Record) -> None:
+        if chains := self._chains(k):
+            chains.prepare(unpacked)
+
     def accumulate(
         self, k: Builder, block: Record, inputs: Sequence[Record], totals: Pointer, ahead: Ahead
     ) -> None:
-        lanes = block.layout.lanes
-        sums = [k.variable(I32[lanes]) for _ in inputs]
-        scales, offsets = self._words(block)
-        for first_step, run in self._runs(k, block, scales, ahead):
-            products = k.target.dot(run, [x["codes"].cast(U32) + first_step for x in inputs])
-            for total, product in zip(sums, products, strict=True):
-                total.value += product
-                if block.layout is self.packed and self.runs > 1:
-                    total.value.pin()  # or LLVM puts all of a block's prefetches first
-        d = self._factor(k, block, "d")
-        for index, (total, x) in enumerate(zip(sums, inputs, strict=True)):
-            if self.has_mins:
-                floor = self._offset_sum(k, block, offsets, x).to(F32)
-                value = fma(-floor, self._factor(k, block, "dmin"), total.value.to(F32) * d)
-                factor = x["d"][0]
-            else:
-                exact = total.value
-                if zero := self._coding(k)[1]:
-                    exact -= self._offset_sum(k, block, offsets, x) * zero
-                value, factor = exact.to(F32), d * x["d"][0]
-            totals[index * lanes] = fma(value, factor, totals.load(index * lanes, lanes))
+        chains = self._chains(k)
+        if not chains or len(inputs) < k.target.tile_tokens:
+            self._accumulate_plainly(k, block, inputs, totals, ahead)
+            return
+        is_heavy = any_is_heavy(inputs) if chains.are_short else None
+        with nullcontext() if is_heavy is None else k.when(~is_heavy):
+            self._add(k, block, self._words(block)[1], inputs, chains.sums(block, inputs, ahead), 0, totals)
+        if is_heavy is not None:
+            with k.when(is_heavy), k.loop(0, len(inputs)) as token:
+                own = totals + token * block.layout.lanes
+                self._accumulate_plainly(k, block, [inputs[0] + token], own, NOTHING)
 
     def decode_row(self, k: Builder, unpacked: Record, lane: Value, out: Pointer) -> None:
         with k.loop(0, self.encoding.values // 4) as step:
@@ -113,6 +111,46 @@ class IntegerFormat(Format):
                 pair = (unpacked["offsets"] + run // 2 * LANES + lane).cast(I16)
                 weights -= unpacked["dmin"][lane] * pair[run % 2].to(F32)
             out[step * 4] = weights
+
+    def _chains(self, k: Builder) -> Chains | None:
+        largest, zero = self._coding(k)
+        is_usable = k.target.takes_any_unsigned and self.runs > 1
+        return Chains(k, self.encoding, self.runs, largest, zero) if is_usable and largest else None
+
+    def _accumulate_plainly(
+        self, k: Builder, block: Record, inputs: Sequence[Record], totals: Pointer, ahead: Ahead
+    ) -> None:
+        sums = [k.variable(I32[block.layout.lanes]) for _ in inputs]
+        scales, offsets = self._words(block)
+        for first_step, run in self._runs(k, block, scales, ahead):
+            products = k.target.dot(run, [x["codes"].cast(U32) + first_step for x in inputs])
+            for total, product in zip(sums, products, strict=True):
+                total.value += product
+                if block.layout is self.packed and self.runs > 1:
+                    total.value.pin()  # or LLVM puts all of a block's prefetches first
+        self._add(k, block, offsets, inputs, [total.value for total in sums], self._coding(k)[1], totals)
+
+    def _add(
+        self,
+        k: Builder,
+        block: Record,
+        offsets: Words,
+        inputs: Sequence[Record],
+        sums: Sequence[Value],
+        zero: int,
+        totals: Pointer,
+    ) -> None:
+        """The block's sums, which are of codes that are `zero` too high, go to the totals as floats."""
+        lanes, d = block.layout.lanes, self._factor(k, block, "d")
+        for index, (exact, x) in enumerate(zip(sums, inputs, strict=True)):
+            if self.has_mins:
+                floor = self._offset_sum(k, block, offsets, x).to(F32)
+                value, factor = fma(-floor, self._factor(k, block, "dmin"), exact.to(F32) * d), x["d"][0]
+            else:
+                if zero:
+                    exact -= self._offset_sum(k, block, offsets, x) * zero
+                value, factor = exact.to(F32), d * x["d"][0]
+            totals[index * lanes] = fma(value, factor, totals.load(index * lanes, lanes))
 
     def _runs(
         self, k: Builder, block: Record, scales: Words, ahead: Ahead
@@ -144,10 +182,10 @@ class IntegerFormat(Format):
 
     def _coding(self, k: Builder) -> tuple[int | None, int]:
         """`largest` and `zero`. Signed bytes are offset where that is quicker."""
-        if self.encoding.bounds_pairs and k.target.prefers_unsigned:
-            return max(self.table) - min(self.table), -min(self.table)
         if self.largest is None and k.target.takes_any_unsigned:
             return 255, 128
+        if self.encoding.bounds_pairs and k.target.prefers_unsigned:
+            return max(self.table) - min(self.table), -min(self.table)
         return self.largest, self.zero
 
     def _factor(self, k: Builder, block: Record, field: str) -> Value:

@@ -13,7 +13,7 @@ from stoker.devices.cpu.kernels.formats.bits import (
     store_threes,
 )
 from stoker.devices.cpu.kernels.formats.integer import IntegerFormat
-from stoker.devices.cpu.kernels.matmul.inputs import INT8_BY_256
+from stoker.devices.cpu.kernels.matmul.inputs import INT8_BY_256, LOPSIDED
 from stoker.devices.cpu.targets.base import LANES
 
 
@@ -71,7 +71,7 @@ class Q4K(IntegerFormat):
     name = "Q4_K"
     # Each 32 bytes of nibbles hold two runs: the even one low, the odd one high.
     layout = Layout(d=U16, dmin=U16, sixes=U32[3], nibbles=U32[32])
-    encoding = INT8_BY_256
+    encoding = LOPSIDED
     largest = 15
 
     def codes(self, block: Record, step: int) -> Value:
@@ -89,6 +89,7 @@ class Q5K(Q4K):
     name = "Q5_K"
     # Bit r of byte j of `fifths` belongs to column j of run r.
     layout = Layout(d=U16, dmin=U16, sixes=U32[3], fifths=U32[8], nibbles=U32[32])
+    encoding = INT8_BY_256
     largest = 31
 
     def codes(self, block: Record, step: int) -> Value:

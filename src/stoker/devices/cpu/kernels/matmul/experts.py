@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from stoker.devices.cpu.jit.builder import Builder, Variable
 from stoker.devices.cpu.jit.kernel import Call, Extent, kernel
-from stoker.devices.cpu.jit.types import F32, I32, I64, U8, Layout
-from stoker.devices.cpu.jit.values import Pointer, Value, fma, fold_lanes, maximum, minimum, where
+from stoker.devices.cpu.jit.types import BOOL, F32, I32, I64, U8, Layout
+from stoker.devices.cpu.jit.values import fma, fold_lanes, maximum, minimum, where
 from stoker.devices.cpu.kernels.buffers import Encoded, Rows, require
 from stoker.devices.cpu.kernels.formats.base import Format
 from stoker.devices.cpu.kernels.functions import exp, sigmoid
-from stoker.devices.cpu.kernels.matmul.loops import multiply, scratch_bytes
+from stoker.devices.cpu.kernels.matmul.loops import Results, multiply, scratch_bytes
 from stoker.devices.cpu.kernels.matmul.panels import Matrix
 from stoker.devices.cpu.targets.base import LANES, Target
 
@@ -239,15 +239,12 @@ def _expert_matmul(k: Builder, format: Format) -> None:
     out, stride, bias = k.array("out", F32), k.integer("stride"), k.array("bias", F32)
     with k.loop(k.begin // each, (k.end + each - 1) // each) as index:
         expert, first, count = ((groups + index)[field][0] for field in GROUP.fields)
-
-        def finish(total: Pointer, token: Value | int, panel: Value) -> None:
-            with k.when(bias.address() > 0):
-                total[0] = total.load(0, LANES) + bias.load(expert * stride + panel * LANES, LANES)
-            out[(first + token) * stride + panel * LANES] = total.load(0, LANES)
-
+        results = Results(
+            out + first * stride, stride, bias + expert * stride, bias.address() > 0, k.constant(BOOL, 0)
+        )
         span = maximum(k.begin - index * each, 0), minimum(k.end - index * each, each)
         matrix = panels + expert * each * blocks
-        multiply(k, format, matrix, (each, blocks), span, inputs + first, slots, count, finish)
+        multiply(k, format, matrix, (each, blocks), span, inputs + first, slots, count, results)
 
 
 @kernel

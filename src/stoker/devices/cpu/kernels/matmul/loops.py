@@ -4,14 +4,15 @@ A lane is an output row and adds its blocks in order, so neither the tile, nor t
 other tokens can change a bit of the result.
 """
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.devices.cpu.jit.builder import Builder
+from stoker.devices.cpu.jit.builder import Builder, Variable
 from stoker.devices.cpu.jit.kernel import Call, Extent, kernel
 from stoker.devices.cpu.jit.types import F32, I64, U8
 from stoker.devices.cpu.jit.values import Pointer, Record, Value, maximum, minimum, where
@@ -65,20 +66,33 @@ def scratch_bytes(matrix: Matrix, tokens: Extent) -> int:
 def _matmul(k: Builder, format: Format) -> None:
     panels, blocks = k.array("panels", U8).record(format.packed), k.integer("blocks")
     inputs, tokens = k.array("inputs", U8).record(format.encoding.layout), k.extent("tokens")
-    out, stride = k.array("out", F32), k.integer("stride")
-    bias, add = k.array("bias", F32), k.integer("add")
-
-    def finish(total: Pointer, token: Value | int, panel: Value) -> None:
-        place = out + token * stride + panel * LANES
-        with k.when(bias.address() > 0):
-            total[0] = total.load(0, LANES) + bias.load(panel * LANES, LANES)
-        with k.when(add > 0):
-            total[0] = total.load(0, LANES) + place.load(0, LANES)
-        place[0] = total.load(0, LANES)
-
+    out, stride, bias = k.array("out", F32), k.integer("stride"), k.array("bias", F32)
+    results = Results(out, stride, bias, bias.address() > 0, k.integer("add") > 0)
     multiply(
-        k, format, panels, (k.integer("count"), blocks), (k.begin, k.end), inputs, tokens, tokens, finish
+        k, format, panels, (k.integer("count"), blocks), (k.begin, k.end), inputs, tokens, tokens, results
     )
+
+
+@frozen
+class Results:
+    """Where a matmul's rows go, and what is added to them."""
+
+    out: Pointer
+    stride: Value
+    bias: Pointer
+    has_bias: Value
+    adds: Value  # to what `out` holds
+
+    def place(self, token: Value | int, panel: Value) -> Pointer:
+        return self.out + token * self.stride + panel * LANES
+
+    def write(self, k: Builder, totals: Pointer, token: Value | int, panel: Value) -> None:
+        total, place = Variable(totals.load(0, LANES)), self.place(token, panel)
+        with k.when(self.has_bias):
+            total.value += self.bias.load(panel * LANES, LANES)
+        with k.when(self.adds):
+            total.value += place.load(0, LANES)
+        place[0] = total.value
 
 
 def multiply(
@@ -90,13 +104,10 @@ def multiply(
     inputs: Record,
     pitch: Value,
     tokens: Value,
-    finish: Callable[[Pointer, Value | int, Value], None],
+    results: Results,
 ) -> None:
-    """A span of a matrix of `shape` (panels, blocks) times `tokens` inputs, whose blocks lie `pitch` apart.
-
-    `finish` is given each result: its totals, its token and its panel.
-    """
-    loops = _Loops(k, format, panels, *shape, inputs, pitch, finish)
+    """A span of a matrix of `shape` (panels, blocks) times inputs whose blocks lie `pitch` apart."""
+    loops = _Loops(k, format, panels, *shape, inputs, pitch, results)
     with k.when(tokens.equals(1)):
         loops.one_token(*span)
     with k.when(tokens > 1):
@@ -114,7 +125,7 @@ class _Loops:
     blocks: Value
     inputs: Record
     pitch: Value
-    finish: Callable[[Pointer, Value | int, Value], None]
+    results: Results
 
     def one_token(self, begin: Value, end: Value) -> None:
         """Memory is the limit, so blocks are decoded in registers as they arrive."""
@@ -132,7 +143,7 @@ class _Loops:
                 inputs = [self.inputs + block * self.pitch]
                 format.accumulate(k, weights, inputs, totals + stream * LANES, ahead)
             with k.loop(*streams) as stream:
-                self.finish(totals + stream * LANES, 0, self._panel(stream, turn))
+                self.results.write(k, totals + stream * LANES, 0, self._panel(stream, turn))
 
     def several_tokens(self, begin: Value, end: Value, tokens: Value) -> None:
         """Decoding a block costs as much as a token's products, so the tokens share it."""
@@ -148,21 +159,36 @@ class _Loops:
             with k.when(first.equals(0)), k.loop(0, tokens) as token:
                 totals[token * lanes] = k.constant(F32[lanes], 0)
             self._unpack(unit, *span)
+            with k.when(tokens >= k.target.tile_tokens):
+                self.format.prepare(k, self._unpacked())
             done = k.constant(I64, 0)
             for tile in sorted({held or k.target.tile_tokens, 2, 1}, reverse=True):
                 stop = tokens - (tokens - done) % tile
                 with k.loop(done, stop, tile) as token:
                     own = totals + token * lanes
-                    with _in_registers(k, own, tile, lanes) if held else nullcontext(own) as sums:
-                        self._tile(unit, *span, token, tile, sums)
-                    # Between tiles, the stores to far rows have time to drain.
                     with (
-                        k.when(first + stretch >= self.blocks),
-                        k.loop(0, minimum(self.count - unit, wide)) as side,
-                        k.loop(token, token + tile) as each,
+                        self._finishing(first + stretch >= self.blocks, unit, token, tile, own),
+                        _in_registers(k, own, tile, lanes) if held else nullcontext(own) as sums,
                     ):
-                        self.finish(totals + each * lanes + side * LANES, each, self._panel_of(unit + side))
+                        self._tile(unit, *span, token, tile, sums)
                 done = stop
+
+    @contextmanager
+    def _finishing(
+        self, is_last: Value, unit: Value, token: Value, tile: int, totals: Pointer
+    ) -> Iterator[None]:
+        """Around a tile's last stretch. The rows of its results lie too far apart for the CPU to foresee."""
+        k, wide = self.k, self.k.target.tile_panels
+        with k.when(is_last):
+            for panel, place in itertools.product(
+                [self._panel_of(unit + n) for n in range(wide)], range(tile)
+            ):
+                self.results.place(token + place, panel).prefetch()
+        yield
+        with k.when(is_last), k.loop(0, minimum(self.count - unit, wide)) as side:
+            panel = self._panel_of(unit + side)
+            with k.loop(0, tile) as place:
+                self.results.write(k, totals + (place * wide + side) * LANES, token + place, panel)
 
     def _unpack(self, unit: Value, first: Value, length: Value | int) -> None:
         """A stretch of blocks of a tile's panels. It asks for half of what comes later."""
@@ -216,7 +242,7 @@ class _Loops:
 
 @contextmanager
 def _in_registers(k: Builder, totals: Pointer, count: int, lanes: int) -> Iterator[Pointer]:
-    held = Pointer(k.listing, F32, k.listing.cell(f"[{count} x {F32[lanes]}]"))
+    held = k.cells(F32[lanes], count)
     for place in range(0, count * lanes, lanes):
         held[place] = totals.load(place, lanes)
     yield held
