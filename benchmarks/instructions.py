@@ -1,8 +1,8 @@
-"""The instructions for each dot product in the matmul's loops, for targets that cannot be timed here.
+"""The instructions in the matmul's innermost loops, for targets that cannot be timed here.
 
     python benchmarks/instructions.py
 
-A cell gives those of the largest tile, which reads prompts, and then those of all loops that multiply.
+A cell gives those for each byte of weights beside one token, and then those for each 64 products in a prompt.
 """
 
 import inspect
@@ -27,13 +27,16 @@ def counted(target, kind):
     builder = Builder(target)
     inspect.unwrap(_matmul)(builder, FORMATS[kind])
     blocks = re.split(r"(?m)^(?:\.?LBB\w+|. %bb\.\d+):", assembly(builder.source("kernel"), target.machine))
-    counts = [
-        (dots, len(re.findall(r"(?m)^\t[a-z{]", block)))
-        for block in blocks
-        if (dots := len(re.findall("sdot|vpdpbusd|vpmaddubsw", block)))
-    ]
-    (tile_dots, tile), (dots, total) = max(counts), map(sum, zip(*counts, strict=True))
-    return f"{tile / tile_dots:.2f}, {total / dots:.2f}"
+    loops = [block for block in blocks if re.search("sdot|vpdpbusd|vpmaddubsw", block)]
+    # The rows' part of crossing multiplies too, but takes no input.
+    lone, tile, *_ = (
+        len(re.findall(r"(?m)^\t[a-z{]", x)) for x in loops if re.search("sdot|broadcast|1to16", x)
+    )
+    format = FORMATS[kind]
+    tokens = (format.runs == 1 and target.held_tokens) or target.tile_tokens
+    return (
+        f"{lone / format.packed.size:.2f}, {tile / (tokens * target.tile_panels * format.run_values / 4):.2f}"
+    )
 
 
 def main():

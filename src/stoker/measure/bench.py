@@ -4,12 +4,15 @@ import itertools
 import random
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from stoker.api.model import Model
 from stoker.checks import whole_number
 from stoker.errors import ContextError
 from stoker.models.decoder import Limit
+
+_TURN_SECONDS, _TURNS = 0.1, 5  # of generating, and how many there are for each repetition
 
 
 @dataclass(frozen=True)
@@ -17,8 +20,8 @@ class Speed:
     test: str
     tokens: int
     samples: list[float]  # tokens a second
-    limits: Sequence[float] = ()  # the machine's rate around each sample, if that was measured
-    work: int = 0  # how much of it a token takes: multiply-adds in a prompt, and bytes in generation
+    work: int = 0  # how much a token takes: multiply-adds in a prompt, and bytes in generation
+    shares: Sequence[float] = ()  # of the machine's limit, turn by turn, if that was measured
 
     @property
     def median(self) -> float:
@@ -26,8 +29,7 @@ class Speed:
 
     @property
     def share(self) -> float:
-        """Of the limit, sample by sample."""
-        return statistics.median(x * self.work / y for x, y in zip(self.samples, self.limits, strict=True))
+        return statistics.median(self.shares)
 
 
 def measure(
@@ -59,17 +61,32 @@ def measure(
         list(model.generate(earlier, 1))
     write(1)  # the first step takes the buffers' memory and starts the threads
     bounds = model.internals.engine.decoder.limits() if limits else {}
-    tests = [("prompt", prompt_tokens, read), ("generation", new_tokens, lambda: write(new_tokens))]
-    return [_speed(test, count, run, repetitions, bounds.get(test)) for test, count, run in tests if count]
+    speeds = []
+    if prompt_tokens:
+        speeds.append(sampled("prompt", prompt_tokens, read, repetitions, bounds.get("prompt")))
+    if new_tokens:
+        speed = sampled("generation", new_tokens, partial(write, new_tokens), repetitions)
+        if limit := bounds.get("generation"):
+            # Memory's speed drifts within a reply, so short ones take turns with the plain read.
+            count = min(max(round(speed.median * _TURN_SECONDS), 2), new_tokens)
+            turns = sampled(speed.test, count, partial(write, count), _TURNS * repetitions, limit)
+            speed = replace(speed, work=turns.work, shares=turns.shares)
+        speeds.append(speed)
+    return speeds
 
 
-def _speed(test: str, tokens: int, run: Callable[[], float], repetitions: int, limit: Limit | None) -> Speed:
-    """A shared machine's speed drifts, so its limit is measured before and after each sample."""
+def sampled(
+    test: str, tokens: int, run: Callable[[], float], count: int, limit: Limit | None = None
+) -> Speed:
+    """Each sample's share is of the limit just before it and just after."""
     if not limit:
-        return Speed(test, tokens, [run() for _ in range(repetitions)])
+        return Speed(test, tokens, [run() for _ in range(count)])
     gauge, work = limit
     samples, rates = [], [gauge()]
-    for _ in range(repetitions):
+    for _ in range(count):
         samples.append(run())
         rates.append(gauge())
-    return Speed(test, tokens, samples, list(map(statistics.fmean, itertools.pairwise(rates))), work)
+    around = map(statistics.fmean, itertools.pairwise(rates))
+    return Speed(
+        test, tokens, samples, work, [x * work / rate for x, rate in zip(samples, around, strict=True)]
+    )

@@ -42,13 +42,13 @@ def command(
     model = common.one_model(name, model)
     loaded = stoker.load(model, **loading)
     speeds = measure(loaded, prompt_tokens, new_tokens, repetitions, depth, not no_limits)
-    bounds = {speed.test: speed.median * speed.work / speed.share for speed in speeds if speed.limits}
+    bounds = {speed.test: speed.median * speed.work / speed.share for speed in speeds if speed.shares}
     if as_json:
         results = {
             speed.test: {"tokens": speed.tokens, "tokens_per_second": speed.median, "samples": speed.samples}
             for speed in speeds
         }
-        for speed in (speed for speed in speeds if speed.limits):
+        for speed in (speed for speed in speeds if speed.shares):
             results[speed.test] |= {"limit_per_second": bounds[speed.test], "work_per_token": speed.work}
         setting = {
             "model": str(loaded.path),

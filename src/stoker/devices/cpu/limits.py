@@ -1,6 +1,5 @@
 """Measures what this machine allows: how fast it reads memory, and how fast it multiplies."""
 
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,6 +15,8 @@ from stoker.devices.cpu.targets.base import Reading, Target
 
 _STREAMS = (1, 2, 4, 8)
 _UNITS_A_THREAD = 256
+_TRIALS = 5  # of each way to read, in turn
+_LEAST_SECONDS = 0.08
 
 
 def read_gauge(target: Target, threads: int, matrices: Sequence[Matrix]) -> Callable[[], float]:
@@ -28,7 +29,9 @@ def read_gauge(target: Target, threads: int, matrices: Sequence[Matrix]) -> Call
         Plan([[limits.read(target, each, way, own) for each, own in zip(words, sums, strict=True)]])
         for way in ways
     ]
-    best, nbytes = min(plans, key=lambda plan: _seconds(plan, threads, 3)), sum(each.nbytes for each in words)
+    rounds = [[_seconds(plan, threads, 0) for plan in plans] for _ in range(_TRIALS)]
+    standings = np.median([np.divide(seconds, np.median(seconds)) for seconds in rounds], axis=0)
+    best, nbytes = plans[standings.argmin()], sum(each.nbytes for each in words)
     return lambda: nbytes / _seconds(best, threads)
 
 
@@ -42,10 +45,11 @@ def multiply_add_rate(target: Target, threads: int) -> float:
     return products / _seconds(Plan([[call]]), threads)
 
 
-def _seconds(plan: Plan, threads: int, runs: int = 7) -> float:
-    samples = []
-    for _ in range(runs):
-        started = time.perf_counter()
+def _seconds(plan: Plan, threads: int, least: float = _LEAST_SECONDS) -> float:
+    """The mean, as in a reply's speed, of as many runs as fill the `least` seconds."""
+    runs, started = 0, time.perf_counter()
+    while True:
         plan.run(threads)
-        samples.append(time.perf_counter() - started)
-    return statistics.median(samples)
+        runs += 1
+        if (spent := time.perf_counter() - started) >= least:
+            return spent / runs

@@ -187,8 +187,8 @@ class _Loops:
         yield
         with k.when(is_last), k.loop(0, minimum(self.count - unit, wide)) as side:
             panel = self._panel_of(unit + side)
-            with k.loop(0, tile) as place:
-                self.results.write(k, totals + (place * wide + side) * LANES, token + place, panel)
+            with k.loop(0, tile) as each:
+                self.results.write(k, totals + (each * wide + side) * LANES, token + each, panel)
 
     def _unpack(self, unit: Value, first: Value, length: Value | int) -> None:
         """A stretch of blocks of a tile's panels. It asks for half of what comes later."""

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from stoker.devices.cpu.jit.builder import Builder
 from stoker.devices.cpu.jit.kernel import Call, kernel
-from stoker.devices.cpu.jit.types import F32, Layout
+from stoker.devices.cpu.jit.types import F32, I64, U8, Layout
 from stoker.devices.cpu.jit.values import Pointer, Value, fma, fold_lanes, where
 from stoker.devices.cpu.kernels.attention.pages import Runs, Span
 from stoker.devices.cpu.kernels.buffers import Rows, require
 from stoker.devices.cpu.kernels.functions import exp, sigmoid, softplus, sqrt
+from stoker.devices.cpu.kernels.matmul.prefetching import Ahead
 from stoker.devices.cpu.targets.base import LANES, Target
 from stoker.models.padding import ROW_MULTIPLE, round_up
 from stoker.models.state import DeltaHeads
@@ -63,6 +64,9 @@ def _recur(k: Builder, heads: DeltaHeads) -> None:
     )
     size, strip, key_width = heads.key_size, heads.strip, heads.keys * heads.key_size
 
+    def fetch(floats: Pointer, count: int) -> None:
+        Ahead([floats.cast(U8)], count * F32.size).fetch(0, 1)
+
     def inverse_length(vector: Pointer) -> Value:
         lanes = math.gcd(size, 2 * LANES)
         squares = k.variable(F32[lanes])
@@ -84,17 +88,27 @@ def _recur(k: Builder, heads: DeltaHeads) -> None:
         with k.loop(run.token, run.token + run.count) as token:
             query = rows + (token * stride + head % heads.keys * size)
             key, value = query + key_width, rows.load(token * stride + 2 * key_width + column, strip)
+            fetch(query + stride, size)
+            fetch(key + stride, size)
+            fetch(rows + ((token + 1) * stride + 2 * key_width + column), strip)
+            fetch(out + ((token + 1) * out_stride + column), strip)
+            # Beside the last token, the next strip comes from memory, and so does its new place.
+            is_last = (token + 1).equals(run.token + run.count)
+            onward = where(is_last, k.constant(I64, size * strip), 0)
+            coming = where(is_last, before.address(), matrix.address()).pointer_to(F32) + onward
             gate = token * gate_stride + head
             kept = exp(rates[head] * softplus(alphas[gate] + biases[head]))
             key_factor = inverse_length(key)
             # Two chains of sums, for even and odd dimensions, hide the latency of an FMA.
             recalled = [k.variable(F32[strip]) for _ in range(2)]
             with k.loop(0, size, 2) as even:
+                fetch(coming + even * strip, 2 * strip)
                 for odd, total in enumerate(recalled):
                     total.value = fma(matrix.load((even + odd) * strip, strip), key[even + odd], total.value)
             error = value - (recalled[0].value + recalled[1].value) * (kept * key_factor)
             change, answer = error * (sigmoid(betas[gate]) * key_factor), k.variable(F32[strip])
             with k.loop(0, size) as dimension:
+                fetch(matrix + (onward + dimension * strip), strip)
                 updated = fma(change, key[dimension], matrix.load(dimension * strip, strip) * kept)
                 matrix[dimension * strip] = updated
                 answer.value = fma(updated, query[dimension], answer.value)
