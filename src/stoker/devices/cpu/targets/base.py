@@ -89,8 +89,12 @@ class Target:
         return total + self.dot_pairs(left, right)
 
     def add_dot_fours(self, total: Value, unsigned: Value, signed: Value) -> Value:
-        """`total` plus the dot product of each lane's four bytes. Only where `takes_any_unsigned`."""
-        raise NotImplementedError
+        """`total` plus the dot product of each lane's four bytes. It is quick where `takes_any_unsigned`."""
+        for a, b in zip(
+            _bytes_as_shorts(unsigned.view(U16)), _bytes_as_shorts(signed.view(I16)), strict=True
+        ):
+            total += self.dot_pairs(a.view(I32), b.view(I32))
+        return total
 
     def scale_shorts(self, shorts: Value, fractions: Value) -> Value:
         """I16[2 * LANES]: shorts * fractions / 32768, halves rounded up. No fraction is -32768."""

@@ -56,7 +56,7 @@ def _ask_dots(probe: Probe, target: Target) -> None:
         codes = _numbers("codes", 0 if largest else -128, largest or 127, lanes, steps, 4)
         fitting = 32767 // (2 * (largest or 128))  # two products then fit an int16
         most = 127 if target.takes_any_unsigned else min(fitting, 127)
-        inputs = _numbers("inputs", -most, most, tokens, steps, 4)
+        inputs = _numbers("inputs", -most - (largest == 15), most, tokens, steps, 4)
         scales = _numbers("scales", -128, 127, lanes)
         words = probe.array(codes.swapaxes(0, 1).astype(np.int8), U32)
         scale = probe.vector(scales.repeat(2).astype(np.int16), I32) if scaled else None
@@ -73,6 +73,11 @@ def _ask_dots(probe: Probe, target: Target) -> None:
     ask(4, 127, 3, False)
     if target.prefers_unsigned:
         ask(4, 240, 3, True)
+    a, b = _numbers("unsigned", 0, 255, LANES, 4), _numbers("signed", -128, 127, LANES, 4)[::-1]
+    start = _numbers("start", -9999, 9999, LANES)
+    factors = (probe.vector(fours.astype(np.int8), U32) for fours in (a, b))
+    total = target.add_dot_fours(probe.vector(start.astype(np.int32), I32), *factors)
+    probe.expect("add_dot_fours", total, (start + (a * b).sum(1)).astype(np.int32))
 
 
 def _ask_shorts(probe: Probe, target: Target) -> None:
