@@ -12,6 +12,7 @@ from support.rewriting import rewrite
 import stoker
 from stoker.engine.engine import Advance
 from stoker.engine.prompt import Prompt
+from stoker.engine.shortlist import Coverage
 from stoker.engine.speculation import Lookup, Odds, Pace
 
 NAMES = ["qwen35", "qwen35moe", "gemma4"]
@@ -44,12 +45,16 @@ class Recorder(list):
         return heads.FIRST_GUESS, 0.0
 
 
-def two_guesses(model, stream, tokens, counts):
+def two_guesses(model, stream, tokens, counts, *, trims=False):
     """After steps of so many tokens, the last of which gives logits."""
     drafts = model.internals.runner.batcher._draft.drafts(seen := Recorder(), Prompt(tokens))
     for count in counts:
         is_last = stream.length + count == len(tokens) - 1
-        model.internals.engine.step([Advance(stream, tokens[stream.length :][:count], int(is_last))])
+        (rows,) = model.internals.engine.step(
+            [Advance(stream, tokens[stream.length :][:count], int(is_last))]
+        )
+        if trims:
+            drafts.notice(rows[0])
         drafts.observe(stream, tokens)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Odds, "pays_to_guess", lambda *_: True)
@@ -68,6 +73,30 @@ def is_golden(name, logits):
 def test_its_logits_are_those_of_transformers(with_head, name, counts):
     model = stoker.load(with_head(name))
     assert is_golden(name, two_guesses(model, model.internals.engine.stream(), tiny.TOKENS, counts))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_part_of_the_vocabulary_keeps_its_ids_and_logits(with_head, name, monkeypatch):
+    monkeypatch.setattr(Coverage, "share", 1 / 2)
+    model = stoker.load(with_head(name))
+    logits = two_guesses(model, model.internals.engine.stream(), tiny.TOKENS, [99], trims=True)
+    is_scored = logits > np.finfo(np.float32).min
+    assert 0.4 < is_scored.mean() < 0.6
+    with np.load(heads.GOLDEN / "guesses.npz") as expected:
+        assert np.abs(logits - expected[name])[is_scored].max() < 2 * tiny.TOLERANCE
+
+
+@pytest.mark.parametrize(
+    "settings", [{"temperature": 0}, {"temperature": 0.1, "top_k": 0}, HOT | {"repetition_penalty": 1.5}]
+)
+def test_a_head_that_scores_fewer_tokens_than_a_draw_takes_changes_none(
+    with_head, eager, monkeypatch, settings
+):
+    monkeypatch.setattr(Coverage, "share", 1 / 8)
+    model, settings = stoker.load(with_head("qwen35")), {"seed": 5, "min_tokens": 40} | settings
+    reply = model.generate(tiny.TOKENS[:9], 40, **settings)
+    assert reply.tokens == model.generate(tiny.TOKENS[:9], 40, speculate=False, **settings).tokens
+    assert reply.timings.drafted_tokens > 20
 
 
 def test_earlier_guesses_and_forks_leave_no_trace(with_head):

@@ -14,7 +14,7 @@ from stoker.engine.prompt import Prompt, common_length
 from stoker.engine.sampler import Sampler
 from stoker.engine.speculation import Odds, Pace
 from stoker.errors import ModelFileError
-from stoker.models.device import Floats
+from stoker.models.device import LEFT_OUT, Floats
 
 _PATIENCE = 16  # steps, after which a guesser that does not pay is tried again
 _FEW = 2  # tokens, which take a draft model no longer than one
@@ -55,6 +55,9 @@ class Drafts(ABC):
             wanted = odds.pays_to_guess(reached, pace.cost)
         self._time = 1 + len(self._guesses) * odds.cost + self._checked * pace.cost
         return self._guesses[: self._checked]
+
+    def notice(self, logits: Floats) -> None:  # noqa: B027 - only some need it
+        """The model draws a token from these."""
 
     def observe(self, stream: Stream, tokens: Sequence[int]) -> None:  # noqa: B027 - only some need it
         """The model's stream has taken a step, and has not yet gone back from wrong guesses."""
@@ -128,7 +131,7 @@ class _ModelDrafts(Drafts):
             model.engine.stream()
         )  # as it was before the guesses: a recurrence cannot go back so far
         # The served model may have more tokens.
-        self._padded = np.full(model.vocabulary, np.finfo(np.float32).min, np.float32)
+        self._padded = np.full(model.vocabulary, LEFT_OUT, np.float32)
 
     def close(self, tokens: Sequence[int]) -> None:
         super().close(tokens)

@@ -10,8 +10,9 @@ from stoker.engine.cache.stream import Stream, Trail
 from stoker.engine.drafts import Drafts
 from stoker.engine.prompt import Prompt
 from stoker.engine.sampler import Sampler
+from stoker.engine.shortlist import Coverage, Shortlist
 from stoker.engine.speculation import Odds
-from stoker.models.device import Device, Floats
+from stoker.models.device import Device, Floats, Ids
 from stoker.models.predictor import BATCH, Predictor
 
 
@@ -19,7 +20,8 @@ class Head:
     """Only the model's thread uses it."""
 
     def __init__(self, predictor: Predictor, device: Device) -> None:
-        self.predictor, self.odds = predictor, Odds(predictor.cost)
+        self.predictor, self.coverage = predictor, Coverage(predictor.scoring_cost)
+        self.odds = Odds(predictor.layers_cost + self.coverage.share * predictor.scoring_cost)
         state = predictor.spec.state
         self.pools = {state: PagePool(device.paging(state), state.heads.layer_bytes)} if state else {}
 
@@ -35,6 +37,17 @@ class _HeadDrafts(Drafts):
         super().__init__(head.odds, sampler)
         self._pools, self._step = head.pools, head.predictor.step
         self._row = np.empty((0, 0), np.float32)  # from which the next guess goes on
+        self._shortlist = Shortlist(head.coverage, head.predictor.vocabulary)
+        self._bands: Ids | None = None
+
+    def notice(self, logits: Floats) -> None:
+        self._shortlist.logits = logits
+
+    def _scored(self, tokens: Sequence[int]) -> Ids | None:
+        """The same bands for all guesses of a round."""
+        if not self._guesses:
+            self._bands = self._shortlist.bands(tokens)
+        return self._bands
 
 
 class _Borrowing(_HeadDrafts):
@@ -56,7 +69,7 @@ class _Borrowing(_HeadDrafts):
             {spec: state.pages for spec, state in stream.states.items()},
             (self._guesses or tokens)[-1],
         )
-        logits, self._row = self._step([last], self._row, stream.length, pages, guesses=True)
+        logits, self._row = self._step([last], self._row, stream.length, pages, self._scored(tokens))
         return logits[0], 1
 
 
@@ -86,7 +99,7 @@ class _Trailing(_HeadDrafts):
             unseen, rows, ahead = self._guesses[-1:], self._row, len(self._guesses) - 1
         else:
             unseen, rows, ahead = list(tokens[trail.reach :]), trail.rows, 0
-        logits, self._row = self._advance(trail.stream, unseen, rows, ahead, guesses=True)
+        logits, self._row = self._advance(trail.stream, unseen, rows, ahead, self._scored(tokens))
         if not self._guesses:
             _move(trail, len(unseen))
         return logits[0], len(unseen)
@@ -94,17 +107,17 @@ class _Trailing(_HeadDrafts):
     def _read(self, trail: Trail, tokens: Sequence[int], count: int) -> None:
         for size in (min(count - start, BATCH) for start in range(0, count, BATCH)):
             unseen = tokens[trail.reach : trail.reach + size]
-            self._advance(trail.stream, unseen, trail.rows[:size], 0, guesses=False)
+            self._advance(trail.stream, unseen, trail.rows[:size], 0, None)
             _move(trail, size)
 
     def _advance(
-        self, own: Stream, tokens: Sequence[int], rows: Floats, ahead: int, *, guesses: bool
+        self, own: Stream, tokens: Sequence[int], rows: Floats, ahead: int, bands: Ids | None
     ) -> tuple[Floats, Floats]:
         start = own.length + ahead
         for state in own.states.values():
             state.reserve(start, start + len(tokens))
         pages = {spec: state.pages for spec, state in own.states.items()}
-        return self._step(tokens, rows, start, pages, guesses=guesses)
+        return self._step(tokens, rows, start, pages, bands)
 
 
 def _move(trail: Trail, count: int) -> None:

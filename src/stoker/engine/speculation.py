@@ -35,8 +35,9 @@ class Pace:
 class Chance:
     """How often a kind of guess has lately been right."""
 
-    def __init__(self, first: float, memory: int = 24) -> None:
-        self.value, self._weight, self._memory = first, 4, memory
+    def __init__(self, first: float, memory: int = 24, weight: int = 4) -> None:
+        """`first` counts as `weight` outcomes."""
+        self.value, self._weight, self._memory = first, weight, memory
 
     def record(self, outcome: float) -> None:
         self._weight = min(self._weight + 1, self._memory)

@@ -46,6 +46,8 @@ Foresight = Literal["none", "windows", "all"]
 
 MOST_CANDIDATES, MOST_BANNED = 256, 64  # of a `Draw`
 LONGEST_STRIDE = 16  # steps
+BAND = 16  # rows of a matrix, which are computed or left out together
+LEFT_OUT = np.finfo(np.float32).min  # the score of a token that was not computed
 NO_NOISE = -1  # as a key: the highest score wins
 Draw = Callable[[Floats, Collection[int], int], tuple[int, float] | None]
 """From scores, banned tokens and a key of 63 bits to the sampler's token, and how close the runner-up came:
@@ -124,6 +126,13 @@ class Rows(Protocol):
 
 
 R = TypeVar("R", bound=Rows)
+
+
+class Choosing(Protocol):
+    """A graph that can compute a part of a matrix."""
+
+    def project_chosen(self, source: Source, linear: Linear, out: Any) -> Callable[[Ids, int], None]:
+        """The function names the bands for the next run, and its count of rows. The rest are `LEFT_OUT`."""
 
 
 class DecoderOperations(Protocol[R]):

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from stoker.frozen import frozen
 from stoker.models.blocks.base import Block
 from stoker.models.decoder import Decoder, DecoderSpec, Shown
-from stoker.models.device import Feed, Floats, Graph, PageTable, Rows
+from stoker.models.device import Choosing, Feed, Floats, Graph, Ids, PageTable, Rows
 from stoker.models.parts import Linear, Norm, Vector, parts_of
 from stoker.models.rope import AXES
 from stoker.models.state import KeysAndValues, StateSpec
@@ -52,7 +53,10 @@ class PredictorSpec:
 
 
 class Predictor:
-    """Its results are only guesses, so they need not have the same bits on every machine."""
+    """Its results are only guesses, so they need not have the same bits on every machine.
+
+    Its model's device must make graphs that are `Choosing`, as the CPU does.
+    """
 
     def __init__(self, spec: PredictorSpec, weights: Weights, model: Decoder) -> None:
         self.spec, self._model, self._weights = spec, model, weights
@@ -66,9 +70,10 @@ class Predictor:
             Weights(matrices, weights.vectors), BATCH, {spec.state: 1} if spec.state else layers
         )
         self._hidden = self._graph.show(self._build(self._graph, head))
-        own = sum(matrix.nbytes * self._share(linear) for linear, matrix in matrices.items())
-        self.cost = own / model.step_bytes
-        """Of a guess, as a share of the model's step."""
+        self.vocabulary = head.rows
+        costs = {x: matrix.nbytes * self._share(x) / model.step_bytes for x, matrix in matrices.items()}
+        self.scoring_cost, self.layers_cost = costs.pop(head), sum(costs.values())
+        """Of a guess that scores every token, as shares of the model's step."""
 
     def step(
         self,
@@ -76,11 +81,15 @@ class Predictor:
         hidden: Floats,
         position: int,
         pages: Mapping[StateSpec, PageTable],
-        *,
-        guesses: bool,
+        bands: Ids | None,
     ) -> tuple[Floats, Floats]:
-        """If it `guesses`, the last token's logits and hidden row. `pages` are the model's, if it borrows."""
-        spec, ids, shifts = self.spec, list(tokens), None
+        """With `bands`, the last token's logits in those and its hidden row.
+
+        `pages` are the model's, if it borrows.
+        """
+        spec, ids, shifts, guesses = self.spec, list(tokens), None, bands is not None
+        if bands is not None:
+            self._choose(bands, 1)
         embedded = self._table.run([], ids, [], [], False, None) * np.float32(
             self._model.spec.embedding_scale
         )
@@ -115,8 +124,9 @@ class Predictor:
         graph.norm(spec.norm, wanted, normed, add=False)
         hidden: Rows = graph.rows("widened", graph.outputs, spec.widening.rows) if spec.widening else normed
         logits = graph.rows("logits", graph.outputs, head.rows)
-        outputs = [(head, logits), *([(spec.widening, hidden)] if spec.widening else [])]
-        graph.project(graph.normed(None, normed), *outputs)
+        if spec.widening:
+            graph.project(graph.normed(None, normed), (spec.widening, hidden))
+        self._choose = cast(Choosing, graph).project_chosen(graph.normed(None, normed), head, logits)
         graph.finish(logits)
         return hidden
 

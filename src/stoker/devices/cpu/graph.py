@@ -15,6 +15,7 @@ from stoker.devices.cpu.kernels.attention.heads import Projected, prepare_heads
 from stoker.devices.cpu.kernels.attention.pages import Runs, Spans
 from stoker.devices.cpu.kernels.attention.rope import rotations
 from stoker.devices.cpu.kernels.buffers import Encoded, Rows, write_integers
+from stoker.devices.cpu.kernels.chosen_rows import ChosenRows
 from stoker.devices.cpu.kernels.functions import ACTIVATIONS
 from stoker.devices.cpu.kernels.matmul import experts
 from stoker.devices.cpu.kernels.matmul.experts import Routing
@@ -24,7 +25,7 @@ from stoker.devices.cpu.kernels.matmul.panels import look_up
 from stoker.devices.cpu.kernels.recurrent import convolution, delta_net, mamba
 from stoker.devices.cpu.striding import Strider
 from stoker.devices.cpu.targets.base import Target
-from stoker.models.device import Brake, Feed, Floats, Stride
+from stoker.models.device import Brake, Feed, Floats, Ids, Stride
 from stoker.models.lora import Site
 from stoker.models.parts import Activation, ClampedSwiglu, Linear, Norm, Vector
 from stoker.models.rope import AXES, Rope
@@ -124,6 +125,14 @@ class CpuGraph:
         self._then(*products)
         encoded = next(iter(inputs.values()))
         self._adapting.note(*(Use(Site(linear), encoded, out) for linear, out in outputs))
+
+    def project_chosen(self, source: Source, linear: Linear, out: Rows) -> Callable[[Ids, int], None]:
+        (inputs,) = self._inputs(((linear, out),), out.count).values()
+        bias = self._weights.bias(linear) if linear.bias else None
+        product = ChosenRows(self._target, self._weights.matrices[linear], inputs, out, bias)
+        self._then(source(inputs))
+        self._then(product.call)
+        return product.choose
 
     def route(
         self,

@@ -142,6 +142,8 @@ class Job:
         chosen: list[Choice] = []
         for row, guess in zip(logits, [*drafted, None], strict=True):
             token = self._sample(row)
+            if self._drafts:
+                self._drafts.notice(row)
             wanted, device = self.request.logprobs, self._engine.decoder.device
             logprob = None if wanted is None else log_probabilities(device, row, token, wanted)
             if token in self.request.end_tokens:
