@@ -67,3 +67,13 @@ def test_a_draft_model_is_trusted_by_its_record_at_each_doubt():
     assert not odds.pays_to_guess(0.3, 0.2)
     odds.cost = 0.45
     assert not odds.pays_to_guess(1, 0.2)
+
+
+def test_a_dozen_wrong_guesses_in_a_row_stop_a_guesser_until_one_is_right():
+    odds = Odds(0.01)
+    for _ in range(12):
+        assert odds.pays_to_guess(1, 0.1)
+        odds.record(0.9, False)
+    assert (odds.pays_to_guess(1, 0.1), odds.pays_to_check(0.9, 0.1)) == (False, False)
+    odds.record(0.9, True)
+    assert (odds.pays_to_guess(1, 0.1), odds.pays_to_check(0.9, 0.1)) == (True, True)

@@ -12,6 +12,7 @@ from support.rewriting import rewrite
 import stoker
 from stoker.engine.engine import Advance
 from stoker.engine.prompt import Prompt
+from stoker.engine.sampler import Sampler
 from stoker.engine.shortlist import Coverage
 from stoker.engine.speculation import Lookup, Odds, Pace
 
@@ -124,6 +125,21 @@ def test_replies_have_the_bits_of_plain_ones_across_turns(converted, with_head, 
         assert turn == 1 or 0 < reply.timings.accepted_tokens < reply.timings.drafted_tokens
         prompt = [*prompt, *reply.tokens, 3, 4]
     assert reply.usage.cached_tokens > 100
+
+
+def test_a_head_that_is_always_wrong_is_seldom_asked_and_never_checked(with_head, monkeypatch):
+    asked = []
+    monkeypatch.setattr(Sampler, "guess", lambda *_: asked.append(1) or (heads.FIRST_GUESS, 0.0))
+    monkeypatch.setattr(Pace, "record", lambda *_: None)  # so that no clock decides
+    monkeypatch.setattr(Lookup, "propose", lambda *_: [])
+    model, settings = stoker.load(with_head("qwen35")), HOT | {"logit_bias": {heads.FIRST_GUESS: -100}}
+    counts = []
+    for _ in range(3):
+        asked.clear()
+        reply = model.generate([1, 2], 100, **settings | {"min_tokens": 100})
+        counts.append((len(reply.tokens), len(asked), reply.timings.drafted_tokens))
+    assert counts[0][2] > 10
+    assert counts[2] == (100, 100 // 17, 0)
 
 
 def test_two_replies_guess_side_by_side(with_head, eager):

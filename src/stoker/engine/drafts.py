@@ -44,7 +44,7 @@ class Drafts(ABC):
         wanted = odds.pays_to_guess(1, pace.cost) or self._idle > _PATIENCE
         if not wanted or most < 1 or (most := self._prepare(stream, tokens, most)) < 1:
             return []
-        if self._idle > _PATIENCE:
+        if self._idle > _PATIENCE and not odds.is_lost:
             odds.cost *= 0.8  # it may have been timed in a bad spell
         reached, self._known, self._checked, self._idle = 1.0, len(tokens), 0, 0
         while wanted and len(self._guesses) < most and self._guess(stream, tokens, pace):

@@ -15,6 +15,7 @@ _CANDIDATES = 16
 # A draft model's guesses are graded by how close their runner-up came. Each grade has its own chance.
 _DOUBTS = (0.01, 0.05, 0.15, 0.35, 0.65)
 _FIRST_GRADE_CHANCES = (0.95, 0.85, 0.7, 0.55, 0.45, 0.3)
+_LOST = 12  # wrong guesses in a row. The grades learn one by one, and would take far more to give up
 
 
 class Pace:
@@ -109,6 +110,12 @@ class Odds:
         self._chances = [Chance(first, 64) for first in _FIRST_GRADE_CHANCES]
         self._shares = [Chance(1 / len(self._chances), 64) for _ in self._chances]  # of all guesses
         self._tokens, self._time = Chance(1), Chance(1)  # of a round
+        self._wrong = 0  # in a row
+
+    @property
+    def is_lost(self) -> bool:
+        """Then nothing pays, until a guess that was made on trial proves right."""
+        return self._wrong >= _LOST
 
     @property
     def mean(self) -> float:
@@ -119,15 +126,16 @@ class Odds:
 
     def pays_to_check(self, reached: float, cost: float) -> bool:
         """For a guess that is right, with all before it, by the chance `reached`."""
-        return reached > self._rate * cost
+        return not self.is_lost and reached > self._rate * cost
 
     def pays_to_guess(self, reached: float, cost: float) -> bool:
         """One more, after such a guess."""
-        return self._gain(reached, self._rate * cost) > self._rate * self.cost
+        return not self.is_lost and self._gain(reached, self._rate * cost) > self._rate * self.cost
 
     def record(self, doubt: float, right: bool) -> None:
         grade = bisect.bisect(_DOUBTS, doubt)
         self._chances[grade].record(right)
+        self._wrong = 0 if right else self._wrong + 1
         for other, share in enumerate(self._shares):
             share.record(other == grade)
 
