@@ -1,6 +1,6 @@
 """Everyday chat with a draft model, over plain generation.
 
-    python benchmarks/drafts.py MODEL.gguf DRAFT.gguf [--temperature 0.7]
+    python benchmarks/drafts.py MODEL.gguf DRAFT.gguf [--temperature 0.7] [--rounds 3]
 
 Each of twenty prompts is answered both ways in turn, and the replies must be equal. Run it with nothing else
 running.
@@ -45,7 +45,9 @@ def main():
     parser.add_argument("draft")
     parser.add_argument("--temperature", type=float, default=0.7)
     parser.add_argument("--tokens", type=int, default=64)
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument(
+        "--rounds", type=int, default=1, help="alternated pairs a prompt, of which the median counts"
+    )
     options = parser.parse_args()
     model, ratios = stoker.load(options.model, draft=options.draft, progress=False), []
     row("Prompt", "Ratio", "Accepted of drafted")

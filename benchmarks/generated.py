@@ -141,26 +141,27 @@ def type_of(family, linear):
     return "Q6_K" if role == head or (even and role.startswith(("attn_v", "ffn_down"))) else "Q4_K"
 
 
+def write(path, family, shape, vocabulary=VOCABULARY):
+    marker = "ffn_gate_inp" if "expert_count" in shape else "attn_norm"
+    optional = ["output", *(f"blk.{layer}.{marker}" for layer in range(shape["block_count"]))]
+    if family == "gpt-oss":
+        optional += [f"blk.{n}.{role}.bias" for n in range(shape["block_count"]) for role in GPT_OSS_BIASES]
+    if family == "glm4":  # which holds the gate too
+        optional += [f"blk.{layer}.ffn_up" for layer in range(shape["block_count"])]
+    if family == "granitehybrid":
+        optional += [f"blk.{layer}.ssm_conv1d.bias" for layer in range(shape["block_count"])]
+    if family == "gemma2":  # llama.cpp knows it only with tied embeddings
+        optional.remove("output")
+    if "nextn_predict_layers" in shape:
+        optional.append(f"blk.{shape['block_count'] - 1}.nextn.eh_proj")
+    write_shape(path, family, shape, optional, partial(type_of, family), vocabulary)
+
+
 def main():
     if len(sys.argv) < 2 or set(sys.argv[2:]) - SHAPES.keys():
         sys.exit(f"{__doc__}\nThe names are {', '.join(SHAPES)}.")
     for name in sys.argv[2:] or SHAPES:
-        family, shape = SHAPES[name]
-        marker = "ffn_gate_inp" if "expert_count" in shape else "attn_norm"
-        optional = ["output", *(f"blk.{layer}.{marker}" for layer in range(shape["block_count"]))]
-        if family == "gpt-oss":
-            optional += [
-                f"blk.{n}.{role}.bias" for n in range(shape["block_count"]) for role in GPT_OSS_BIASES
-            ]
-        if family == "glm4":  # which holds the gate too
-            optional += [f"blk.{layer}.ffn_up" for layer in range(shape["block_count"])]
-        if family == "granitehybrid":
-            optional += [f"blk.{layer}.ssm_conv1d.bias" for layer in range(shape["block_count"])]
-        if family == "gemma2":  # llama.cpp knows it only with tied embeddings
-            optional.remove("output")
-        write_shape(
-            Path(sys.argv[1]) / f"{name}.gguf", family, shape, optional, partial(type_of, family), VOCABULARY
-        )
+        write(Path(sys.argv[1]) / f"{name}.gguf", *SHAPES[name])
 
 
 if __name__ == "__main__":

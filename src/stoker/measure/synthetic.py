@@ -151,7 +151,9 @@ def _parts(
     names = [name if name.endswith(".bias") else f"{name}.weight" for name in ("token_embd", *optional)]
     tensors = {name: TensorInfo(name, TYPES_BY_NAME["F32"], (vocabulary,), path, 0, 0) for name in names}
     outline = GGUFFile((path,), 3, 32, Metadata(values | {"general.architecture": family}), tensors, 0)
-    return DECODERS[family].spec(Description(outline, None, "F16")).parts
+    parts = DECODERS[family].spec(Description(outline, None, "F16")).parts
+    head = DECODERS[family].predictor(Description(outline, None, "F16"))
+    return tuple(dict.fromkeys(parts + head.parts)) if head else parts
 
 
 def random_matrix(seed: str, kind: str, rows: int, columns: int) -> NDArray[np.uint8]:
