@@ -3,6 +3,7 @@
 import random
 import shutil
 
+import gguf
 import numpy as np
 import pytest
 from families import heads, tiny
@@ -15,6 +16,7 @@ from stoker.engine.prompt import Prompt
 from stoker.engine.sampler import Sampler
 from stoker.engine.shortlist import Coverage
 from stoker.engine.speculation import Lookup, Odds, Pace
+from stoker.files.gguf import open_gguf
 
 NAMES = ["qwen35", "qwen35moe", "gemma4"]
 # So hot that the shared noise decides, and a head of random weights is often right.
@@ -98,6 +100,37 @@ def test_a_head_that_scores_fewer_tokens_than_a_draw_takes_changes_none(
     reply = model.generate(tiny.TOKENS[:9], 40, **settings)
     assert reply.tokens == model.generate(tiny.TOKENS[:9], 40, speculate=False, **settings).tokens
     assert reply.timings.drafted_tokens > 20
+
+
+def as_ollamas(source, destination):
+    """Undoes what `llama/compat/llama-ollama-compat.cpp` does to the head of a file from Ollama's library."""
+    own = {
+        "nextn.eh_proj.weight": "mtp.fc.weight",
+        "nextn.enorm.weight": "mtp.pre_fc_norm_embedding.weight",
+        "nextn.hnorm.weight": "mtp.pre_fc_norm_hidden.weight",
+        "nextn.shared_head_norm.weight": "mtp.norm.weight",
+    }
+    tensors = {}
+    for tensor in gguf.GGUFReader(source).tensors:
+        if (name := tensor.name.removeprefix("blk.3.")) != tensor.name:
+            is_norm = name.endswith(("_norm.weight", ".enorm.weight", ".hnorm.weight"))
+            theirs = own.get(name, f"mtp.layers.0.{name}").replace("ffn_up_exps", "mlp.experts.0.up_proj")
+            tensors |= {tensor.name: None, theirs: tensor.data - 1 if is_norm else tensor.data}
+    keys = {"block_count": 3, "attention.head_count_kv": [0, 2, 0]}
+    keys |= dict.fromkeys(["nextn_predict_layers", "attention.recurrent_layers", "full_attention_interval"])
+    family = open_gguf(source).metadata["general.architecture"]
+    return rewrite(source, destination, metadata={f"{family}.{x}": keys[x] for x in keys}, tensors=tensors)
+
+
+def test_the_head_in_ollamas_layout_has_the_logits_of_transformers(converted, tmp_path):
+    model = stoker.load(as_ollamas(converted("qwen35"), tmp_path / "blob"))
+    assert is_golden("qwen35", two_guesses(model, model.internals.engine.stream(), tiny.TOKENS, [99]))
+
+
+def test_ollamas_head_is_passed_over_if_its_experts_are_not_stacked(converted, tmp_path):
+    model = stoker.load(as_ollamas(converted("qwen35moe"), tmp_path / "blob"))
+    assert model.internals.runner.batcher._draft is None
+    assert tiny.error(model.logits(tiny.TOKENS), tiny.recorded("qwen35moe")["logits"]) < tiny.TOLERANCE
 
 
 def test_earlier_guesses_and_forks_leave_no_trace(with_head):

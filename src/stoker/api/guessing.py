@@ -4,16 +4,21 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from stoker.errors import StokerError, warn
 from stoker.families import describe_predictor, restated
 from stoker.families.gemma4_assistant import ARCHITECTURE, describe_assistant
+from stoker.families.qwen35 import ollama_head
 from stoker.files.gguf import GGUFFile, open_gguf
 from stoker.files.metadata import Metadata
 from stoker.frozen import frozen
 from stoker.models.decoder import DecoderSpec
+from stoker.models.keys import Keys
+from stoker.models.padding import padded_vector
 from stoker.models.predictor import PredictorSpec
+from stoker.models.weights import Weights
 from stoker.options import Loading
 from stoker.progress import Progress
 from stoker.sources.listing import is_named_as_head
@@ -28,6 +33,11 @@ _LARGEST_DRAFT, _BEST_DRAFT = 1 / 6, 1 / 20
 class FoundHead:
     file: GGUFFile
     spec: PredictorSpec
+    less_one: frozenset[str] = frozenset()  # the tensors whose norms are stored as in the checkpoint
+
+    def ready(self, loaded: Weights) -> Weights:
+        norms = {name: padded_vector(x + 1) for name, x in loaded.vectors.items() if name in self.less_one}
+        return replace(loaded, vectors=loaded.vectors | norms)
 
 
 def named_head(draft: object, progress: Progress) -> GGUFFile | None:
@@ -38,7 +48,10 @@ def named_head(draft: object, progress: Progress) -> GGUFFile | None:
     return None
 
 
-def find_head(file: GGUFFile, served: DecoderSpec, options: Loading, progress: Progress) -> FoundHead | None:
+def find_head(
+    stored: GGUFFile, served: DecoderSpec, options: Loading, progress: Progress
+) -> FoundHead | None:
+    file = restated(stored)
     if options.draft is not None:
         named = named_head(options.draft, progress)
         return FoundHead(named, describe_assistant(named, served, options.kv_type)) if named else None
@@ -47,6 +60,11 @@ def find_head(file: GGUFFile, served: DecoderSpec, options: Loading, progress: P
             return FoundHead(file, spec)
     except StokerError as error:
         warn(f"{error} The model runs without its head for guessing ahead.")
+    if tensors := ollama_head(stored, len(Keys(file).layers)):
+        whole = replace(file, tensors={**file.tensors, **tensors})
+        with suppress(StokerError):  # such as experts that lie one by one, which the user cannot change
+            if spec := describe_predictor(whole, options.kv_type):
+                return FoundHead(whole, spec, frozenset(x for x in tensors if x.endswith("norm.weight")))
     for path in _heads_beside(file):
         with suppress(StokerError):
             if (beside := open_gguf(path)).metadata.get("general.architecture") == ARCHITECTURE:

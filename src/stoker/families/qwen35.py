@@ -16,7 +16,9 @@ from stoker.families.checkpoints.placement import Placement, Reordered, Source, 
 from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
 from stoker.families.headers.ollama import OllamaHeader
 from stoker.families.qwen3_vl import with_axes
+from stoker.files.gguf import GGUFFile
 from stoker.files.metadata import Metadata
+from stoker.files.tensors import TensorInfo
 from stoker.models import description
 from stoker.models.blocks.base import Block, Mechanism
 from stoker.models.blocks.delta_net import DeltaNet
@@ -28,7 +30,18 @@ from stoker.models.predictor import PredictorSpec
 from stoker.models.state import DeltaHeads, KeysAndValues, Recurrence
 
 _MAX_HEADS = 1024
+_HEAD_LAYER = "mtp.layers.0."
 _HEAD_NORMS = {"pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm", "norm": "shared_head_norm"}
+
+
+def ollama_head(stored: GGUFFile, layer: int) -> dict[str, TensorInfo]:
+    """The head in Ollama's older files, named as the layer after the model's. Its norms are less one."""
+    own = {"fc": "eh_proj", "embed_tokens": "embed_tokens", "shared_head.head": "shared_head_head"}
+    own |= _HEAD_NORMS
+    names = {f"mtp.{theirs}.weight": f"blk.{layer}.nextn.{ours}.weight" for theirs, ours in own.items()}
+    held = [name for name in stored.tensors if name.startswith(_HEAD_LAYER)]
+    names |= {name: f"blk.{layer}.{name.removeprefix(_HEAD_LAYER)}" for name in held}
+    return {names[name]: replace(x, name=names[name]) for name, x in stored.tensors.items() if name in names}
 
 
 class Qwen35(Family):
@@ -116,7 +129,7 @@ class Qwen35(Family):
 
     def predictor_placements(self, stored: Collection[str]) -> tuple[dict[str, Any], list[Placement]]:
         layer = len(self.layers)
-        theirs, ours, held = f"model.layers.{layer}.", f"blk.{layer}", "mtp.layers.0."
+        theirs, ours, held = f"model.layers.{layer}.", f"blk.{layer}", _HEAD_LAYER
         block = [
             *(self.norm(theirs + name, f"{ours}.{own}") for name, own in self.norms.items()),
             *super().attention(layer),

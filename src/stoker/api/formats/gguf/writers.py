@@ -47,7 +47,7 @@ def open_writer(
     """Its weights are ready once the block ends."""
     cpu = Cpu.chosen(thread_count(options.threads), options.target)
     offer = find_gpu(cpu, options, progress)
-    model = _Generative(restated(open_gguf(resolve(source, progress))), options, draft)
+    model = _Generative(open_gguf(resolve(source, progress)), options, draft)
     if offer and (writer := model.offloaded(offer, progress)):
         yield writer
     else:
@@ -56,7 +56,8 @@ def open_writer(
 
 
 class _Generative:
-    def __init__(self, file: GGUFFile, options: Loading, draft: Engine | None) -> None:
+    def __init__(self, stored: GGUFFile, options: Loading, draft: Engine | None) -> None:
+        self._stored, file = stored, restated(stored)
         self._file, self._options, self._draft_bytes = file, options, draft.state_bytes(1) if draft else 0
         budget, kv_type = options.kv_memory or sys.maxsize, options.kv_type
         spec, self._context, self._batch, needs = _sized(
@@ -71,7 +72,8 @@ class _Generative:
     def on_cpu(self, cpu: Cpu, progress: Progress) -> Iterator[Writer]:
         file, spec, needs = self._file, self._specs[0], self._needs
         options, held = self._mapping(needs)
-        head = None if held is not None or self._specs[1:] else find_head(file, spec, options, progress)
+        may_have_head = held is None and not self._specs[1:]
+        head = find_head(self._stored, spec, options, progress) if may_have_head else None
         if head:
             needs = replace(needs, weights=needs.weights + Arena(head.file.tensors, head.spec.linears).size)
         with ExitStack() as loading:
@@ -89,7 +91,7 @@ class _Generative:
                 own = loading.enter_context(
                     cpu.loading(head.file, head.spec.parts, Loading(mmap=options.mmap))
                 )
-                guesser = Head(Predictor(head.spec, own, decoders[0]), cpu)
+                guesser = Head(Predictor(head.spec, head.ready(own), decoders[0]), cpu)
                 if not options.kv_memory:
                     budget = max(int(budget * (1 - head.spec.share_of_state(spec))), needs.state)
             elif options.draft is None:
