@@ -6,6 +6,7 @@ from unittest import mock
 
 import gguf
 import numpy as np
+from devices.cpu.kernels import test_chosen_rows
 from devices.cpu.kernels.test_low_rank import adapted
 from devices.cpu.kernels.test_mamba import recurrences
 from devices.cpu.kernels.test_matmul import loaded, looked_up, multiply
@@ -73,6 +74,15 @@ def products(target, name):
     results = [multiply(target, matrix, some, THREADS) for some in (inputs, inputs[:1], inputs[2:3])]
     assert all(np.isfinite(result).all() and result.any() for result in results)
     return digest(*results, looked_up(target, matrix, np.arange(40)))
+
+
+def chosen(target):
+    stored = random_matrix("chosen", "Q6_K", test_chosen_rows.ROWS, test_chosen_rows.COLUMNS)
+    inputs = floats("inputs", test_chosen_rows.TOKENS, test_chosen_rows.COLUMNS)
+    product, out = test_chosen_rows.product_of(target, "Q6_K", stored, inputs, None)
+    product.choose(np.array([0, 4, 9]), len(inputs))
+    Plan([[product.call]]).run(THREADS)
+    return digest(out.values)
 
 
 def quantized(target, kind):
@@ -166,6 +176,7 @@ def everything(target, models):
         **{f"to {kind}": quantized(target, kind) for kind in (*SCHEMES, "F16", "BF16")},
         "adapted": digest(*(adapted(target, name, THREADS)[0] for name in ("F16", "Q8_0", "Q4_K"))),
         "recurrences": digest(*recurrences(target, THREADS)),
+        "chosen": chosen(target),
         "others": others(target),
         "drawn": drawn(target),
         "scanned": scanned(target),
