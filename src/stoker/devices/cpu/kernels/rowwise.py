@@ -100,11 +100,12 @@ class _Stage:
         self._out, self._tokens = k.array("out", U8).record(encoding.layout), k.extent("tokens")
 
     def encode(self, token: Value, row: Pointer) -> None:
-        values = self._encoding.values
-        with self._k.loop(0, self.stride // values) as block:
-            out = self._out + (block * self._tokens + token)
-            encode_block(self._k, self._encoding, row + block * values, out)
-            note_input(self._k, self._encoding, out)
+        k, values, first = self._k, self._encoding.values, self._out + token
+        with k.loop(0, self.stride // values) as block:
+            encode_block(k, self._encoding, row + block * values, first + block * self._tokens)
+        # Apart, since reading codes that were only just stored would stall.
+        with k.loop(0, self.stride // values) as block:
+            note_input(k, self._encoding, first + block * self._tokens)
 
 
 @kernel
