@@ -1,4 +1,4 @@
-"""Finds the weights of `library/ask/weighing.py` on the tuning files, and prints them.
+"""Finds the weights of `library/ask/choosing/weighing.py` on the tuning files, and prints them.
 
 python benchmarks/documents/fit.py FOLDER [--libraries FOLDER]
 
@@ -17,7 +17,7 @@ import numpy as np
 from accuracy import TUNING, checked_paths, listed, matches
 
 import stoker
-from stoker.library.ask import weighing
+from stoker.library.ask.choosing import weighing
 
 FOLDS, SHRINKING = 5, 2.0
 LOWEST_BAR = -1.5  # below this, a question is hopeless and the model is spared

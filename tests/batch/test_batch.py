@@ -28,7 +28,7 @@ from stoker.batch.records import Answerer
 from stoker.devices.cpu.jit.memory import allocate
 from stoker.measure.synthetic import write_model
 from stoker.server.config import Config
-from stoker.sources import conversions
+from stoker.sources.converted import conversions
 
 GOLDEN = TESTS / "golden" / "batch"
 

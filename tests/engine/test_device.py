@@ -65,7 +65,7 @@ def test_state_that_the_host_cannot_address_is_forked_dumped_and_loaded(generate
 def test_the_engine_loads_no_kernel():
     program = """
         import sys, stoker.engine.requests.runner, stoker.engine.gatherer, stoker.engine.last_token
-        import stoker.engine.pasts, stoker.models.encoder, stoker.models.description
+        import stoker.engine.pasts, stoker.models.encoder, stoker.models.reading.description
         print([name for name in sys.modules if name.startswith(("llvmlite", "onnx", "stoker.devices"))])
     """
     assert python(program) == "[]\n"

@@ -3,9 +3,9 @@
 import pytest
 
 import stoker
+from stoker.library.ask.choosing.quantities import lacks_number, lacks_unit
+from stoker.library.ask.choosing.statements import candidates
 from stoker.library.ask.excerpts import abridged, around
-from stoker.library.ask.quantities import lacks_number, lacks_unit
-from stoker.library.ask.statements import candidates
 from stoker.library.ask.words import words_of
 
 SALES = "# Sales\n\n| Region | Kettles |\n| --- | --- |\n| United States | 1683 |\n| Canada | 1983 |\n"

@@ -3,7 +3,7 @@
 import pytest
 
 from stoker.errors import StokerError
-from stoker.sources.choice import Convertible, Ready, choose, choose_for_memory
+from stoker.sources.picking.choice import Convertible, Ready, choose, choose_for_memory
 
 
 def shards(stem, count, size):

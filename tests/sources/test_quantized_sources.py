@@ -4,7 +4,7 @@ import pytest
 from convert.checkpoints import tensor_digests
 
 import stoker
-from stoker.sources.choice import Convertible, Ready, choose_original
+from stoker.sources.picking.choice import Convertible, Ready, choose_original
 from stoker.sources.resolving import resolve
 
 pytestmark = pytest.mark.filterwarnings("ignore:Rows of")

@@ -11,9 +11,9 @@ from convert.checkpoints import GOLDEN, edit_weights, expected, tensor_digests
 from support.damage import zero_the_middle
 
 from stoker.errors import ModelFileError, StokerError
-from stoker.sources import conversions
-from stoker.sources.choice import Convertible, Ready, choose
+from stoker.sources.converted import conversions
 from stoker.sources.location import Local, Remote, locate
+from stoker.sources.picking.choice import Convertible, Ready, choose
 from stoker.sources.resolving import resolve
 from stoker.system import seals
 

@@ -9,20 +9,20 @@ from pathlib import Path
 
 from stoker.errors import StokerError, warn
 from stoker.families import describe_predictor, restated
-from stoker.families.gemma4_assistant import ARCHITECTURE, describe_assistant
-from stoker.families.qwen35 import ollama_head
+from stoker.families.gemmas.gemma4_assistant import ARCHITECTURE, describe_assistant
+from stoker.families.qwens.qwen35 import ollama_head
 from stoker.files.gguf import GGUFFile, open_gguf
 from stoker.files.metadata import Metadata
 from stoker.frozen import frozen
 from stoker.models.decoder import DecoderSpec
-from stoker.models.keys import Keys
 from stoker.models.padding import padded_vector
 from stoker.models.predictor import PredictorSpec
+from stoker.models.reading.keys import Keys
 from stoker.models.weights import Weights
 from stoker.options import Loading
 from stoker.progress import Progress
-from stoker.sources.listing import is_named_as_head
 from stoker.sources.onnx_files import is_onnx
+from stoker.sources.picking.listing import is_named_as_head
 from stoker.sources.resolving import resolve
 
 # A draft's bytes, as a share of those that the model reads for a token.

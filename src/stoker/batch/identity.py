@@ -12,7 +12,7 @@ from stoker.options import (
     options_of,
 )
 from stoker.server.config import Config
-from stoker.sources import conversions
+from stoker.sources.converted import conversions
 
 Job = dict[str, Any]
 

@@ -1,35 +1,22 @@
 """Model families. Each is a module that says how its checkpoints convert and how its GGUF files run."""
 
 from stoker.errors import InputError, ModelFileError, UnsupportedError
-from stoker.families import (
-    gemma2,
-    gemma3,
-    gemma4,
-    glm,
-    glm_experts,
-    gpt_oss,
-    granite,
-    granite_hybrid,
-    lfm2,
-    llama,
-    phi3,
-    qwen,
-    qwen3_vl,
-    qwen35,
-)
+from stoker.families import glm, glm_experts, gpt_oss, granite, granite_hybrid, lfm2, llama, phi3
 from stoker.families.base import Family
 from stoker.families.checkpoints.config import Config
 from stoker.families.encoders import bert, gemma, modern_bert, mpnet, nomic
 from stoker.families.encoders.base import EncoderFamily
 from stoker.families.encoders.description import EncoderDescription
+from stoker.families.gemmas import gemma2, gemma3, gemma4
 from stoker.families.headers.ollama import OllamaHeader
 from stoker.families.headers.unread import Reading
+from stoker.families.qwens import qwen, qwen3_vl, qwen35
 from stoker.families.tensors import check_tensors
 from stoker.files.gguf import GGUFFile
 from stoker.models.decoder import DecoderSpec
-from stoker.models.description import Description
 from stoker.models.encoder_spec import EncoderSpec
 from stoker.models.predictor import PredictorSpec
+from stoker.models.reading.description import Description
 from stoker.models.sequences import purpose_of
 
 _DECODERS: tuple[type[Family], ...] = (

@@ -24,9 +24,9 @@ from stoker.files.metadata import Metadata
 from stoker.models.blocks.attention import Attention
 from stoker.models.blocks.base import Block, Mechanism
 from stoker.models.decoder import DecoderSpec
-from stoker.models.description import Description
-from stoker.models.keys import Keys
 from stoker.models.predictor import PredictorSpec
+from stoker.models.reading.description import Description
+from stoker.models.reading.keys import Keys
 from stoker.models.rope import NO_ROPE
 from stoker.models.state import KeysAndValues
 

@@ -8,7 +8,7 @@ from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
 from stoker.models.blocks.attention import Attention
 from stoker.models.blocks.base import Block, Mechanism
 from stoker.models.decoder import DecoderSpec
-from stoker.models.description import Description
+from stoker.models.reading.description import Description
 from stoker.models.state import KeysAndValues
 
 

@@ -11,8 +11,8 @@ from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
 from stoker.models.blocks.base import Block, Mechanism
 from stoker.models.blocks.feed_forward import Experts, Together
 from stoker.models.decoder import DecoderSpec
-from stoker.models.description import Description
 from stoker.models.parts import Vector
+from stoker.models.reading.description import Description
 from stoker.models.state import KeysAndValues
 
 _SIGMOID_GATING = 2

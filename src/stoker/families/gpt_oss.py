@@ -18,9 +18,9 @@ from stoker.families.headers.ollama import OllamaHeader
 from stoker.files.metadata import Metadata
 from stoker.models.blocks.base import Block
 from stoker.models.decoder import DecoderSpec
-from stoker.models.description import Description
-from stoker.models.keys import Keys
 from stoker.models.parts import ClampedSwiglu, Vector
+from stoker.models.reading.description import Description
+from stoker.models.reading.keys import Keys
 from stoker.models.state import KeysAndValues
 
 _WINDOW_PERIOD = 2

@@ -10,8 +10,8 @@ from stoker.families.checkpoints.placement import Placement, Source, copied
 from stoker.models.blocks.base import Block, Mechanism
 from stoker.models.blocks.feed_forward import Together
 from stoker.models.decoder import DecoderSpec
-from stoker.models.description import Description
 from stoker.models.parts import Norm
+from stoker.models.reading.description import Description
 from stoker.models.rope import NO_ROPE
 from stoker.models.state import KeysAndValues
 

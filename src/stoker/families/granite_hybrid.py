@@ -12,8 +12,8 @@ from stoker.families.granite import ROTATES, GraniteMoe
 from stoker.files.metadata import Metadata
 from stoker.models.blocks.base import Mechanism
 from stoker.models.blocks.mamba import Mamba
-from stoker.models.description import Description
 from stoker.models.parts import Norm, Vector
+from stoker.models.reading.description import Description
 from stoker.models.state import MAX_TAPS, MambaHeads, Recurrence
 
 _MAX_STATE_SIZE = 1024

@@ -14,9 +14,9 @@ from stoker.families.headers.ollama import PRETOKENIZER, OllamaHeader
 from stoker.models.blocks.base import Block, Mechanism
 from stoker.models.blocks.convolution import GatedConvolution
 from stoker.models.decoder import DecoderSpec
-from stoker.models.description import SIGMOID_GATING, Description
 from stoker.models.padding import round_up
 from stoker.models.parts import Vector
+from stoker.models.reading.description import SIGMOID_GATING, Description
 from stoker.models.state import MAX_TAPS, Convolution, KeysAndValues, Recurrence
 
 _LAST_NORM = "token_embd_norm"  # llama.cpp's name for it, although it comes before the head

@@ -11,7 +11,7 @@ from stoker.families.checkpoints.layers import all_but_last
 from stoker.families.checkpoints.placement import Placement
 from stoker.families.checkpoints.rope import rope_settings
 from stoker.families.headers.ollama import OllamaHeader
-from stoker.models.keys import Keys
+from stoker.models.reading.keys import Keys
 
 _EVERY_SCALING = (*Family.scalings, "llama3", "longrope")
 _LLAMA3_END = 128009

@@ -17,8 +17,8 @@ from stoker.families import DECODERS
 from stoker.files.gguf import GGUFFile
 from stoker.files.metadata import Metadata
 from stoker.files.tensors import TYPES_BY_NAME, TensorInfo
-from stoker.models.description import Description
 from stoker.models.parts import Linear, Vector
+from stoker.models.reading.description import Description
 
 _TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
 _SHARED_KEYS = {

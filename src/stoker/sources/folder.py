@@ -9,10 +9,10 @@ from stoker.files.gguf import open_gguf
 from stoker.files.metadata import Metadata
 from stoker.files.weights import weight_files
 from stoker.progress import Progress
-from stoker.sources.choice import Ready, choose, choose_original
-from stoker.sources.conversions import CacheEntry
+from stoker.sources.converted.conversions import CacheEntry
+from stoker.sources.converted.original import Safetensors
 from stoker.sources.location import Local
-from stoker.sources.original import Safetensors
+from stoker.sources.picking.choice import Ready, choose, choose_original
 
 
 def resolve(location: Local, progress: Progress) -> Path:

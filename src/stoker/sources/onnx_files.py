@@ -9,7 +9,7 @@ from stoker.errors import ModelFileError, UnsupportedError
 from stoker.files.weights import has_safetensors, has_weights
 from stoker.frozen import frozen
 from stoker.progress import Progress, silent
-from stoker.sources.conversions import is_present
+from stoker.sources.converted.conversions import is_present
 from stoker.sources.hub.names import Remote
 from stoker.sources.hub.revision import (
     NoSuchChoiceError,

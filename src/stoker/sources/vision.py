@@ -16,8 +16,8 @@ from stoker.progress import Progress, silent
 from stoker.sources.hub.names import Remote
 from stoker.sources.hub.revision import NotFetchedError, Revision, from_nearest_revision, recorded
 from stoker.sources.hub.towers import needed_from
-from stoker.sources.listing import projectors_for
 from stoker.sources.location import Local, locate
+from stoker.sources.picking.listing import projectors_for
 from stoker.system import storage
 
 if TYPE_CHECKING:

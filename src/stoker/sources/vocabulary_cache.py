@@ -15,7 +15,7 @@ import numpy as np
 from stoker.errors import ModelFileError
 from stoker.files.metadata import Metadata
 from stoker.progress import Progress
-from stoker.sources.conversions import CONVERTER_VERSION, CacheEntry, fingerprint
+from stoker.sources.converted.conversions import CONVERTER_VERSION, CacheEntry, fingerprint
 from stoker.sources.location import Local, locate
 from stoker.sources.resolving import read_metadata
 from stoker.system import storage

@@ -14,7 +14,7 @@ from stoker.api.retrieval.feeding import Feeder, TooLong
 from stoker.checks import whole_number
 from stoker.engine.last_token import LastTokenModel
 from stoker.errors import InputError, UnsupportedError
-from stoker.families.qwen3_retrieval import WEB_SEARCH, JudgeFramer
+from stoker.families.qwens.qwen3_retrieval import WEB_SEARCH, JudgeFramer
 from stoker.options import Loading
 from stoker.progress import Progress
 from stoker.sources.defaults import DEFAULT_RERANKER

@@ -3,7 +3,7 @@
 from stoker.errors import warn
 from stoker.families import DECODERS
 from stoker.files.gguf import GGUFFile
-from stoker.models.keys import Keys
+from stoker.models.reading.keys import Keys
 
 
 def warn_of_ignored_settings(file: GGUFFile) -> None:

@@ -13,8 +13,8 @@ from stoker.errors import UnsupportedError
 from stoker.families.checkpoints.config import section
 from stoker.files.metadata import Metadata
 from stoker.frozen import frozen
+from stoker.models.reading.scaling import LONG_FACTORS, SHORT_FACTORS
 from stoker.models.rope import yarn_magnitude
-from stoker.models.scaling import LONG_FACTORS, SHORT_FACTORS
 
 _PRECISE = decimal.Context(prec=40)  # libm's pow and log differ from system to system
 _TWO_PI = Decimal("6.283185307179586476925286766559005768394")

@@ -5,12 +5,12 @@ import math
 from collections.abc import Iterable, Mapping
 
 from stoker.files.gguf import GGUFFile
-from stoker.models.description import MAX_HEAD_SIZE
 from stoker.models.encoder_spec import Dense, Embeddings, EncoderSpec, Network, Norms, SelfAttention, Sight
-from stoker.models.keys import Keys
 from stoker.models.parts import Activation, LayerNorm, Linear, Norm, Vector, exact_gelu, gelu, silu, tanh
+from stoker.models.reading.description import MAX_HEAD_SIZE
+from stoker.models.reading.keys import Keys
+from stoker.models.reading.scaling import scaled_rope
 from stoker.models.rope import Rope
-from stoker.models.scaling import scaled_rope
 from stoker.models.sequences import DENSE, FIRST_DENSE, purpose_of
 
 # By transformers' names.

@@ -9,13 +9,13 @@ from stoker.errors import UnsupportedError, warn
 from stoker.families.checkpoints.placement import Placement
 from stoker.families.encoders.base import EncoderFamily
 from stoker.families.encoders.description import EncoderDescription
-from stoker.families.gemma3 import Gemma3, tokens_as_trained
+from stoker.families.gemmas.gemma3 import Gemma3, tokens_as_trained
 from stoker.families.headers.ollama import OllamaHeader
 from stoker.files.gguf import GGUFFile
 from stoker.files.metadata import Metadata
 from stoker.models.encoder_spec import Embeddings, EncoderSpec, Network, Norms, SelfAttention, Sight
 from stoker.models.parts import Norm, Vector, gelu
-from stoker.models.scaling import plain_rope
+from stoker.models.reading.scaling import plain_rope
 from stoker.models.sequences import KEYS, Purpose
 
 _PATTERN, _WINDOW_PERIOD = "attention.sliding_window_pattern", 6

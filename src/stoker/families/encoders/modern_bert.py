@@ -13,7 +13,7 @@ from stoker.families.encoders.description import ACTIVATIONS, EncoderDescription
 from stoker.files.metadata import Metadata
 from stoker.models.encoder_spec import Dense, Embeddings, EncoderSpec, Network, Norms, SelfAttention, Sight
 from stoker.models.parts import LayerNorm
-from stoker.models.scaling import plain_rope
+from stoker.models.reading.scaling import plain_rope
 from stoker.models.sequences import POOLING_TYPES, Pooling
 
 _PATTERN, _PERIOD = "attention.sliding_window_pattern", 3

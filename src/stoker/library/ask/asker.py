@@ -16,13 +16,13 @@ from stoker.errors import InputError, warn
 from stoker.library.ask import prompting
 from stoker.library.ask.answer import Answer
 from stoker.library.ask.checking import Checker
+from stoker.library.ask.choosing.readings import Reader
+from stoker.library.ask.choosing.statements import candidates
+from stoker.library.ask.choosing.weighing import Weighing
 from stoker.library.ask.evidence import worth_reading
 from stoker.library.ask.following import Exchange, checked_history, standing_alone
 from stoker.library.ask.phrases import phrases_for
-from stoker.library.ask.readings import Reader
-from stoker.library.ask.statements import candidates
 from stoker.library.ask.support import Support
-from stoker.library.ask.weighing import Weighing
 from stoker.library.ask.words import is_english, words_of
 from stoker.library.language import is_latin
 from stoker.library.passage import Passage

@@ -2,7 +2,7 @@
 
 import re
 
-from stoker.library.ask.statements import ITEM, LONGEST_ANSWER, Statement
+from stoker.library.ask.choosing.statements import ITEM, LONGEST_ANSWER, Statement
 from stoker.library.ask.words import is_qualified, words_of
 from stoker.library.terms import HAN
 

@@ -7,10 +7,10 @@ from difflib import SequenceMatcher
 from typing import TYPE_CHECKING, NamedTuple
 
 from stoker.library.ask import excerpts
+from stoker.library.ask.choosing.statements import Statement, statements_in
+from stoker.library.ask.choosing.weighing import Weighing
 from stoker.library.ask.citations import MOST_QUOTES, Quote, Quotes
 from stoker.library.ask.phrases import phrases_for
-from stoker.library.ask.statements import Statement, statements_in
-from stoker.library.ask.weighing import Weighing
 from stoker.library.ask.words import (
     contradicts,
     coverage,

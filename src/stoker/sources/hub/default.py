@@ -5,7 +5,9 @@ from collections.abc import Callable
 from stoker.convert import checkpoint
 from stoker.errors import StokerError, warn
 from stoker.families.base import Family
-from stoker.sources.choice import (
+from stoker.sources.converted.conversions import is_present
+from stoker.sources.hub.revision import NoSuchChoiceError, Revision
+from stoker.sources.picking.choice import (
     DEFAULT_TYPE,
     SMALLER_TYPE,
     Convertible,
@@ -14,8 +16,6 @@ from stoker.sources.choice import (
     converts_by_default,
     fits,
 )
-from stoker.sources.conversions import is_present
-from stoker.sources.hub.revision import NoSuchChoiceError, Revision
 from stoker.system.memory import usable_memory
 from stoker.system.sizes import megabytes
 

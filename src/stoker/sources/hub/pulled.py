@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stoker.errors import ModelFileError
-from stoker.sources.conversions import is_present
+from stoker.sources.converted.conversions import is_present
 from stoker.sources.hub.names import Remote
 from stoker.sources.hub.revision import Revision, cache_entry, on_record, recorded
-from stoker.sources.listing import base_name, gguf_models, normal
+from stoker.sources.picking.listing import base_name, gguf_models, normal
 
 _BEST_TYPES = ("Q8_0", "Q4_K_M")  # those that a name with no type gets
 

@@ -20,8 +20,8 @@ from stoker.files.settings import read_bytes
 from stoker.files.tensors import FileStamp
 from stoker.files.weights import index_files, weight_files, weight_map
 from stoker.progress import Progress
-from stoker.sources.choice import Convertible, Ready, choose, choose_original
-from stoker.sources.conversions import adopt, digest, is_present, is_sound
+from stoker.sources.converted.conversions import adopt, digest, is_present, is_sound
+from stoker.sources.converted.original import Safetensors
 from stoker.sources.hub.default import default_choice
 from stoker.sources.hub.names import Remote
 from stoker.sources.hub.revision import (
@@ -32,7 +32,7 @@ from stoker.sources.hub.revision import (
     from_nearest_revision,
 )
 from stoker.sources.hub.towers import needed_from
-from stoker.sources.original import Safetensors
+from stoker.sources.picking.choice import Convertible, Ready, choose, choose_original
 from stoker.system import storage
 from stoker.system.seals import Seal
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from stoker.errors import ModelFileError, StokerError
 from stoker.progress import Progress, silent
-from stoker.sources.conversions import CacheEntry, digest, is_present
+from stoker.sources.converted.conversions import CacheEntry, digest, is_present
 from stoker.system import seals, storage
 
 _RECORD = "revisions-v1.json"

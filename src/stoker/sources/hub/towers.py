@@ -5,7 +5,7 @@ from stoker.families.checkpoints.config import Config
 from stoker.files.weights import index_files, weight_files
 from stoker.progress import Progress
 from stoker.sources.hub.revision import Revision
-from stoker.sources.listing import projectors_for
+from stoker.sources.picking.listing import projectors_for
 
 
 def needed_from(revision: Revision, model: str, is_converted: bool, progress: Progress) -> list[str]:

@@ -13,11 +13,11 @@ from stoker.sources import recipes
 from stoker.sources.hub import pulled
 from stoker.sources.hub.names import PREFIX, Remote
 from stoker.sources.hub.revision import cache_entry, recorded
-from stoker.sources.listing import base_name
 from stoker.sources.location import Local, locate_base
 from stoker.sources.ollama import store
 from stoker.sources.ollama.manifest import Manifest
 from stoker.sources.ollama.names import Name
+from stoker.sources.picking.listing import base_name
 from stoker.system import storage
 
 LATEST = ":latest"

@@ -10,7 +10,8 @@ from typing import Literal
 
 from stoker.convert.recipes import RECIPES
 from stoker.errors import StokerError
-from stoker.families import qwen3_retrieval, restated
+from stoker.families import restated
+from stoker.families.qwens import qwen3_retrieval
 from stoker.files.gguf import GGUFFile, open_gguf
 from stoker.models.sequences import purpose_of
 from stoker.sources.store.catalog import Stored

@@ -16,14 +16,14 @@ from stoker.engine.last_token import LastTokenModel
 from stoker.engine.longrope import engine_of
 from stoker.errors import DeviceError, UnsupportedError, warn
 from stoker.families import DECODERS, ENCODERS, describe_encoder, restated
-from stoker.families import qwen3_retrieval as qwen3
 from stoker.families.pooled import describe_pooled
+from stoker.families.qwens import qwen3_retrieval as qwen3
 from stoker.files.gguf import GGUFFile, open_gguf
 from stoker.models.device import Device
 from stoker.models.encoder import BEST_BATCH, load_encoder
-from stoker.models.keys import Keys
 from stoker.models.pooled import PooledDecoder
-from stoker.models.scaling import longest_short
+from stoker.models.reading.keys import Keys
+from stoker.models.reading.scaling import longest_short
 from stoker.models.sequences import KEYS, Kind, Purpose, SequenceModel, purpose_of
 from stoker.options import Loading
 from stoker.progress import Progress, silent

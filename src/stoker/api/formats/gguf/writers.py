@@ -23,14 +23,14 @@ from stoker.engine.heads import Head
 from stoker.engine.longrope import engine_of
 from stoker.errors import DeviceError, InputError, StokerError, warn
 from stoker.families import describe, restated
-from stoker.families import qwen3_retrieval as qwen3
+from stoker.families.qwens import qwen3_retrieval as qwen3
 from stoker.files.gguf import GGUFFile, open_gguf
 from stoker.files.metadata import Metadata
 from stoker.models.decoder import Decoder, DecoderSpec, Shown
 from stoker.models.device import Device
-from stoker.models.keys import Keys
 from stoker.models.predictor import Predictor
-from stoker.models.scaling import longest_short
+from stoker.models.reading.keys import Keys
+from stoker.models.reading.scaling import longest_short
 from stoker.models.sequences import purpose_of
 from stoker.models.weights import Weights
 from stoker.options import Loading

@@ -10,10 +10,10 @@ from stoker.models.blocks.attention import Attention
 from stoker.models.blocks.base import Block
 from stoker.models.blocks.feed_forward import Experts, FeedForward
 from stoker.models.decoder import DecoderSpec
-from stoker.models.keys import Keys
 from stoker.models.parts import Activation, Linear, Norm, Vector, silu
+from stoker.models.reading.keys import Keys
+from stoker.models.reading.scaling import LONG_FACTORS, SHORT_FACTORS, scaled_rope
 from stoker.models.rope import Rope
-from stoker.models.scaling import LONG_FACTORS, SHORT_FACTORS, scaled_rope
 from stoker.models.state import MAX_TAPS, Heads, KeysAndValues
 
 MAX_HEAD_SIZE = 512

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from stoker.models.keys import Keys
 from stoker.models.parts import Vector
+from stoker.models.reading.keys import Keys
 from stoker.models.rope import Pairs, Rope, Yarn, yarn_magnitude
 
 LONG_FACTORS, SHORT_FACTORS = "rope_factors_long.weight", "rope_factors_short.weight"

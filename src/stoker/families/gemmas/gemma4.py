@@ -13,14 +13,14 @@ from stoker.families.checkpoints.experts import Experts
 from stoker.families.checkpoints.layers import FULL, all_but_last
 from stoker.families.checkpoints.placement import Placement, Source, copied
 from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
-from stoker.families.gemma3 import DEFAULTS, Gemma, attending, feeding_forward, gemma_attention
+from stoker.families.gemmas.gemma3 import DEFAULTS, Gemma, attending, feeding_forward, gemma_attention
 from stoker.families.headers.ollama import OllamaHeader
 from stoker.files.metadata import Metadata
 from stoker.models.blocks.base import Block
 from stoker.models.blocks.layer_inputs import GatedLayerInput, LayerInputs
 from stoker.models.decoder import DecoderSpec
-from stoker.models.description import Description
 from stoker.models.parts import Linear, Norm, Vector
+from stoker.models.reading.description import Description
 
 _KEYS_OR_VALUES = re.compile(r"model\.layers\.(\d{1,4})\.self_attn\.[kv]_(proj|norm)\.weight")
 _BATCH = 288  # an image's 280 tokens may have to share a step

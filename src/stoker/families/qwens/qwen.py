@@ -7,7 +7,7 @@ from stoker.families.base import Family, sizes
 from stoker.families.checkpoints.experts import Experts
 from stoker.families.checkpoints.placement import Placement
 from stoker.families.headers.ollama import OllamaHeader
-from stoker.models.keys import Keys
+from stoker.models.reading.keys import Keys
 
 
 class _Qwen(Family):

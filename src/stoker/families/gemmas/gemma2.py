@@ -7,11 +7,11 @@ from typing import Any
 
 from stoker.families.base import Family, sizes
 from stoker.families.checkpoints.layers import all_but_last
-from stoker.families.gemma3 import Gemma, attending, feeding_forward, tokens_as_trained
+from stoker.families.gemmas.gemma3 import Gemma, attending, feeding_forward, tokens_as_trained
 from stoker.families.headers.ollama import OllamaHeader
 from stoker.models.decoder import DecoderSpec
-from stoker.models.description import Description
-from stoker.models.keys import Keys
+from stoker.models.reading.description import Description
+from stoker.models.reading.keys import Keys
 from stoker.models.state import KeysAndValues
 
 # The first files of Gemma 2 state none of these.

@@ -15,18 +15,18 @@ from stoker.families.checkpoints.layers import LINEAR, all_but_last, layers_of_t
 from stoker.families.checkpoints.placement import Placement, Reordered, Source, copied, minus_exp
 from stoker.families.checkpoints.rope import Rope, read_rope, rope_settings
 from stoker.families.headers.ollama import OllamaHeader
-from stoker.families.qwen3_vl import with_axes
+from stoker.families.qwens.qwen3_vl import with_axes
 from stoker.files.gguf import GGUFFile
 from stoker.files.metadata import Metadata
 from stoker.files.tensors import TensorInfo
-from stoker.models import description
 from stoker.models.blocks.base import Block, Mechanism
 from stoker.models.blocks.delta_net import DeltaNet
 from stoker.models.blocks.feed_forward import SharedExpert
 from stoker.models.decoder import DecoderSpec
-from stoker.models.description import Description
 from stoker.models.parts import Vector
 from stoker.models.predictor import PredictorSpec
+from stoker.models.reading import description
+from stoker.models.reading.description import Description
 from stoker.models.state import DeltaHeads, KeysAndValues, Recurrence
 
 _MAX_HEADS = 1024

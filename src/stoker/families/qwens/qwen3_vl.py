@@ -14,11 +14,11 @@ from stoker.families.checkpoints.experts import Experts
 from stoker.families.checkpoints.placement import Placement, Source
 from stoker.families.checkpoints.rope import rope_settings
 from stoker.families.headers.ollama import OllamaHeader
-from stoker.families.qwen import Qwen3Moe
+from stoker.families.qwens.qwen import Qwen3Moe
 from stoker.models.blocks.attention import Attention
 from stoker.models.blocks.base import Block
 from stoker.models.decoder import DecoderSpec
-from stoker.models.description import Description
+from stoker.models.reading.description import Description
 from stoker.models.rope import AXES
 
 _TAPS = 3

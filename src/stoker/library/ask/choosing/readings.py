@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
-from stoker.library.ask.statements import Statement
+from stoker.library.ask.choosing.statements import Statement
 from stoker.library.language import is_latin
 from stoker.library.naming import label_of
 from stoker.library.passage import Passage

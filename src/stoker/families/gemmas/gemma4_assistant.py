@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from stoker.errors import InputError
-from stoker.families.gemma3 import attending, feeding_forward, gemma_attention
+from stoker.families.gemmas.gemma3 import attending, feeding_forward, gemma_attention
 from stoker.families.tensors import check_tensors
 from stoker.files.gguf import GGUFFile
 from stoker.files.metadata import Metadata
 from stoker.models.decoder import DecoderSpec
-from stoker.models.description import Description
 from stoker.models.predictor import PredictorSpec
+from stoker.models.reading.description import Description
 from stoker.models.state import KeysAndValues
 
 ARCHITECTURE = "gemma4-assistant"

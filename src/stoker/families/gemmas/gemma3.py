@@ -16,10 +16,10 @@ from stoker.files.metadata import Metadata
 from stoker.models.blocks.attention import Attention
 from stoker.models.blocks.base import Block, Mechanism, Sum
 from stoker.models.decoder import DecoderSpec
-from stoker.models.description import Description
-from stoker.models.keys import Keys
 from stoker.models.parts import Norm, Vector, gelu
-from stoker.models.scaling import plain_rope
+from stoker.models.reading.description import Description
+from stoker.models.reading.keys import Keys
+from stoker.models.reading.scaling import plain_rope
 from stoker.models.state import KeysAndValues
 
 _WINDOW_PERIOD = 6

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from stoker.convert.recipes import FLOAT_TYPES, SHORT_NAMES, TYPES
 from stoker.errors import ModelFileError, UnsupportedError
 from stoker.files.weights import has_safetensors, has_weights
-from stoker.sources.listing import Listed, base_name, gguf_files, gguf_models, is_type, normal
+from stoker.sources.picking.listing import Listed, base_name, gguf_files, gguf_models, is_type, normal
 
 DEFAULT_TYPE, SMALLER_TYPE = "Q8_0", "Q4_K_M"
 """A checkpoint becomes the first in one pass. The second is llama.cpp's default."""

@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from stoker.library.ask.quantities import asks_for_one, lacks_number, lacks_unit
-from stoker.library.ask.readings import Reader, Reading
-from stoker.library.ask.statements import Statement
+from stoker.library.ask.choosing.quantities import asks_for_one, lacks_number, lacks_unit
+from stoker.library.ask.choosing.readings import Reader, Reading
+from stoker.library.ask.choosing.statements import Statement
 from stoker.library.ask.words import coverage, crosses_scripts, latin_names_in, without, words_of
 from stoker.library.naming import labelled, name_of
 from stoker.library.numerals import clauses_named, clauses_opened, has_numbers, numbers_added

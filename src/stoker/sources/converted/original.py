@@ -10,7 +10,7 @@ from stoker.convert.recipes import CONVERSION_TYPES
 from stoker.files.gguf import open_gguf
 from stoker.files.weights import open_weights
 from stoker.progress import Progress
-from stoker.sources.conversions import CacheEntry
+from stoker.sources.converted.conversions import CacheEntry
 from stoker.system import storage
 
 

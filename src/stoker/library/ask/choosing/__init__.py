@@ -1,0 +1,1 @@
+"""Which statement of the passages answers a question."""

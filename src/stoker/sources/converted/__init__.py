@@ -1,0 +1,1 @@
+"""Checkpoints on their way to GGUF files, and the cache of those."""

@@ -1,0 +1,1 @@
+"""Which of the files at a place are the model."""
