@@ -57,8 +57,7 @@ def our_speeds(work, tests):
     counts = ["-p", work.prompt, "-n", work.generation, "-d", work.depth, "-r", 2]
     report = json.loads(run([*STOKER, "bench", "-m", work.model, "-t", work.threads, *counts, "--json"])[0])
     speeds = {test: report[test]["samples"][-1] for test in tests}  # as for the peers
-    rates = {test: report[test]["tokens_per_second"] * report[test]["work_per_token"] for test in tests}
-    return speeds | {f"{test} share": rates[test] / report[test]["limit_per_second"] for test in tests}
+    return speeds | {f"{test} share": report[test]["share_of_limit"] for test in tests}
 
 
 def our_streams(model, rng):

@@ -225,6 +225,8 @@ def test_bench_at_a_depth_gives_the_limits_and_a_tokens_work(tmp_path):
     assert report["prompt"]["work_per_token"] == 2 * attention + network
     assert report["generation"]["work_per_token"] == (2 * attention + 2 * network + head) * 34 // 32
     assert min(report[test]["limit_per_second"] for test in ("prompt", "generation")) > 0
+    assert report["prompt"]["tokens_beside_limit"] == 30
+    assert 2 <= report["generation"]["tokens_beside_limit"] <= 5
     assert "needs a context of 631 tokens" in stoker("bench", "-m", path, "-p", 30, "-n", 5, "-d", 600).stderr
 
 

@@ -11,12 +11,14 @@ from families.cases import CONFIGS
 from support.rewriting import rewrite
 
 import stoker
+from stoker.api import memory
 from stoker.engine.engine import Advance
 from stoker.engine.prompt import Prompt
 from stoker.engine.sampler import Sampler
 from stoker.engine.shortlist import Coverage
 from stoker.engine.speculation import Lookup, Odds, Pace
 from stoker.files.gguf import open_gguf
+from stoker.system.memory import Room
 
 NAMES = ["qwen35", "qwen35moe", "gemma4"]
 # So hot that the shared noise decides, and a head of random weights is often right.
@@ -201,3 +203,18 @@ def test_a_checkpoint_without_its_whole_head_converts_without_it(tmp_path):
     shapes = {name: x for name, x in tiny.recorded("qwen35")["shapes"].items() if name != "mtp.norm.weight"}
     model = stoker.load(tiny.convert(tiny.write_checkpoint(tmp_path, CONFIGS["qwen35"], shapes)))
     assert (model.metadata["qwen35.block_count"], model.internals.runner.batcher._draft) == (3, None)
+
+
+def test_a_head_that_does_not_fit_beside_the_model_is_left_out(converted, monkeypatch):
+    def loaded_within(nbytes):
+        monkeypatch.setattr(memory, "_room", lambda: Room(nbytes, nbytes, "the limit"))
+        return stoker.load(path)
+
+    path = converted("qwen35")
+    head = stoker.load(path).internals.runner.batcher._draft
+    expected = stoker.load(path).generate([1, 2], 3, temperature=0).tokens
+    with pytest.warns(stoker.StokerWarning, match="read from the disk"):
+        models = [loaded_within(nbytes) for nbytes in range(600_000, 1_200_000, 40_000)]
+    has_head = [isinstance(model.internals.runner.batcher._draft, type(head)) for model in models]
+    assert (has_head[0], has_head[-1], has_head) == (False, True, sorted(has_head))
+    assert all(model.generate([1, 2], 3, temperature=0).tokens == expected for model in models)

@@ -33,7 +33,7 @@ _LARGEST_DRAFT, _BEST_DRAFT = 1 / 6, 1 / 20
 class FoundHead:
     file: GGUFFile
     spec: PredictorSpec
-    less_one: frozenset[str] = frozenset()  # the tensors whose norms are stored as in the checkpoint
+    less_one: frozenset[str] = frozenset()  # the norms that are stored without their added 1
 
     def ready(self, loaded: Weights) -> Weights:
         norms = {name: padded_vector(x + 1) for name, x in loaded.vectors.items() if name in self.less_one}

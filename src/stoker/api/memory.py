@@ -83,12 +83,18 @@ def held_of_oversized(needs: Needs) -> int | None:
     A step reads the weights in a circle, so the system would always drop what is needed next.
     """
     room = _room()
-    if room is None or room.is_address_space:
-        return None
-    installed = room.total if sys.platform == "win32" else room.memory  # Windows pushes other programs aside
-    if _least(needs) <= installed:
+    if room is None or room.is_address_space or _fits(needs, room):
         return None
     return int(max(room.memory - (needs.total - needs.weights), 0) * _HELD_SHARE)
+
+
+def fits_in_memory(needs: Needs) -> bool:
+    return (room := _room()) is None or _fits(needs, room)
+
+
+def _fits(needs: Needs, room: Room) -> bool:
+    installed = room.total if sys.platform == "win32" else room.memory  # Windows pushes other programs aside
+    return _least(needs) <= min(installed, room.total)
 
 
 def _least(needs: Needs) -> int:

@@ -21,7 +21,8 @@ class Speed:
     tokens: int
     samples: list[float]  # tokens a second
     work: int = 0  # how much a token takes: multiply-adds in a prompt, and bytes in generation
-    shares: Sequence[float] = ()  # of the machine's limit, turn by turn, if that was measured
+    limits: Sequence[float] = ()  # the machine's rate around each sample, if that was measured
+    brief: "Speed | None" = None  # shorter samples, if only those took turns with the limit
 
     @property
     def median(self) -> float:
@@ -29,7 +30,8 @@ class Speed:
 
     @property
     def share(self) -> float:
-        return statistics.median(self.shares)
+        """Of the limit, sample by sample."""
+        return statistics.median(x * self.work / y for x, y in zip(self.samples, self.limits, strict=True))
 
 
 def measure(
@@ -70,7 +72,7 @@ def measure(
             # Memory's speed drifts within a reply, so short ones take turns with the plain read.
             count = min(max(round(speed.median * _TURN_SECONDS), 2), new_tokens)
             turns = sampled(speed.test, count, partial(write, count), _TURNS * repetitions, limit)
-            speed = replace(speed, work=turns.work, shares=turns.shares)
+            speed = replace(speed, brief=turns)
         speeds.append(speed)
     return speeds
 
@@ -78,7 +80,7 @@ def measure(
 def sampled(
     test: str, tokens: int, run: Callable[[], float], count: int, limit: Limit | None = None
 ) -> Speed:
-    """Each sample's share is of the limit just before it and just after."""
+    """A sample's limit is the mean of those just before it and just after."""
     if not limit:
         return Speed(test, tokens, [run() for _ in range(count)])
     gauge, work = limit
@@ -86,7 +88,4 @@ def sampled(
     for _ in range(count):
         samples.append(run())
         rates.append(gauge())
-    around = map(statistics.fmean, itertools.pairwise(rates))
-    return Speed(
-        test, tokens, samples, work, [x * work / rate for x, rate in zip(samples, around, strict=True)]
-    )
+    return Speed(test, tokens, samples, work, list(map(statistics.fmean, itertools.pairwise(rates))))

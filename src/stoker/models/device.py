@@ -29,7 +29,7 @@ from stoker.options import (
 from stoker.progress import Progress
 
 # What `stoker selftest` must give. It changes only with the arithmetic, and so only between releases.
-EXPECTED_DIGEST = "4c05952285098de8"
+EXPECTED_DIGEST = "27102849b1f9d8ba"
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]

@@ -22,7 +22,7 @@ _LONG_RUN = 4e10  # multiplications that take long enough for Ctrl-C to have to 
 
 def load_encoder(file: GGUFFile, spec: EncoderSpec, device: Device, progress: Progress = silent) -> "Encoder":
     with device.loading(file, spec.parts, progress=progress) as weights:
-        return Encoder(file.path.name, spec, weights, device)
+        return Encoder(file.path.name, spec, weights.for_vectors(), device)
 
 
 class Encoder:

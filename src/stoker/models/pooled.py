@@ -22,7 +22,7 @@ class PooledDecoder(Decoder):
 
     def __init__(self, spec: PooledSpec, weights: Weights, device: Device, *, batch: int):
         self._answers = spec.answers
-        super().__init__(spec.decoder, weights, device, batch=batch)
+        super().__init__(spec.decoder, weights.for_vectors(), device, batch=batch)
 
     def _build_head(self, rows: Rows) -> Rows:
         graph, norm = self.graph, self.spec.norm

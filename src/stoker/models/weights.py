@@ -1,6 +1,7 @@
 """A model's weights: its matrices on a device, and its few vectors here."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +26,13 @@ READABLE = (
 
 @frozen
 class Weights:
-    matrices: dict[Linear, Any]  # the device's own, each with its `nbytes`
+    matrices: dict[Linear, Any]  # the device's own, each a dataclass with `nbytes` and a `format`
     vectors: dict[str, NDArray[np.float32]]  # flat, and padded like rows
+
+    def for_vectors(self) -> Self:
+        """The same memory, for a model whose results people store, so that they never change."""
+        matrices = {linear: replace(x, format=x.format.for_vectors) for linear, x in self.matrices.items()}
+        return replace(self, matrices=matrices)
 
     def vector(self, vector: Vector) -> NDArray[np.float32]:
         return self.vectors[vector.name]

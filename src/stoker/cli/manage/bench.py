@@ -1,6 +1,7 @@
 """`stoker bench`: measure a model's speed."""
 
 import json
+from statistics import median
 from typing import Annotated
 
 from typer import Option
@@ -42,14 +43,15 @@ def command(
     model = common.one_model(name, model)
     loaded = stoker.load(model, **loading)
     speeds = measure(loaded, prompt_tokens, new_tokens, repetitions, depth, not no_limits)
-    bounds = {speed.test: speed.median * speed.work / speed.share for speed in speeds if speed.shares}
+    paired = {speed.test: each for speed in speeds if (each := speed.brief or speed).limits}
     if as_json:
         results = {
             speed.test: {"tokens": speed.tokens, "tokens_per_second": speed.median, "samples": speed.samples}
             for speed in speeds
         }
-        for speed in (speed for speed in speeds if speed.shares):
-            results[speed.test] |= {"limit_per_second": bounds[speed.test], "work_per_token": speed.work}
+        for test, turns in paired.items():
+            results[test] |= {"limit_per_second": median(turns.limits), "work_per_token": turns.work}
+            results[test] |= {"share_of_limit": turns.share, "tokens_beside_limit": turns.tokens}
         setting = {
             "model": str(loaded.path),
             "device": loaded.device,
@@ -61,11 +63,11 @@ def command(
         return
     print(f"{inert(loaded.internals.name)}, target {loaded.target}, threads {loaded.threads}, depth {depth}")
     if offloaded := loaded.internals.whereabouts.offloaded:
-        print(f"With {inert(offloaded)}." + " The limits are those of that device." * bool(bounds))
+        print(f"With {inert(offloaded)}." + " The limits are those of that device." * bool(paired))
     for speed in speeds:
         spread = f"{min(speed.samples):.1f} to {max(speed.samples):.1f}"
         print(f"{speed.test:10} {speed.tokens:6} tokens {speed.median:9.1f} tokens/s  ({spread})")
-        if bound := bounds.get(speed.test):
-            reached, (unit, what) = speed.median * speed.work, _UNITS[speed.test]
-            share = f"{speed.share:.0%} of {what}, {bound / 1e9:.1f}"
-            print(f"{'':24} {reached / 1e9:9.1f} {unit}: {share}")
+        if speed.test in paired:
+            turns, (unit, what) = paired[speed.test], _UNITS[speed.test]
+            share = f"{turns.share:.0%} of {what}, {median(turns.limits) / 1e9:.1f}"
+            print(f"{'':10} {turns.tokens:6} tokens {turns.median * turns.work / 1e9:9.1f} {unit}: {share}")

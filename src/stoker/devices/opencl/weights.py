@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -53,6 +54,9 @@ class GpuMatrix:
 @frozen
 class SplitWeights(Weights):
     host: Weights  # the CPU's part. A table that is also the head is in both
+
+    def for_vectors(self) -> Self:
+        return replace(super().for_vectors(), host=self.host.for_vectors())
 
 
 @contextmanager

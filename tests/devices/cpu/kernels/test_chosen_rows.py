@@ -9,6 +9,7 @@ from stoker.devices.cpu.jit.pool import Plan
 from stoker.devices.cpu.kernels.buffers import Encoded, Rows
 from stoker.devices.cpu.kernels.chosen_rows import ChosenRows
 from stoker.devices.cpu.kernels.formats import FORMATS
+from stoker.devices.cpu.kernels.matmul.loops import matmul
 from stoker.devices.cpu.kernels.matmul.panels import Matrix, panel_shape, repack
 from stoker.devices.cpu.kernels.rowwise import encode
 from stoker.devices.cpu.targets import available_targets
@@ -25,22 +26,25 @@ def product_of(target, name, stored, inputs, bias):
     rows, encoded, out = Rows(count, COLUMNS), Encoded(count, COLUMNS, format.encoding), Rows(count, ROWS)
     rows.values[:] = inputs
     encode(target, rows, encoded).run_here()
-    return ChosenRows(target, Matrix(format, ROWS, COLUMNS, panels), encoded, out, bias), out
+    matrix = Matrix(format, ROWS, COLUMNS, panels)
+    matmul(target, matrix, encoded, out, bias=bias).run_here()
+    return ChosenRows(target, matrix, encoded, out, bias), out
 
 
 @pytest.mark.parametrize("name", ["F16", "Q8_0", "Q4_K", "Q6_K", "IQ4_XS"])
-def test_the_chosen_rows_match_the_reference_and_the_others_are_lowest(name):
+def test_the_chosen_rows_have_the_whole_matmuls_bits_and_the_others_are_lowest(name):
     rng, stored = np.random.default_rng(0), random_matrix("chosen", name, ROWS, COLUMNS)
     inputs, bias = rng.standard_normal((TOKENS, COLUMNS), np.float32), rng.standard_normal(ROWS, np.float32)
     weights = gguf.dequantize(stored, gguf.GGMLQuantizationType[name])
     whole = reference.matmul(weights, inputs, FORMATS[name].encoding) + bias
     for target in available_targets():
         product, out = product_of(target, name, stored, inputs, padded_vector(bias))
+        np.testing.assert_allclose(bits := out.values.copy(), whole, rtol=0, atol=1e-4)
         for threads, panels in enumerate([range(10), [0, 3, 4, 8, 9], [7]], 1):
             product.choose(np.array(panels), TOKENS)
             Plan([[product.call]]).run(threads)
-            expected = np.where(np.isin(np.arange(ROWS) // 16, panels), whole, np.finfo(np.float32).min)
-            np.testing.assert_allclose(out.values, expected, rtol=0, atol=1e-4)
+            expected = np.where(np.isin(np.arange(ROWS) // 16, panels), bits, np.finfo(np.float32).min)
+            np.testing.assert_array_equal(out.values, expected)
 
 
 @pytest.mark.parametrize("panels", [[], [-1], [10], [0] * 11])

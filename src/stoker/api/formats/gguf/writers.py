@@ -10,7 +10,7 @@ from functools import partial
 from stoker.api.devices import Offer, find_gpu
 from stoker.api.formats.opened import Writer
 from stoker.api.guessing import drafts_on_disk, find_head
-from stoker.api.memory import Needs, estimate, held_of_oversized, spare_memory, state_budget
+from stoker.api.memory import Needs, estimate, fits_in_memory, held_of_oversized, spare_memory, state_budget
 from stoker.checks import thread_count
 from stoker.devices.cpu.arena import Arena
 from stoker.devices.cpu.device import Cpu
@@ -75,7 +75,9 @@ class _Generative:
         may_have_head = held is None and not self._specs[1:]
         head = find_head(self._stored, spec, options, progress) if may_have_head else None
         if head:
-            needs = replace(needs, weights=needs.weights + Arena(head.file.tensors, head.spec.linears).size)
+            more = replace(needs, weights=needs.weights + Arena(head.file.tensors, head.spec.linears).size)
+            is_kept = options.draft is not None or fits_in_memory(more)
+            head, needs = (head, more) if is_kept else (None, needs)
         with ExitStack() as loading:
             if held is None:
                 budget, weight_bytes = self._room(needs, options)

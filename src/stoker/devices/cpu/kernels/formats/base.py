@@ -27,6 +27,11 @@ class Format(ABC):
     def packed(self) -> Layout:
         return self.layout.interleaved(LANES)
 
+    @property
+    def for_vectors(self) -> "Format":
+        """The same panels, as an embedder multiplies them. People store vectors, so those must not move."""
+        return self
+
     def unpacked(self, panels: int = 1) -> Layout:
         """The decoded blocks of some panels, side by side."""
         return self.decoded.interleaved(panels * LANES)

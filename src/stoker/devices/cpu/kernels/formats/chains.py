@@ -26,9 +26,8 @@ CROSSED = (0, 3, 6)  # each with the next step. The plain ones between keep the 
 _RAISE = 0x80808080
 _MIDDLE = len(CROSSED) * 4 * (128 + 15) * 15 // 2  # of the range of a row's own terms in a run
 _SHORT = 32767
-_MOST_REACH = (
-    32  # the largest weight times the sixteens of columns in a run, for which chains end in an int16
-)
+# Chains end within an int16 if the largest weight is at most this in runs of 16, or half of it in runs of 32.
+_MOST_REACH = 32
 
 
 def note_input(k: Builder, encoding: Encoding, block: Record) -> None:

@@ -67,11 +67,11 @@ class Q3K(IntegerFormat):
         return signed_sixes(low, bit_field(lanes_of(block, "sixes", 2), word * 2, 2, to_bit=4))
 
 
-class Q4K(IntegerFormat):
+class EvenQ4K(IntegerFormat):
     name = "Q4_K"
     # Each 32 bytes of nibbles hold two runs: the even one low, the odd one high.
     layout = Layout(d=U16, dmin=U16, sixes=U32[3], nibbles=U32[32])
-    encoding = LOPSIDED
+    encoding = INT8_BY_256
     largest = 15
 
     def codes(self, block: Record, step: int) -> Value:
@@ -85,11 +85,15 @@ class Q4K(IntegerFormat):
         return _six_bit_values(block, 1, word)
 
 
-class Q5K(Q4K):
+class Q4K(EvenQ4K):
+    encoding = LOPSIDED
+    for_vectors = EvenQ4K()
+
+
+class Q5K(EvenQ4K):
     name = "Q5_K"
     # Bit r of byte j of `fifths` belongs to column j of run r.
     layout = Layout(d=U16, dmin=U16, sixes=U32[3], fifths=U32[8], nibbles=U32[32])
-    encoding = INT8_BY_256
     largest = 31
 
     def codes(self, block: Record, step: int) -> Value:

@@ -70,7 +70,7 @@ def _peak(encoding: Encoding, vectors: list[Value]) -> Value:
 
 
 def _lopsided_peak(k: Builder, vectors: list[Value]) -> tuple[Value, Value]:
-    """And the code that it would get."""
+    """The magnitude that sets the scale, and the code that it gets."""
     above, below = (maximum(_largest(x.view(I32) ^ sign for x in vectors), 0) for sign in (0, 1 << 31))
     widened = minimum(above, below).view(F32) * (-LOWEST / HIGHEST)
     peak = maximum(maximum(above, below), widened.view(I32))
