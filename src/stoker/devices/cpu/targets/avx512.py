@@ -14,6 +14,7 @@ class Avx512(AvxVnni):
     requires = (*Avx2.requires, "avx512f", "avx512bw", "avx512vl", "avx512vnni")  # type: ignore[assignment]
     registers = 32
     tile_panels = 2  # they share each broadcast of an input, or loads would be the limit
+    gains_by_chains = True
     tile_tokens, held_tokens = 6, 4  # either way, their sums take 24 of the 32 registers
 
     @property

@@ -49,6 +49,7 @@ class Target:
     tile_panels: ClassVar[int] = 1  # of how many panels: all dot products take vectors that wide too
     prefers_unsigned: ClassVar[bool] = False  # and takes codes past 127, if two products fit an int16
     takes_any_unsigned: ClassVar[bool] = False  # even if they do not, but then no signed codes
+    gains_by_chains: ClassVar[bool] = False  # see `formats/chains.py`. With narrower tiles they were slower
 
     @property
     def reading(self) -> Reading:

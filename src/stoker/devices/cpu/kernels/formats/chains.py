@@ -1,4 +1,4 @@
-"""A full tile's sums over a block of several runs, with fewer multiplications, for CPUs with VNNI.
+"""A full tile's sums over a block of several runs, with fewer multiplications, for AVX-512.
 
 Only two units of a core multiply, so work moves away from them in three ways. All are exact.
 
@@ -32,7 +32,7 @@ _MOST_REACH = 32
 
 def note_input(k: Builder, encoding: Encoding, block: Record) -> None:
     """Fills the fields of an encoded block that only chains read."""
-    if not k.target.takes_any_unsigned or encoding.values < 256:
+    if not k.target.gains_by_chains or encoding.values < 256:
         return
     if encoding.bounds_pairs:  # its weights are signed bytes, which such a target raises
         block["starts"][0] = block["sums32"].load(0, 8).to(I32) * -128

@@ -114,7 +114,7 @@ class IntegerFormat(Format):
 
     def _chains(self, k: Builder) -> Chains | None:
         largest, zero = self._coding(k)
-        is_usable = k.target.takes_any_unsigned and self.runs > 1
+        is_usable = k.target.gains_by_chains and self.runs > 1
         return Chains(k, self.encoding, self.runs, largest, zero) if is_usable and largest else None
 
     def _accumulate_plainly(
