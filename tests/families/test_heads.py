@@ -214,7 +214,7 @@ def test_a_head_that_does_not_fit_beside_the_model_is_left_out(converted, monkey
     head = stoker.load(path).internals.runner.batcher._draft
     expected = stoker.load(path).generate([1, 2], 3, temperature=0).tokens
     with pytest.warns(stoker.StokerWarning, match="read from the disk"):
-        models = [loaded_within(nbytes) for nbytes in range(600_000, 1_200_000, 40_000)]
+        models = [loaded_within(nbytes) for nbytes in [*range(600_000, 1_200_000, 40_000), 10**9]]
     has_head = [isinstance(model.internals.runner.batcher._draft, type(head)) for model in models]
     assert (has_head[0], has_head[-1], has_head) == (False, True, sorted(has_head))
     assert all(model.generate([1, 2], 3, temperature=0).tokens == expected for model in models)

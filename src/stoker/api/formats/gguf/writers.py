@@ -75,9 +75,12 @@ class _Generative:
         may_have_head = held is None and not self._specs[1:]
         head = find_head(self._stored, spec, options, progress) if may_have_head else None
         if head:
-            more = replace(needs, weights=needs.weights + Arena(head.file.tensors, head.spec.linears).size)
-            is_kept = options.draft is not None or fits_in_memory(more)
-            head, needs = (head, more) if is_kept else (None, needs)
+            size = Arena(head.file.tensors, head.spec.linears).size
+            # Unasked, it takes at most a quarter of the memory that is left, like a draft.
+            if options.draft is not None or fits_in_memory(replace(needs, weights=needs.weights + 4 * size)):
+                needs = replace(needs, weights=needs.weights + size)
+            else:
+                head = None
         with ExitStack() as loading:
             if held is None:
                 budget, weight_bytes = self._room(needs, options)
