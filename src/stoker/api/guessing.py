@@ -49,9 +49,9 @@ def named_head(draft: object, progress: Progress) -> GGUFFile | None:
 
 
 def find_head(
-    stored: GGUFFile, served: DecoderSpec, options: Loading, progress: Progress
+    file: GGUFFile, stored: GGUFFile, served: DecoderSpec, options: Loading, progress: Progress
 ) -> FoundHead | None:
-    file = restated(stored)
+    """`stored` is the file before it was restated, which still has the tensors of Ollama's head."""
     if options.draft is not None:
         named = named_head(options.draft, progress)
         return FoundHead(named, describe_assistant(named, served, options.kv_type)) if named else None

@@ -73,7 +73,7 @@ class _Generative:
         file, spec, needs = self._file, self._specs[0], self._needs
         options, held = self._mapping(needs)
         may_have_head = held is None and not self._specs[1:]
-        head = find_head(self._stored, spec, options, progress) if may_have_head else None
+        head = find_head(file, self._stored, spec, options, progress) if may_have_head else None
         if head:
             size = Arena(head.file.tensors, head.spec.linears).size
             # Unasked, it takes at most a quarter of the memory that is left, like a draft.

@@ -5,10 +5,11 @@ from numpy.typing import NDArray
 
 from stoker.devices.cpu.jit.builder import Builder
 from stoker.devices.cpu.jit.kernel import Extent, kernel
-from stoker.devices.cpu.jit.types import F32, I64, U8
+from stoker.devices.cpu.jit.types import BOOL, F32, I64, U8
 from stoker.devices.cpu.jit.values import minimum, where
 from stoker.devices.cpu.kernels.buffers import Encoded, Rows, require
 from stoker.devices.cpu.kernels.formats.base import Format
+from stoker.devices.cpu.kernels.matmul.loops import Results
 from stoker.devices.cpu.kernels.matmul.panels import Matrix
 from stoker.devices.cpu.kernels.matmul.prefetching import Ahead
 from stoker.devices.cpu.targets.base import LANES, Target
@@ -58,6 +59,7 @@ def _chosen_rows(k: Builder, format: Format) -> None:
     panels, blocks = k.array("panels", U8).record(format.packed), k.integer("blocks")
     inputs, tokens = k.array("inputs", U8).record(format.encoding.layout), k.extent("tokens")
     out, stride, bias = k.array("out", F32), k.integer("stride"), k.array("bias", F32)
+    results = Results(out, stride, bias, bias.address() > 0, k.constant(BOOL, 0))
     chosen, totals, reading = k.array("chosen", I64), k.scratch.cast(F32), k.target.reading
     streams, lead = reading.streams, minimum(blocks, max(-(-reading.lead // format.packed.size), 1))
     with k.loop(k.begin, k.end) as turn, k.loop(0, tokens) as token:
@@ -70,7 +72,4 @@ def _chosen_rows(k: Builder, format: Format) -> None:
             weights = panels + (own[stream] * blocks + block)
             format.accumulate(k, weights, [inputs + (block * tokens + token)], totals + stream * LANES, ahead)
         with k.loop(0, streams) as stream:
-            total, first = totals + stream * LANES, own[stream] * LANES
-            with k.when(bias.address() > 0):
-                total[0] = total.load(0, LANES) + bias.load(first, LANES)
-            out[token * stride + first] = total.load(0, LANES)
+            results.write(k, totals + stream * LANES, token, own[stream])

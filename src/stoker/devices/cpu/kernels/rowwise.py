@@ -11,7 +11,7 @@ from stoker.devices.cpu.jit.kernel import Argument, Call, kernel
 from stoker.devices.cpu.jit.types import F32, U8
 from stoker.devices.cpu.jit.values import Pointer, Value, fma, fold_lanes, maximum, minimum
 from stoker.devices.cpu.kernels.buffers import Encoded, Rows, require
-from stoker.devices.cpu.kernels.formats.chains import note_input
+from stoker.devices.cpu.kernels.formats.chains import note_row
 from stoker.devices.cpu.kernels.functions import sigmoid, silu, sqrt
 from stoker.devices.cpu.kernels.matmul.inputs import Encoding, encode_block
 from stoker.devices.cpu.targets.base import LANES, Target
@@ -104,8 +104,7 @@ class _Stage:
         with k.loop(0, self.stride // values) as block:
             encode_block(k, self._encoding, row + block * values, first + block * self._tokens)
         # Apart, since reading codes that were only just stored would stall.
-        with k.loop(0, self.stride // values) as block:
-            note_input(k, self._encoding, first + block * self._tokens)
+        note_row(k, self._encoding, first, self.stride // values, self._tokens)
 
 
 @kernel

@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from stoker.devices.cpu.jit.builder import Builder
 from stoker.devices.cpu.jit.kernel import Argument, Call, kernel
-from stoker.devices.cpu.jit.types import F32, U8
+from stoker.devices.cpu.jit.types import F32
 from stoker.devices.cpu.jit.values import Pointer, Value
 from stoker.devices.cpu.kernels.attention.pages import Span, Spans
 from stoker.devices.cpu.kernels.attention.rope import rotate
 from stoker.devices.cpu.kernels.attention.storing import tile_of
 from stoker.devices.cpu.kernels.buffers import Rows, require
-from stoker.devices.cpu.kernels.matmul.prefetching import Ahead
+from stoker.devices.cpu.kernels.matmul import prefetching
 from stoker.devices.cpu.kernels.rowwise import inverse_rms
 from stoker.devices.cpu.targets.base import LANES, Target
 from stoker.frozen import frozen
@@ -102,7 +102,7 @@ def _prepare_heads(k: Builder, heads: Heads, pairs: Pairs, normed: tuple[tuple[s
             for name in rows:
                 width = heads.group * size if name == "queries" else size
                 column = span.part * (heads.group * pitch if name == "queries" else size)
-                Ahead([head(name, token + _TOKENS_AHEAD, column).cast(U8)], width * F32.size).fetch(0, 1)
+                prefetching.fetch(head(name, token + _TOKENS_AHEAD, column), width)
             turn = angles + token * angle_stride
             with k.loop(0, heads.group) as member:
                 query = head("queries", token, (span.part * heads.group + member) * pitch)

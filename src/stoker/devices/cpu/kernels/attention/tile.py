@@ -4,12 +4,12 @@ import math
 from functools import reduce
 
 from stoker.devices.cpu.jit.builder import Builder
-from stoker.devices.cpu.jit.types import F32, I32, U8, Layout
-from stoker.devices.cpu.jit.values import Pointer, Record, Value, fma, fold_lanes, maximum, minimum, where
+from stoker.devices.cpu.jit.types import F32, I32, Layout
+from stoker.devices.cpu.jit.values import Record, Value, fma, fold_lanes, maximum, minimum, where
 from stoker.devices.cpu.kernels.attention.pages import Span
 from stoker.devices.cpu.kernels.attention.storing import tile_of
 from stoker.devices.cpu.kernels.functions import exp, tanh
-from stoker.devices.cpu.kernels.matmul.prefetching import Ahead
+from stoker.devices.cpu.kernels.matmul.prefetching import fetch
 from stoker.devices.cpu.targets.base import LANES
 from stoker.frozen import frozen
 from stoker.models.state import PAGE_TOKENS, Heads
@@ -57,7 +57,8 @@ class Tile:
             with k.loop(0, tiles.size, tiles.block) as block:
                 decode = tiles.key_decoder(k, self._tile, block, slot, lanes)
                 with k.loop(block, minimum(block + tiles.block, tiles.size), unroll) as dimension:
-                    _fetch(ahead + dimension * lanes, unroll * lanes)
+                    # The next page is asked for in memory's order, as fast as this one is read.
+                    fetch(ahead + dimension * lanes, unroll * lanes)
                     column = stored + dimension * PAGE_TOKENS
                     queries = [state["query"] + dimension for state in states]
                     for step in range(unroll):
@@ -108,7 +109,7 @@ class Tile:
                 with k.loop(start, stop) as slot:
                     decode = tiles.value_decoder(k, self._tile, slot, dimension, lanes)
                     values = decode(stored.load(slot * size, lanes))
-                    _fetch(ahead + slot * lanes, lanes)
+                    fetch(ahead + slot * lanes, lanes)
                     for total, state, sight in zip(sums, states, sights, strict=True):
                         added = fma(values, state["weights"][slot], total.value)
                         total.value = added if common else where(sight.holds(slot), added, total.value)
@@ -126,11 +127,6 @@ class Tile:
         vectors = min(fitting, _MOST_VECTORS) if rows > 1 else _MOST_VECTORS
         choices = range(LANES, vectors * LANES + 1, LANES)
         return max(lanes for lanes in choices if length % lanes == 0 and tile_of(self._heads).can_load(lanes))
-
-
-def _fetch(ahead: Pointer, count: int) -> None:
-    """The next page is asked for in memory's order, as fast as this one is read."""
-    Ahead([ahead.cast(U8)], count * ahead.element.size).fetch(0, 1)
 
 
 @frozen

@@ -30,10 +30,14 @@ _SHORT = 32767
 _MOST_REACH = 32
 
 
-def note_input(k: Builder, encoding: Encoding, block: Record) -> None:
-    """Fills the fields of an encoded block that only chains read."""
-    if not k.target.gains_by_chains or encoding.values < 256:
-        return
+def note_row(k: Builder, encoding: Encoding, first: Record, blocks: Value, pitch: Value) -> None:
+    """Fills the fields that only chains read, in an encoded row whose blocks lie `pitch` apart."""
+    if k.target.gains_by_chains and encoding.values == 256:
+        with k.loop(0, blocks) as block:
+            _note_block(k, encoding, first + block * pitch)
+
+
+def _note_block(k: Builder, encoding: Encoding, block: Record) -> None:
     if encoding.bounds_pairs:  # its weights are signed bytes, which such a target raises
         block["starts"][0] = block["sums32"].load(0, 8).to(I32) * -128
         return

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from stoker.devices.cpu.jit.types import U8
 from stoker.devices.cpu.jit.values import Pointer, Record, Value
 from stoker.devices.cpu.targets.base import Reading
 from stoker.frozen import frozen
@@ -35,6 +36,11 @@ class Ahead:
 
 
 NOTHING = Ahead([], 0)
+
+
+def fetch(place: Pointer, count: int) -> None:
+    """So many elements, all at once."""
+    Ahead([place.cast(U8)], count * place.element.size).fetch(0, 1)
 
 
 def following(blocks: Sequence[Record], reading: Reading) -> Ahead:

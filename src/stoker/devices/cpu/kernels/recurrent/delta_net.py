@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from stoker.devices.cpu.jit.builder import Builder
 from stoker.devices.cpu.jit.kernel import Call, kernel
-from stoker.devices.cpu.jit.types import F32, I64, U8, Layout
+from stoker.devices.cpu.jit.types import F32, I64, Layout
 from stoker.devices.cpu.jit.values import Pointer, Value, fma, fold_lanes, where
 from stoker.devices.cpu.kernels.attention.pages import Runs, Span
 from stoker.devices.cpu.kernels.buffers import Rows, require
 from stoker.devices.cpu.kernels.functions import exp, sigmoid, softplus, sqrt
-from stoker.devices.cpu.kernels.matmul.prefetching import Ahead
+from stoker.devices.cpu.kernels.matmul.prefetching import fetch
 from stoker.devices.cpu.targets.base import LANES, Target
 from stoker.models.padding import ROW_MULTIPLE, round_up
 from stoker.models.state import DeltaHeads
@@ -63,9 +63,6 @@ def _recur(k: Builder, heads: DeltaHeads) -> None:
         round_up(width, ROW_MULTIPLE) for width in (heads.channels, heads.values, heads.value_width)
     )
     size, strip, key_width = heads.key_size, heads.strip, heads.keys * heads.key_size
-
-    def fetch(floats: Pointer, count: int) -> None:
-        Ahead([floats.cast(U8)], count * F32.size).fetch(0, 1)
 
     def inverse_length(vector: Pointer) -> Value:
         lanes = math.gcd(size, 2 * LANES)
